@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.25)
+project(graft VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GRAFT_BUILD_TOOLS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+find_package(dnnl CONFIG REQUIRED)
+find_package(hwy 1.4 CONFIG REQUIRED)
+find_package(TBB CONFIG REQUIRED COMPONENTS tbb)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+# conda-forge's Boost headers come without a CMake package.
+find_path(BOOST_INCLUDE_DIR boost/compat/function_ref.hpp REQUIRED)
+
+add_library(graft_headers INTERFACE)
+target_include_directories(graft_headers INTERFACE ${PROJECT_SOURCE_DIR} include)
+target_include_directories(graft_headers SYSTEM INTERFACE ${BOOST_INCLUDE_DIR}
+    $<TARGET_PROPERTY:DNNL::dnnl,INTERFACE_INCLUDE_DIRECTORIES>)
+
+# Of Highway's targets only AVX-512, AVX2 and the baseline are built. The others add nothing that
+# the kernels use, or have vectors without a fixed size.
+add_library(graft_highway INTERFACE)
+target_link_libraries(graft_highway INTERFACE hwy::hwy)
+target_compile_definitions(graft_highway INTERFACE
+    "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
+
+# Ops, tensors and graph files, which the benchmarks use without the rest.
+file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cpp)
+add_library(graft_graph STATIC ${graph_sources})
+target_link_libraries(graft_graph PUBLIC graft_headers PRIVATE nlohmann_json::nlohmann_json)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+    runtime/*.cpp constant_cache/*.cpp kernels/*.cpp patterns/*.cpp backend/*.cpp)
+add_library(graft_core OBJECT ${core_sources})
+target_link_libraries(graft_core PUBLIC
+    graft_graph graft_highway DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_compile_options(graft_core PRIVATE -fno-math-errno)
+# This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
+target_compile_definitions(graft_core PRIVATE DNNL_DLL)
+
+add_library(graft SHARED)
+add_library(graft::graft ALIAS graft)
+target_link_libraries(graft PRIVATE graft_core PUBLIC DNNL::dnnl)
+target_include_directories(graft PUBLIC include)
+set(exports ${PROJECT_SOURCE_DIR}/backend/api/exports.map)
+target_link_options(graft
+    PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-z,nodelete)
+set_target_properties(graft PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+
+if(GRAFT_BUILD_TOOLS)
+    enable_testing()
+    add_subdirectory(harness)
+    add_subdirectory(bench)
+    add_subdirectory(examples)
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,73 @@
+// What a backend implements, and the registry that orders backends.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "constant_cache/constant_cache.hpp"
+#include "graph/graph.hpp"
+
+namespace graft {
+
+class partitioner_t;
+
+struct compile_request_t {
+    std::span<const logical_tensor_t *> inputs;
+    std::span<const logical_tensor_t *> outputs;
+    dnnl_engine_t engine;
+    std::shared_ptr<constant_cache_t::owner_t> owner;
+};
+
+/// Tensors are in the order of the lists given to compile.
+struct execute_request_t {
+    dnnl_stream_t stream;
+    std::span<const_dnnl_graph_tensor_t> inputs;
+    std::span<const_dnnl_graph_tensor_t> outputs;
+    const_dnnl_graph_tensor_t scratchpad; ///< May be null.
+};
+
+/// A compiled partition. Any number of threads may use it at once.
+class executable_t {
+public:
+    virtual ~executable_t() = default;
+
+    virtual void execute(const execute_request_t &request) const = 0;
+    /// The port with its shape and layout filled in. Another id gives `no_such_port()`.
+    virtual logical_tensor_t query(size_t id) const = 0;
+    virtual std::span<const dnnl_graph_inplace_pair_t> inplace_pairs() const = 0;
+    virtual int64_t scratchpad_bytes() const = 0;
+};
+
+inline logical_tensor_t no_such_port() {
+    return {.id = SIZE_MAX,
+            .ndims = DNNL_GRAPH_UNKNOWN_NDIMS,
+            .layout_type = dnnl_graph_layout_type_any};
+}
+
+/// The ops that a backend has claimed, ready to be compiled for any shapes.
+class compilable_t {
+public:
+    virtual ~compilable_t() = default;
+
+    virtual std::shared_ptr<const executable_t> compile(const compile_request_t &request) const = 0;
+};
+
+class backend_t {
+public:
+    virtual ~backend_t() = default;
+
+    /// Lives as long as the process.
+    virtual std::string_view name() const = 0;
+    /// Takes what it can run of the groups that earlier backends left.
+    virtual void claim(partitioner_t &partitioner) const = 0;
+};
+
+/// Makes the backend's name valid in GRAFT_BACKENDS.
+void register_backend(std::shared_ptr<const backend_t> backend);
+
+/// The backends that GRAFT_BACKENDS names, in its order. Fails if it names an unknown one.
+std::vector<std::shared_ptr<const backend_t>> selected_backends();
+
+} // namespace graft

@@ -1,0 +1,91 @@
+#include "backend/native/native_backend.hpp"
+
+#include "backend/native/native_compilable.hpp"
+#include "backend/partitioner.hpp"
+#include "patterns/matcher.hpp"
+#include "patterns/support.hpp"
+#include "runtime/log.hpp"
+
+namespace graft {
+namespace {
+
+/// The ops of the free groups in which Graft can run every op.
+std::vector<bool> supported_ops(partitioner_t &partitioner) {
+    const graph_t &graph = partitioner.graph();
+    const auto facts_of = [&](int value) {
+        const logical_tensor_t &declared = graph.values[value].declared;
+        return value_facts_t{declared.data_type, declared.ndims};
+    };
+    std::vector<bool> supported(graph.nodes.size(), false);
+    for (const int group : partitioner.free_groups()) {
+        const indices_t &nodes = partitioner.groups().members(group);
+        const bool is_supported = std::ranges::all_of(nodes, [&](int node) {
+            const refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+            if (refusal)
+                log("leaves ", *graph.nodes[node].op,
+                    nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ", refusal);
+            return refusal == nullptr;
+        });
+        for (const int node : nodes)
+            supported[node] = is_supported;
+    }
+    return supported;
+}
+
+/// A tensor between two of stock's partitions is a port there, and may take any shape at compile.
+/// That must not change because Graft has merged the two.
+graph_t mergeable_subgraph(const partitioner_t &partitioner, const indices_t &nodes) {
+    const graph_t &whole = partitioner.graph();
+    std::vector<size_t> former_ports;
+    for (const int node : nodes)
+        for (const int output : whole.nodes[node].outputs)
+            if (whole.escapes(output, span_of(partitioner.unit_of(node).nodes)))
+                former_ports.push_back(whole.values[output].declared.id);
+    graph_t graph = whole.subgraph(span_of(nodes));
+    for (value_t &value : graph.values)
+        if (contains(former_ports, value.declared.id))
+            value.declared.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;
+    return graph;
+}
+
+class native_backend_t final : public backend_t {
+public:
+    std::string_view name() const override { return "graft"; }
+
+    void claim(partitioner_t &partitioner) const override {
+        const graph_t &graph = partitioner.graph();
+        groups_t &groups = partitioner.groups();
+        const std::vector<bool> supported = supported_ops(partitioner);
+        std::vector<const char *> pattern_at(graph.nodes.size(), nullptr);
+        if (partitioner.fuses()) {
+            matcher_t(graph, groups, supported, matcher_t::scope_t::graph)
+                .cover(
+                    patterns(), [](const pattern_t &, const match_t &) { return refusal_t{}; },
+                    [&](const pattern_t &pattern, const match_t &match) {
+                        pattern_at[match.nodes[0]] = pattern.name;
+                    });
+            attach_views(graph, groups, supported);
+        }
+
+        for (const int group : partitioner.free_groups()) {
+            const indices_t &nodes = groups.members(group);
+            if (!supported[nodes[0]]) continue;
+            std::string note;
+            for (const int node : nodes)
+                if (pattern_at[node])
+                    note.append(note.empty() ? "patterns=" : ",").append(pattern_at[node]);
+            partitioner.take(group, *this,
+                             std::make_shared<native_compilable_t>(
+                                 mergeable_subgraph(partitioner, nodes), partitioner.has_stock()),
+                             std::move(note));
+        }
+    }
+};
+
+} // namespace
+
+std::shared_ptr<const backend_t> make_native_backend() {
+    return std::make_shared<native_backend_t>();
+}
+
+} // namespace graft

@@ -1,0 +1,86 @@
+#include "backend/native/ports.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "graph/shapes.hpp"
+
+namespace graft {
+namespace {
+
+bool all_known(const dims_t &values) {
+    return !contains(values, DNNL_GRAPH_UNKNOWN_DIM);
+}
+
+void check_complete(const port_t &port) {
+    const logical_tensor_t &given = port.given;
+    const char *role = port.is_input ? "input " : "output ";
+    require(given.data_type != dnnl_data_type_undef, role, given.id, " has no data type");
+    require(given.layout_type != dnnl_graph_layout_type_undef, role, given.id, " has layout undef");
+    require(given.ndims <= DNNL_MAX_NDIMS, role, given.id, " has rank ", given.ndims);
+    if (!port.is_input) return;
+    require(given.ndims >= 0 && all_known(dims_of(given)), role, given.id, " has an unknown shape");
+    require(all_known(strides_of(given)), role, given.id, " has unknown strides");
+}
+
+void adopt_strides(const logical_tensor_t &given, tensor_t &tensor) {
+    const dims_t strides = strides_of(given);
+    if (strides.size() != tensor.dims.size() || !all_known(strides) || tensor.empty()) return;
+    require(std::ranges::all_of(strides, [](int64_t stride) { return stride >= 0; }), "tensor ",
+            given.id, " has a negative stride");
+    check_extent(given.id, tensor.dims, strides);
+    tensor.strides = strides;
+    // Nothing steps along an axis of size one, and a huge stride there must not overflow a product.
+    for (int64_t axis = 0; axis < tensor.rank(); ++axis)
+        if (tensor.dims[axis] == 1)
+            tensor.strides[axis] = std::min(strides[axis], int64_t{1} << 56);
+}
+
+} // namespace
+
+ports_t bind_ports(const graph_t &graph, const compile_request_t &request) {
+    ports_t ports;
+    for (int index = 0; index < graph.value_count(); ++index) {
+        const value_t &value = graph.values[index];
+        if (!value.is_input() && !value.is_output) continue;
+        const auto list = value.is_input() ? request.inputs : request.outputs;
+        const auto found = std::ranges::find(list, value.declared.id, &logical_tensor_t::id);
+        require(found != list.end(), value.is_input() ? "input " : "output ", value.declared.id,
+                " is missing from the list given to compile");
+        ports.push_back(
+            {index, value.is_input(), static_cast<size_t>(found - list.begin()), **found});
+        check_complete(ports.back());
+    }
+    return ports;
+}
+
+std::vector<tensor_t> resolve_tensors(const graph_t &graph, const ports_t &ports) {
+    std::vector<tensor_t> tensors(graph.values.size());
+    for (int index = 0; index < graph.value_count(); ++index) {
+        tensors[index].type = graph.values[index].declared.data_type;
+        tensors[index].buffer = index;
+    }
+    for (const port_t &port : ports) {
+        tensor_t &tensor = tensors[port.value];
+        tensor.type = port.given.data_type;
+        if (!port.is_input) continue;
+        tensor.dims = dims_of(port.given);
+        check_extent(port.given.id, tensor.dims, {});
+        tensor.strides = dense_strides(tensor.dims);
+        tensor.constant = port.given.property == dnnl_graph_tensor_property_constant;
+        adopt_strides(port.given, tensor);
+    }
+
+    infer_shapes(graph, tensors);
+    for (const port_t &port : ports) {
+        if (port.is_input) continue;
+        tensor_t &tensor = tensors[port.value];
+        check_declared_shape(port.given, tensor.dims);
+        adopt_strides(port.given, tensor);
+        require(!tensor.overlaps_itself(), "the strides of output ", port.given.id,
+                " make its elements overlap");
+    }
+    return tensors;
+}
+
+} // namespace graft

@@ -1,0 +1,86 @@
+#include "backend/partitioner.hpp"
+
+#include <atomic>
+
+#include "backend/stock/stock_backend.hpp"
+#include "graph/names.hpp"
+#include "runtime/log.hpp"
+
+namespace graft {
+namespace {
+
+std::vector<indices_t> nodes_of(const std::vector<stock_unit_t> &units) {
+    std::vector<indices_t> groups;
+    groups.reserve(units.size());
+    for (const stock_unit_t &unit : units)
+        groups.push_back(unit.nodes);
+    return groups;
+}
+
+void log_partition(const partition_t &partition, const std::string &note) {
+    std::string line = text("partition ", partition.id, " backend=", partition.backend, " ops=");
+    for (const char *separator = ""; const node_t &node : partition.graph.nodes)
+        line += text(std::exchange(separator, ","), name_of(node.kind()), ':', node.op->id);
+    print_line(note.empty() ? line : text(line, ' ', note));
+}
+
+} // namespace
+
+size_t next_object_id() {
+    static std::atomic<size_t> next = 100000;
+    return next++;
+}
+
+std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse) {
+    auto backends = selected_backends();
+    if (graph.settings.engine_kind != dnnl_cpu) backends = {make_stock_backend()};
+    const bool has_stock = std::ranges::count(backends, "stock", &backend_t::name) > 0;
+    partitioner_t partitioner(graph, fuse, has_stock);
+    for (const auto &backend : backends)
+        backend->claim(partitioner);
+    return partitioner.finish();
+}
+
+partitioner_t::partitioner_t(const graph_t &graph, bool fuse, bool has_stock)
+    : graph_(graph), fuse_(fuse), has_stock_(has_stock), units_(filter_with_stock(graph, fuse)),
+      unit_of_(graph.nodes.size()), groups_(graph, nodes_of(units_)), claims_(units_.size()) {
+    for (int node = 0; node < graph.node_count(); ++node)
+        unit_of_[node] = groups_.group_of(node);
+}
+
+std::vector<int> partitioner_t::free_groups() const {
+    std::vector<int> groups = groups_.in_order();
+    std::erase_if(groups, [&](int group) { return claims_[group].compilable != nullptr; });
+    return groups;
+}
+
+void partitioner_t::take(int group, const backend_t &backend,
+                         std::shared_ptr<const compilable_t> compilable, std::string note) {
+    claims_[group] = {backend.name(), std::move(compilable), std::move(note)};
+}
+
+std::vector<std::shared_ptr<const partition_t>> partitioner_t::finish() const {
+    const bool is_verbose = verbose();
+    std::vector<std::shared_ptr<const partition_t>> partitions;
+    const auto add = [&](std::span<const int> nodes, const claim_t &claim) {
+        partitions.push_back(std::make_shared<partition_t>(partition_t{next_object_id(),
+                                                                       graph_.subgraph(nodes),
+                                                                       {nodes.begin(), nodes.end()},
+                                                                       claim.backend,
+                                                                       claim.compilable}));
+        if (is_verbose) log_partition(*partitions.back(), claim.note);
+    };
+    for (const int group : groups_.in_order()) {
+        indices_t nodes = groups_.members(group);
+        if (claims_[group].compilable) {
+            add(span_of(nodes), claims_[group]);
+            continue;
+        }
+        std::ranges::sort(nodes);
+        for (const int &node : nodes)
+            add({&node, 1}, {"none", nullptr, "unsupported"});
+    }
+    return partitions;
+}
+
+} // namespace graft

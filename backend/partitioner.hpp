@@ -1,0 +1,64 @@
+// Shares a graph out among the backends.
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/stock/stock_filter.hpp"
+#include "patterns/groups.hpp"
+
+namespace graft {
+
+struct partition_t {
+    size_t id = 0;
+    graph_t graph;
+    std::vector<int> nodes; ///< In the whole graph.
+    std::string_view backend = "none";
+    std::shared_ptr<const compilable_t> compilable; ///< Null if no backend runs it.
+};
+
+/// Graphs and partitions draw from one counter.
+size_t next_object_id();
+
+/// Every op in exactly one partition, and the partitions in dependency order.
+std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse);
+
+/// The state of one partitioning, as the backends see it. The groups start out as stock's
+/// partitions. A backend may merge free groups but cannot split one, so no subgraph ever comes back
+/// in more pieces than stock makes of it.
+class partitioner_t {
+public:
+    partitioner_t(const graph_t &graph, bool fuse, bool has_stock);
+
+    const graph_t &graph() const { return graph_; }
+    /// False under policy `debug`, where groups must stay as they are.
+    bool fuses() const { return fuse_; }
+    /// Whether stock's graph backend may run anything.
+    bool has_stock() const { return has_stock_; }
+    groups_t &groups() { return groups_; }
+
+    std::vector<int> free_groups() const;
+    /// Stock's partition that the node is in.
+    const stock_unit_t &unit_of(int node) const { return units_[unit_of_[node]]; }
+
+    /// `note` is for the log.
+    void take(int group, const backend_t &backend, std::shared_ptr<const compilable_t> compilable,
+              std::string note = {});
+
+    std::vector<std::shared_ptr<const partition_t>> finish() const;
+
+private:
+    struct claim_t {
+        std::string_view backend;
+        std::shared_ptr<const compilable_t> compilable;
+        std::string note;
+    };
+
+    const graph_t &graph_;
+    bool fuse_;
+    bool has_stock_;
+    std::vector<stock_unit_t> units_;
+    std::vector<int> unit_of_;
+    groups_t groups_;
+    std::vector<claim_t> claims_; ///< By group.
+};
+
+} // namespace graft

@@ -1,0 +1,23 @@
+// Asks stock what it makes of ops and graphs.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace graft {
+
+/// Fails with the status that stock's `add_op` gives, unless the op fits its kind's schema.
+void check_with_stock(const op_t &op, dnnl_engine_kind_t engine_kind);
+
+/// One of stock's partitions.
+struct stock_unit_t {
+    indices_t nodes;                              ///< In stock's order.
+    std::shared_ptr<dnnl_graph_partition> handle; ///< Null if stock does not support it.
+};
+
+/// In dependency order, and in time linear in the size of the graph.
+std::vector<stock_unit_t> filter_with_stock(const graph_t &graph, bool fuse);
+
+} // namespace graft

@@ -1,0 +1,84 @@
+#include <ostream>
+
+#include <nlohmann/json.hpp>
+
+#include "base/failure.hpp"
+#include "graph/graph_file.hpp"
+#include "graph/names.hpp"
+
+namespace graft {
+namespace {
+
+using json_t = nlohmann::ordered_json;
+
+/// The format has one marker for an unknown rank and for any unknown dim.
+json_t dims_json(const dims_t &dims, bool is_known) {
+    if (!is_known || contains(dims, DNNL_GRAPH_UNKNOWN_DIM))
+        return json_t::array({DNNL_GRAPH_UNKNOWN_DIM});
+    return std::vector(dims.begin(), dims.end());
+}
+
+json_t tensors_json(const graph_t &graph, const indices_t &values) {
+    json_t list = json_t::array();
+    for (const int value : values) {
+        const logical_tensor_t &tensor = graph.values[value].declared;
+        const bool is_strided = tensor.layout_type == dnnl_graph_layout_type_strided;
+        list.push_back({{"id", tensor.id},
+                        {"dtype", name_of(tensor.data_type)},
+                        {"shape", dims_json(dims_of(tensor), tensor.ndims >= 0)},
+                        {"stride", dims_json(strides_of(tensor), tensor.ndims >= 0 && is_strided)},
+                        {"layout_type", name_of(tensor.layout_type)},
+                        {"property_type", name_of(tensor.property)}});
+    }
+    return list;
+}
+
+json_t attribute_json(const attribute_t &attribute) {
+    constexpr const char *type_names[] = {"f32", "s64", "bool", "string", "f32[]", "s64[]"};
+    json_t value = std::visit([](const auto &held) { return json_t(held); }, attribute);
+    if (value.is_boolean()) value = value.get<bool>() ? 1 : 0;
+    return {{"type", type_names[attribute.index()]}, {"value", value}};
+}
+
+json_t ids_json(const std::vector<logical_tensor_t> &ports) {
+    json_t ids = json_t::array();
+    for (const logical_tensor_t &port : ports)
+        ids.push_back(port.id);
+    return ids;
+}
+
+} // namespace
+
+void write_graph(std::ostream &out, const graph_t &graph,
+                 std::span<const assignment_t> assignments) {
+    json_t ops = json_t::array();
+    for (const node_t &node : graph.nodes) {
+        json_t attributes = json_t::object();
+        for (const auto &[name, value] : node.op->attributes)
+            attributes[name_of(name)] = attribute_json(value);
+        if (!assignments.empty()) {
+            const assignment_t &assignment = assignments[ops.size()];
+            attributes["partition_id"] = attribute_json(text(assignment.partition));
+            attributes["backend"] = attribute_json(text(assignment.backend));
+        }
+        ops.push_back({{"id", node.op->id},
+                       {"name", node.op->name},
+                       {"kind", name_of(node.kind())},
+                       {"attrs", attributes},
+                       {"inputs", tensors_json(graph, node.inputs)},
+                       {"outputs", tensors_json(graph, node.outputs)}});
+    }
+
+    const dnnl_version_t &version = *dnnl_version();
+    const json_t file = {
+        {"version", text(version.major, '.', version.minor, '.', version.patch)},
+        {"engine_kind", name_of(graph.settings.engine_kind)},
+        {"fpmath_mode", name_of(graph.settings.fpmath)},
+        {"fpmath_mode_apply_to_int", graph.settings.fpmath_applies_to_int ? "true" : "false"},
+        {"input_ports", ids_json(graph.input_ports())},
+        {"output_ports", ids_json(graph.output_ports())},
+        {"graph", ops}};
+    out << file.dump(2, ' ', false, json_t::error_handler_t::replace) << '\n';
+}
+
+} // namespace graft

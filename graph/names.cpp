@@ -1,0 +1,109 @@
+#include "graph/names.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace graft {
+namespace {
+
+template <class Enum>
+using table_t = std::initializer_list<std::pair<Enum, std::string_view>>;
+
+#define GRAFT_NAMED(Enum, name) {Enum::name, #name}
+#define KIND(name) GRAFT_NAMED(kind_t, name)
+#define ATTR(name) GRAFT_NAMED(attr_t, name)
+
+// clang-format off
+constexpr table_t<kind_t> kinds = {
+    KIND(Abs), KIND(AbsBackward), KIND(Add), KIND(AvgPool), KIND(AvgPoolBackward),
+    KIND(BatchNormForwardTraining), KIND(BatchNormInference), KIND(BatchNormTrainingBackward),
+    KIND(BiasAdd), KIND(BiasAddBackward), KIND(Clamp), KIND(ClampBackward), KIND(Concat),
+    KIND(ConvTranspose), KIND(ConvTransposeBackwardData), KIND(ConvTransposeBackwardWeights),
+    KIND(Convolution), KIND(ConvolutionBackwardData), KIND(ConvolutionBackwardWeights),
+    KIND(Dequantize), KIND(Divide), KIND(Dropout), KIND(DynamicDequantize), KIND(DynamicQuantize),
+    KIND(Elu), KIND(EluBackward), KIND(End), KIND(Exp), KIND(GELU), KIND(GELUBackward),
+    KIND(GenIndex), KIND(GreaterEqual), KIND(GroupNorm), KIND(HardSigmoid),
+    KIND(HardSigmoidBackward), KIND(HardSwish), KIND(HardSwishBackward), KIND(Interpolate),
+    KIND(InterpolateBackward), KIND(LayerNorm), KIND(LayerNormBackward), KIND(LeakyReLU), KIND(Log),
+    KIND(LogSoftmax), KIND(LogSoftmaxBackward), KIND(MatMul), KIND(MaxPool), KIND(MaxPoolBackward),
+    KIND(Maximum), KIND(Minimum), KIND(Mish), KIND(MishBackward), KIND(Multiply), KIND(PReLU),
+    KIND(PReLUBackward), KIND(Pow), KIND(Quantize), KIND(RMSNorm), KIND(ReLU), KIND(ReLUBackward),
+    KIND(Reciprocal), KIND(ReduceL1), KIND(ReduceL2), KIND(ReduceMax), KIND(ReduceMean),
+    KIND(ReduceMin), KIND(ReduceProd), KIND(ReduceSum), KIND(Reorder), KIND(Round), KIND(Select),
+    KIND(Sigmoid), KIND(SigmoidBackward), KIND(SoftMax), KIND(SoftMaxBackward), KIND(SoftPlus),
+    KIND(SoftPlusBackward), KIND(Sqrt), KIND(SqrtBackward), KIND(Square), KIND(SquaredDifference),
+    KIND(StaticReshape), KIND(StaticTranspose), KIND(Subtract), KIND(Tanh), KIND(TanhBackward),
+    KIND(TypeCast), KIND(Wildcard),
+};
+
+constexpr table_t<attr_t> attributes = {
+    ATTR(accumulation_mode), ATTR(alpha), ATTR(auto_broadcast), ATTR(auto_pad), ATTR(axes),
+    ATTR(axis), ATTR(begin_norm_axis), ATTR(beta), ATTR(coordinate_transformation_mode),
+    ATTR(data_format), ATTR(dilations), ATTR(dst_shape), ATTR(epsilon), ATTR(exclude_pad),
+    ATTR(group_shape), ATTR(groups), ATTR(keep_dims), ATTR(keep_stats), ATTR(kernel), ATTR(max),
+    ATTR(min), ATTR(mode), ATTR(momentum), ATTR(order), ATTR(output_padding), ATTR(pads_begin),
+    ATTR(pads_end), ATTR(per_channel_broadcast), ATTR(qtype), ATTR(rounding_type), ATTR(scales),
+    ATTR(shape), ATTR(sizes), ATTR(special_zero), ATTR(src_shape), ATTR(strides), ATTR(transpose_a),
+    ATTR(transpose_b), ATTR(use_affine), ATTR(use_dst), ATTR(weights_format), ATTR(weights_shape),
+    ATTR(zps),
+};
+
+constexpr table_t<data_type_t> types = {
+    {dnnl_data_type_undef, "undef"}, {dnnl_f32, "f32"}, {dnnl_bf16, "bf16"}, {dnnl_f16, "f16"},
+    {dnnl_f8_e4m3, "f8_e4m3"}, {dnnl_f8_e5m2, "f8_e5m2"}, {dnnl_s64, "s64"}, {dnnl_s32, "s32"},
+    {dnnl_s8, "s8"}, {dnnl_u8, "u8"}, {dnnl_s4, "s4"}, {dnnl_u4, "u4"}, {dnnl_boolean, "boolean"},
+};
+
+constexpr table_t<dnnl_graph_layout_type_t> layouts = {
+    {dnnl_graph_layout_type_undef, "undef"}, {dnnl_graph_layout_type_any, "any"},
+    {dnnl_graph_layout_type_strided, "strided"}, {dnnl_graph_layout_type_opaque, "opaque"},
+};
+
+constexpr table_t<dnnl_graph_tensor_property_t> properties = {
+    {dnnl_graph_tensor_property_undef, "undef"},
+    {dnnl_graph_tensor_property_variable, "variable"},
+    {dnnl_graph_tensor_property_constant, "constant"},
+    {dnnl_graph_tensor_property_host_scalar, "host_scalar"},
+};
+
+constexpr table_t<dnnl_fpmath_mode_t> fpmath_modes = {
+    {dnnl_fpmath_mode_strict, "strict"}, {dnnl_fpmath_mode_bf16, "bf16"},
+    {dnnl_fpmath_mode_f16, "f16"}, {dnnl_fpmath_mode_tf32, "tf32"}, {dnnl_fpmath_mode_any, "any"},
+};
+
+constexpr table_t<dnnl_engine_kind_t> engine_kinds = {
+    {dnnl_any_engine, "any"}, {dnnl_cpu, "cpu"}, {dnnl_gpu, "gpu"},
+};
+// clang-format on
+
+template <class Enum>
+constexpr const table_t<Enum> &table() {
+    return std::get<const table_t<Enum> &>(
+        std::tie(kinds, attributes, types, layouts, properties, fpmath_modes, engine_kinds));
+}
+
+} // namespace
+
+template <class Enum>
+std::string_view names_t<Enum>::of(Enum value) {
+    for (const auto &[candidate, name] : table<Enum>())
+        if (candidate == value) return name;
+    return "unknown";
+}
+
+template <class Enum>
+std::optional<Enum> names_t<Enum>::parse(std::string_view name) {
+    for (const auto &[value, candidate] : table<Enum>())
+        if (candidate == name) return value;
+    return std::nullopt;
+}
+
+template struct names_t<kind_t>;
+template struct names_t<attr_t>;
+template struct names_t<data_type_t>;
+template struct names_t<dnnl_graph_layout_type_t>;
+template struct names_t<dnnl_graph_tensor_property_t>;
+template struct names_t<dnnl_fpmath_mode_t>;
+template struct names_t<dnnl_engine_kind_t>;
+
+} // namespace graft

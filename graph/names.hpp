@@ -1,0 +1,22 @@
+// The API's enums as messages and graph files spell them.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "graph/op.hpp"
+
+namespace graft {
+
+template <class Enum>
+struct names_t {
+    static std::string_view of(Enum value);
+    static std::optional<Enum> parse(std::string_view name);
+};
+
+template <class Enum>
+std::string_view name_of(Enum value) {
+    return names_t<Enum>::of(value);
+}
+
+} // namespace graft

@@ -1,0 +1,227 @@
+#include "graph/shapes.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "graph/names.hpp"
+#include "graph/op_classes.hpp"
+
+namespace graft {
+namespace {
+
+using inputs_t = small_vector_t<const tensor_t *>;
+using axes_t = std::vector<int64_t>;
+
+/// Leaves room to turn any offset into bits.
+constexpr int64_t max_elements = int64_t{1} << 56;
+
+template <class... Parts>
+[[noreturn]] void bad_shape(const op_t &op, const Parts &...cause) {
+    fail(dnnl_invalid_shape, op, ": ", cause...);
+}
+
+dims_t broadcast_in(const op_t &op, const dims_t &first, const dims_t &second) {
+    const bool exact =
+        op.has(attr_t::auto_broadcast) && op.get<std::string>(attr_t::auto_broadcast) == "none";
+    const std::optional<dims_t> result = broadcast(first, second);
+    if (!result || (exact && first != second))
+        bad_shape(op, "shapes ", to_text(first), " and ", to_text(second),
+                  exact ? " differ, and auto_broadcast is none" : " do not broadcast");
+    return *result;
+}
+
+void check_fits(const op_t &op, const char *role, const dims_t &operand, const dims_t &result) {
+    if (broadcast(operand, result) != result)
+        bad_shape(op, role, ' ', to_text(operand), " does not broadcast to ", to_text(result));
+}
+
+dims_t matmul_shape(const op_t &op, const inputs_t &inputs) {
+    if (inputs[0]->rank() == 0 || inputs[1]->rank() == 0) bad_shape(op, "an operand has rank 0");
+    const tensor_t left = left_matrix(op, *inputs[0]), right = right_matrix(op, *inputs[1]);
+    if (left.dim(-1) != right.dim(-2))
+        bad_shape(op, "K is ", left.dim(-1), " in the source and ", right.dim(-2),
+                  " in the weights");
+    dims_t result = broadcast_in(op, {left.dims.begin(), left.dims.end() - 2},
+                                 {right.dims.begin(), right.dims.end() - 2});
+    if (inputs[0]->rank() > 1) result.push_back(left.dim(-2));
+    if (inputs[1]->rank() > 1) result.push_back(right.dim(-1));
+    if (left.dim(-1) == 0 && !contains(result, 0))
+        fail(dnnl_invalid_graph_op, op, ": K is 0 but the result is not empty");
+    if (inputs.size() > 2 && inputs[2]->size() != 1)
+        check_fits(op, "bias", inputs[2]->dims, result);
+    return result;
+}
+
+dims_t reduced_shape(const op_t &op, const dims_t &source) {
+    dims_t axes, result;
+    for (const int64_t axis : op.get<axes_t>(attr_t::axes))
+        add_once(axes, resolve_axis(op, axis, std::ssize(source)));
+    for (int64_t axis = 0; axis < std::ssize(source); ++axis) {
+        if (!contains(axes, axis))
+            result.push_back(source[axis]);
+        else if (op.get<bool>(attr_t::keep_dims))
+            result.push_back(1);
+    }
+    return result;
+}
+
+dims_t reshaped_shape(const op_t &op, const tensor_t &source) {
+    const auto &wanted = op.get<axes_t>(attr_t::shape);
+    if (wanted.size() > DNNL_MAX_NDIMS) bad_shape(op, "the new rank is too high");
+    dims_t result(wanted.begin(), wanted.end());
+    int64_t *open = nullptr;
+    for (int64_t axis = 0; axis < std::ssize(result); ++axis) {
+        int64_t &dim = result[axis];
+        if (dim == 0 && op.get<bool>(attr_t::special_zero))
+            dim = source.dims[resolve_axis(op, axis, source.rank())];
+        if (dim == -1 && open == nullptr) *(open = &dim) = 1;
+    }
+    check_extent(op.outputs[0].id, result, {});
+    if (open != nullptr && product(result) != 0) *open = source.size() / product(result);
+    if (product(result) != source.size())
+        bad_shape(op, "cannot reshape ", to_text(source.dims), " to ",
+                  to_text({wanted.begin(), wanted.end()}));
+    return result;
+}
+
+dims_t concatenated_shape(const op_t &op, const inputs_t &inputs) {
+    dims_t result = inputs[0]->dims;
+    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), inputs[0]->rank());
+    result[axis] = 0;
+    for (const tensor_t *input : inputs) {
+        dims_t expected = result;
+        if (input->rank() > axis) expected[axis] = input->dims[axis];
+        if (input->dims != expected)
+            bad_shape(op, to_text(input->dims), " does not line up with ",
+                      to_text(inputs[0]->dims));
+        result[axis] = std::min(result[axis] + input->dims[axis], max_elements + 1);
+    }
+    return result;
+}
+
+dims_t result_shape(const op_t &op, const inputs_t &inputs) {
+    const tensor_t &source = *inputs[0];
+    if (op.kind == ops::MatMul) return matmul_shape(op, inputs);
+    if (op.kind == ops::StaticReshape) return reshaped_shape(op, source);
+    if (op.kind == ops::StaticTranspose)
+        return permuted(source.dims, transpose_order(op, source.rank()));
+    if (op.kind == ops::Concat) return concatenated_shape(op, inputs);
+    if (ops::binary.has(op.kind)) return broadcast_in(op, source.dims, inputs[1]->dims);
+    if (ops::reductions.has(op.kind)) return reduced_shape(op, source.dims);
+    if (op.kind == ops::Select) {
+        const dims_t result = broadcast_in(op, inputs[1]->dims, inputs[2]->dims);
+        if (broadcast_in(op, source.dims, result) != result)
+            bad_shape(op, "the condition ", to_text(source.dims), " is larger than the values");
+        return result;
+    }
+
+    if (op.kind == ops::GenIndex || ops::softmaxes.has(op.kind))
+        resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
+    if (ops::per_channel.has(op.kind))
+        check_fits(op, "input", along_channels(op, *inputs[1], source.rank()).dims, source.dims);
+    if (ops::norms.has(op.kind))
+        for (const tensor_t *input : inputs)
+            check_fits(op, "input", input->dims, source.dims);
+    return source.dims;
+}
+
+/// The second and third outputs of SoftMax and LayerNorm.
+dims_t statistics_shape(const op_t &op, dims_t source) {
+    const int64_t rank = std::ssize(source);
+    if (op.kind == ops::SoftMax)
+        source[resolve_axis(op, op.get<int64_t>(attr_t::axis), rank)] = 1;
+    else
+        source.resize(resolve_axis(op, op.get<int64_t>(attr_t::begin_norm_axis), rank));
+    return source;
+}
+
+} // namespace
+
+void infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors) {
+    for (const node_t &node : graph.nodes) {
+        inputs_t inputs;
+        for (const int input : node.inputs)
+            inputs.push_back(&tensors[input]);
+        for (const int output : node.outputs) {
+            const value_t &value = graph.values[output];
+            tensor_t &tensor = tensors[output];
+            tensor.dims = output == node.outputs[0] ? result_shape(*node.op, inputs)
+                                                    : statistics_shape(*node.op, inputs[0]->dims);
+            check_extent(value.declared.id, tensor.dims, {});
+            tensor.strides = dense_strides(tensor.dims);
+            if (!value.is_output) check_declared_shape(value.declared, tensor.dims);
+        }
+    }
+}
+
+void check_declared_shape(const logical_tensor_t &declared, const dims_t &dims) {
+    const auto agree = [](int64_t given, int64_t inferred) {
+        return given == DNNL_GRAPH_UNKNOWN_DIM || given == inferred;
+    };
+    if (declared.ndims >= 0 && !std::ranges::equal(dims_of(declared), dims, agree))
+        fail(dnnl_invalid_shape, "tensor ", declared.id, " is given as ",
+             to_text(dims_of(declared)), " but its op yields ", to_text(dims));
+}
+
+void check_extent(size_t id, const dims_t &dims, const dims_t &strides) {
+    double count = 1, reach = 0;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+        if (dims[axis] < 0)
+            fail(dnnl_invalid_shape, "tensor ", id, " has a negative dim: ", to_text(dims));
+        const auto dim = static_cast<double>(std::max<int64_t>(dims[axis], 1));
+        count *= dim;
+        if (axis < strides.size()) reach += (dim - 1) * static_cast<double>(strides[axis]);
+    }
+    if (std::max(count, reach) > static_cast<double>(max_elements))
+        fail(dnnl_invalid_shape, "tensor ", id, " is too large to address: ", to_text(dims));
+}
+
+int64_t resolve_axis(const op_t &op, int64_t axis, int64_t rank) {
+    if (axis < -rank || axis >= rank) bad_shape(op, "rank ", rank, " has no axis ", axis);
+    return axis < 0 ? axis + rank : axis;
+}
+
+bool runs_along_last_axis(const op_t &op, int64_t rank) {
+    const auto is_last = [&](int64_t axis) { return axis == -1 || (rank > 0 && axis == rank - 1); };
+    if (ops::softmaxes.has(op.kind)) return is_last(op.get<int64_t>(attr_t::axis));
+    if (ops::norms.has(op.kind)) return is_last(op.get<int64_t>(attr_t::begin_norm_axis));
+    if (op.inputs.size() > 1 || !op.has(attr_t::axes)) return false;
+    const auto &axes = op.get<axes_t>(attr_t::axes);
+    return axes.size() == 1 && is_last(axes[0]);
+}
+
+dims_t transpose_order(const op_t &op, int64_t rank) {
+    const auto &given = op.get<axes_t>(attr_t::order);
+    dims_t order;
+    if (given.empty()) {
+        order = identity_order(rank);
+        std::ranges::reverse(order);
+    }
+    for (const int64_t axis : given)
+        if (!add_once(order, resolve_axis(op, axis, rank)))
+            bad_shape(op, "the order names axis ", axis, " twice");
+    if (std::ssize(order) != rank) bad_shape(op, "the order does not name all ", rank, " axes");
+    return order;
+}
+
+tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank) {
+    const bool channels_first = op.get<std::string>(attr_t::data_format) == "NCX";
+    const bool by_channel = op.kind == ops::BiasAdd || op.get<bool>(attr_t::per_channel_broadcast);
+    tensor_t view = operand;
+    if (channels_first && by_channel && operand.rank() == 1)
+        while (view.rank() < rank - 1)
+            view = view.unsqueezed(1);
+    return view;
+}
+
+tensor_t left_matrix(const op_t &matmul, const tensor_t &source) {
+    if (source.rank() == 1) return source.unsqueezed(0);
+    return matmul.get<bool>(attr_t::transpose_a) ? source.flipped() : source;
+}
+
+tensor_t right_matrix(const op_t &matmul, const tensor_t &weights) {
+    if (weights.rank() == 1) return weights.unsqueezed(1);
+    return matmul.get<bool>(attr_t::transpose_b) ? weights.flipped() : weights;
+}
+
+} // namespace graft

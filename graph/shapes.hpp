@@ -1,0 +1,36 @@
+// Shape inference for the ops that Graft runs, and the meaning of their axis attributes.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace graft {
+
+/// Given the dims of the graph's inputs in `tensors`, one entry per value, fills in all others.
+/// Fails with `invalid_shape` where an op does not take its inputs.
+void infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors);
+
+/// Fails with `invalid_shape` unless all that is known of `declared` agrees with `dims`.
+void check_declared_shape(const logical_tensor_t &declared, const dims_t &dims);
+
+/// Fails with `invalid_shape` if offsets into the tensor could overflow.
+void check_extent(size_t id, const dims_t &dims, const dims_t &strides);
+
+/// A possibly negative axis as an index.
+int64_t resolve_axis(const op_t &op, int64_t axis, int64_t rank);
+
+/// Whether a reduction, softmax or norm runs along the last axis alone. The rank may be unknown.
+bool runs_along_last_axis(const op_t &op, int64_t rank);
+
+/// The permutation of a StaticTranspose.
+dims_t transpose_order(const op_t &op, int64_t rank);
+
+/// The second input of BiasAdd or PReLU as it broadcasts against a first input of that rank.
+tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank);
+
+/// The inputs of a MatMul as [..., M, K] and [..., K, N], whatever their rank and transposition.
+tensor_t left_matrix(const op_t &matmul, const tensor_t &source);
+tensor_t right_matrix(const op_t &matmul, const tensor_t &weights);
+
+} // namespace graft

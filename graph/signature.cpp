@@ -1,0 +1,53 @@
+#include "graph/signature.hpp"
+
+#include <bit>
+#include <ranges>
+
+namespace graft {
+namespace {
+
+template <class T>
+void put(signature_t &signature, const T &value) {
+    if constexpr (std::ranges::range<T>) {
+        put(signature, value.size());
+        for (const auto &element : value)
+            put(signature, element);
+    } else if constexpr (std::is_same_v<T, float>) {
+        put(signature, std::bit_cast<int32_t>(value));
+    } else {
+        signature.push_back(static_cast<int64_t>(value));
+    }
+}
+
+template <class... Ts>
+void put_all(signature_t &signature, const Ts &...values) {
+    (put(signature, values), ...);
+}
+
+} // namespace
+
+void append(signature_t &signature, const tensor_t &tensor) {
+    put_all(signature, tensor.type, tensor.dims, tensor.strides);
+}
+
+signature_t structural_signature(const graph_t &graph) {
+    signature_t signature;
+    put_all(signature, graph.settings.fpmath, graph.settings.fpmath_applies_to_int,
+            graph.nodes.size());
+    for (const node_t &node : graph.nodes) {
+        put_all(signature, node.kind(), node.inputs, node.outputs, node.op->attributes.size());
+        for (const auto &[name, value] : node.op->attributes) {
+            put(signature, name);
+            std::visit([&](const auto &held) { put(signature, held); }, value);
+        }
+    }
+    for (const value_t &value : graph.values) {
+        put(signature, value.is_output);
+        if (!value.is_input() && !value.is_output)
+            put_all(signature, value.declared.data_type, value.declared.ndims,
+                    dims_of(value.declared));
+    }
+    return signature;
+}
+
+} // namespace graft

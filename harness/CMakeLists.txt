@@ -1,0 +1,6 @@
+# A client of the public Graph API, shared by the tests and the benchmarks. It does not link Graft,
+# so a program built on it runs on stock unless Graft is linked too, or preloaded.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(graft_harness STATIC ${sources})
+target_link_libraries(graft_harness PUBLIC graft_graph DNNL::dnnl OpenMP::OpenMP_CXX)
+target_compile_definitions(graft_harness PRIVATE GRAFT_LIBRARY="$<TARGET_FILE:graft>")

@@ -1,0 +1,57 @@
+#include "harness/array.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+namespace graft::harness {
+
+int64_t count_of(const shape_t &shape) {
+    return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+shape_t row_major_strides(const shape_t &shape) {
+    shape_t strides(shape.size());
+    std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                        std::multiplies());
+    return strides;
+}
+
+double rounded_to(dnnl_data_type_t type, double value) {
+    const auto single = static_cast<float>(value);
+    switch (type) {
+    case dnnl_f32: return single;
+    case dnnl_bf16: return static_cast<float>(static_cast<__bf16>(single));
+    case dnnl_f16: return static_cast<float>(static_cast<_Float16>(single));
+    default: return value;
+    }
+}
+
+double relative_error(const array_t &actual, const array_t &expected) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    if (actual.shape != expected.shape) return infinity;
+    double error = 0, largest = std::numeric_limits<float>::min();
+    for (size_t i = 0; i < expected.values.size(); ++i) {
+        const double got = actual.values[i], wanted = expected.values[i];
+        if (std::isfinite(got) && std::isfinite(wanted)) {
+            error = std::max(error, std::abs(got - wanted));
+            largest = std::max(largest, std::abs(wanted));
+        } else if (got != wanted && !(std::isnan(got) && std::isnan(wanted))) {
+            return infinity;
+        }
+    }
+    return error / largest;
+}
+
+double tolerance_for(dnnl_data_type_t type) {
+    switch (type) {
+    case dnnl_f32: return 2e-5;
+    case dnnl_f16: return 2e-3;
+    case dnnl_bf16: return 1.6e-2;
+    default: return 0;
+    }
+}
+
+} // namespace graft::harness

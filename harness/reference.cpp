@@ -1,0 +1,50 @@
+#include "harness/reference.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+
+namespace graft::harness {
+
+arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs) {
+    arrays_t known = std::move(inputs), results;
+    std::map<size_t, int> reads_left;
+    for (const op_t &op : ops)
+        for (const logical_tensor_t &input : op.inputs)
+            ++reads_left[input.id];
+    const auto keep = [&](const logical_tensor_t &tensor, array_t array) {
+        for (double &value : array.values)
+            value = rounded_to(tensor.data_type, value);
+        results[tensor.id] = std::move(array);
+    };
+
+    while (!ops.empty()) {
+        const auto ready = std::ranges::find_if(ops, [&](const op_t &op) {
+            return std::ranges::all_of(op.inputs,
+                                       [&](const auto &input) { return known.contains(input.id); });
+        });
+        require(ready != ops.end(), "the reference lacks an input of ", ops[0]);
+        const op_t op = std::move(*ready);
+        ops.erase(ready);
+
+        if (op.kind == kind_t::End) {
+            keep(op.inputs[0], known.at(op.inputs[0].id));
+        } else {
+            std::vector<const array_t *> operands;
+            for (const logical_tensor_t &input : op.inputs)
+                operands.push_back(&known.at(input.id));
+            std::vector<array_t> outputs = evaluate(op, operands);
+            for (size_t i = 0; i < op.outputs.size(); ++i) {
+                if (reads_left[op.outputs[i].id] == 0)
+                    keep(op.outputs[i], std::move(outputs[i]));
+                else
+                    known[op.outputs[i].id] = std::move(outputs[i]);
+            }
+        }
+        for (const logical_tensor_t &input : op.inputs)
+            if (--reads_left[input.id] == 0) known.erase(input.id);
+    }
+    return results;
+}
+
+} // namespace graft::harness

@@ -1,0 +1,354 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numbers>
+#include <numeric>
+#include <span>
+
+#include "base/containers.hpp"
+#include "base/failure.hpp"
+#include "harness/reference.hpp"
+
+namespace graft::harness {
+namespace {
+
+using inputs_t = std::vector<const array_t *>;
+using row_t = std::span<const double>;
+using enum kind_t;
+
+template <class T>
+T attribute(const op_t &op, attr_t name, T otherwise = {}) {
+    return op.has(name) ? op.get<T>(name) : otherwise;
+}
+
+int64_t rank_of(const array_t &array) {
+    return std::ssize(array.shape);
+}
+
+int64_t from_front(int64_t axis, const array_t &array) {
+    return axis < 0 ? axis + rank_of(array) : axis;
+}
+
+array_t gather(const array_t &source, const shape_t &shape, const shape_t &strides) {
+    array_t result{shape};
+    result.values.reserve(count_of(shape));
+    for_each_offset(shape, strides,
+                    [&](int64_t offset) { result.values.push_back(source.values[offset]); });
+    return result;
+}
+
+shape_t common_shape(shape_t first, shape_t second) {
+    if (first.size() < second.size()) std::swap(first, second);
+    std::transform(second.rbegin(), second.rend(), first.rbegin(), first.rbegin(),
+                   [](int64_t a, int64_t b) { return a == 1 ? b : a; });
+    return first;
+}
+
+array_t expand(const array_t &source, const shape_t &shape) {
+    shape_t strides = row_major_strides(source.shape);
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+        if (source.shape[axis] == 1) strides[axis] = 0;
+    strides.insert(strides.begin(), shape.size() - std::min(shape.size(), strides.size()), 0);
+    return gather(source, shape, strides);
+}
+
+array_t transpose(const array_t &source, const shape_t &order) {
+    shape_t shape, strides;
+    for (const int64_t axis : order) {
+        shape.push_back(source.shape[from_front(axis, source)]);
+        strides.push_back(row_major_strides(source.shape)[from_front(axis, source)]);
+    }
+    return gather(source, shape, strides);
+}
+
+array_t swap_axes(const array_t &source, int64_t first, int64_t second) {
+    shape_t order(source.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[from_front(first, source)], order[from_front(second, source)]);
+    return transpose(source, order);
+}
+
+array_t combine(const array_t &first, const array_t &second,
+                const std::function<double(double, double)> &function) {
+    array_t result = expand(first, common_shape(first.shape, second.shape));
+    std::ranges::transform(result.values, expand(second, result.shape).values,
+                           result.values.begin(), function);
+    return result;
+}
+
+double larger(double x, double y) {
+    return std::isnan(x) || x > y ? x : y;
+}
+
+double smaller(double x, double y) {
+    return std::isnan(x) || x < y ? x : y;
+}
+
+double softplus(double x) {
+    return x > 40 ? x : std::log1p(std::exp(x));
+}
+
+/// x times a gate that is zero far to the left, where the limit of the product is zero too.
+double gated(double x, double gate) {
+    return gate == 0 ? 0 : x * gate;
+}
+
+std::function<double(double)> unary_function(const op_t &op) {
+    const double alpha = attribute(op, attr_t::alpha, 0.0F),
+                 beta = attribute(op, attr_t::beta, 1.0F);
+    const auto sigmoid = [](double x) { return 1 / (1 + std::exp(-x)); };
+    const auto clamp = [](double x, double low, double high) {
+        return smaller(larger(x, low), high);
+    };
+    switch (op.kind) {
+    case Abs: return [](double x) { return std::abs(x); };
+    case Clamp:
+        return [=, &op](double x) {
+            return clamp(x, op.get<float>(attr_t::min), op.get<float>(attr_t::max));
+        };
+    case Elu: return [=](double x) { return x > 0 ? x : alpha * std::expm1(x); };
+    case Exp: return [](double x) { return std::exp(x); };
+    case GELU:
+        if (attribute<std::string>(op, attr_t::mode) != "gelu_tanh")
+            return [](double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); };
+        return [](double x) {
+            return gated(
+                x,
+                (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
+        };
+    case HardSigmoid: return [=](double x) { return clamp(alpha * x + beta, 0, 1); };
+    case HardSwish: return [=](double x) { return gated(x, clamp(x + 3, 0, 6) / 6); };
+    case LeakyReLU: return [=](double x) { return x < 0 ? alpha * x : x; };
+    case Log: return [](double x) { return std::log(x); };
+    case Mish: return [](double x) { return gated(x, std::tanh(softplus(x))); };
+    case Pow: return [=](double x) { return std::pow(x, beta); };
+    case Reciprocal: return [](double x) { return 1 / x; };
+    case ReLU: return [](double x) { return larger(x, 0); };
+    case Reorder: return [](double x) { return x; };
+    case Round: return [](double x) { return std::nearbyint(x); };
+    case Sigmoid: return sigmoid;
+    case SoftPlus: return [=](double x) { return softplus(beta * x) / beta; };
+    case Sqrt: return [](double x) { return std::sqrt(x); };
+    case Square: return [](double x) { return x * x; };
+    case Tanh: return [](double x) { return std::tanh(x); };
+    case TypeCast: return [&op](double x) { return rounded_to(op.outputs[0].data_type, x); };
+    default: return nullptr;
+    }
+}
+
+std::function<double(double, double)> binary_function(kind_t kind) {
+    switch (kind) {
+    case Add:
+    case BiasAdd: return std::plus<double>();
+    case Subtract: return std::minus<double>();
+    case Multiply: return std::multiplies<double>();
+    case Divide: return std::divides<double>();
+    case Maximum: return larger;
+    case Minimum: return smaller;
+    case SquaredDifference: return [](double x, double y) { return (x - y) * (x - y); };
+    case GreaterEqual: return [](double x, double y) { return x >= y ? 1.0 : 0.0; };
+    case PReLU: return [](double x, double slope) { return x < 0 ? x * slope : x; };
+    default: return nullptr;
+    }
+}
+
+double fold(row_t row, double start, const std::function<double(double, double)> &step) {
+    return std::accumulate(row.begin(), row.end(), start, step);
+}
+
+double mean_of(row_t row, const std::function<double(double)> &term) {
+    return fold(row, 0, [&](double sum, double x) { return sum + term(x); }) /
+           static_cast<double>(row.size());
+}
+
+std::function<double(row_t)> reduction_function(kind_t kind) {
+    switch (kind) {
+    case ReduceSum: return [](row_t row) { return fold(row, 0, std::plus<double>()); };
+    case ReduceProd: return [](row_t row) { return fold(row, 1, std::multiplies<double>()); };
+    case ReduceMax: return [](row_t row) { return fold(row, row[0], larger); };
+    case ReduceMin: return [](row_t row) { return fold(row, row[0], smaller); };
+    case ReduceMean: return [](row_t row) { return mean_of(row, std::identity()); };
+    case ReduceL1:
+        return [](row_t row) {
+            return fold(row, 0, [](double sum, double x) { return sum + std::abs(x); });
+        };
+    case ReduceL2:
+        return [](row_t row) {
+            return std::sqrt(fold(row, 0, [](double sum, double x) { return sum + x * x; }));
+        };
+    default: return nullptr;
+    }
+}
+
+/// Keeps the axis, with size one.
+array_t reduce(const array_t &source, int64_t axis, const std::function<double(row_t)> &function) {
+    const array_t rows = swap_axes(source, axis, -1);
+    const int64_t length = rows.shape.back();
+    array_t result{rows.shape};
+    result.shape.back() = 1;
+    for (int64_t row = 0; row < count_of(result.shape); ++row)
+        result.values.push_back(function(row_t(rows.values).subspan(row * length, length)));
+    return swap_axes(result, axis, -1);
+}
+
+array_t reduction(const op_t &op, const array_t &source) {
+    shape_t axes;
+    for (const int64_t axis : attribute<shape_t>(op, attr_t::axes))
+        axes.push_back(from_front(axis, source));
+    array_t result = source;
+    std::ranges::sort(axes, std::greater());
+    for (const int64_t axis : axes) {
+        result = reduce(result, axis, reduction_function(op.kind));
+        if (!attribute<bool>(op, attr_t::keep_dims))
+            result.shape.erase(result.shape.begin() + axis);
+    }
+    return result;
+}
+
+std::vector<array_t> softmax(const op_t &op, const array_t &source) {
+    const auto axis = attribute<int64_t>(op, attr_t::axis, op.kind == SoftMax ? 1 : -1);
+    const bool inf_as_zero = attribute<std::string>(op, attr_t::mode) == "inf_as_zero";
+    const array_t peak = reduce(source, axis, [&](row_t row) {
+        const double largest = fold(row, -INFINITY, larger);
+        return inf_as_zero && largest == -INFINITY ? 0 : largest;
+    });
+    const array_t shifted = combine(source, peak, std::minus<double>());
+    const array_t log_sum = reduce(shifted, axis, [](row_t row) {
+        const double sum = fold(row, 0, [](double total, double x) { return total + std::exp(x); });
+        return sum == 0 ? 0 : std::log(sum);
+    });
+    return {
+        combine(shifted, log_sum,
+                [&](double x, double y) { return op.kind == SoftMax ? std::exp(x - y) : x - y; }),
+        combine(peak, log_sum, std::plus<double>())};
+}
+
+std::vector<array_t> norm(const op_t &op, const inputs_t &inputs) {
+    if (from_front(attribute<int64_t>(op, attr_t::begin_norm_axis, -1), *inputs[0]) !=
+        rank_of(*inputs[0]) - 1)
+        fail(dnnl_unimplemented, "the reference has norms of the last axis only");
+    array_t mean = reduce(*inputs[0], -1, [&](row_t row) {
+        return op.kind == LayerNorm ? mean_of(row, std::identity()) : 0;
+    });
+    array_t result = combine(*inputs[0], mean, std::minus<double>());
+    array_t variance =
+        reduce(result, -1, [](row_t row) { return mean_of(row, [](double x) { return x * x; }); });
+    const double epsilon = attribute(op, attr_t::epsilon, 1e-5F);
+    result =
+        combine(result, variance, [=](double x, double v) { return x / std::sqrt(v + epsilon); });
+    if (inputs.size() > 1) result = combine(result, *inputs[1], std::multiplies<double>());
+    if (inputs.size() > 2) result = combine(result, *inputs[2], std::plus<double>());
+    mean.shape.pop_back();
+    variance.shape.pop_back();
+    return {result, mean, variance};
+}
+
+array_t matmul(const op_t &op, const inputs_t &inputs) {
+    // Both as [..., rows, K], so that each result is the dot product of two rows.
+    const auto as_rows = [](const array_t &operand, bool flip) {
+        if (rank_of(operand) == 1) return array_t{{1, operand.shape[0]}, operand.values};
+        return flip ? swap_axes(operand, -1, -2) : operand;
+    };
+    array_t a = as_rows(*inputs[0], attribute<bool>(op, attr_t::transpose_a));
+    array_t b = as_rows(*inputs[1], !attribute<bool>(op, attr_t::transpose_b));
+    const int64_t m = a.shape.end()[-2], n = b.shape.end()[-2], k = a.shape.back();
+    array_t result{
+        common_shape({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2})};
+    const int64_t batches = count_of(result.shape);
+    for (array_t *operand : {&a, &b}) {
+        shape_t shape = result.shape;
+        shape.insert(shape.end(), operand->shape.end() - 2, operand->shape.end());
+        if (count_of(shape) != count_of(operand->shape)) *operand = expand(*operand, shape);
+    }
+
+    result.values.resize(batches * m * n);
+#pragma omp parallel for if (batches * m * n * k > 100'000)
+    for (int64_t i = 0; i < batches * m * n; ++i) {
+        const double *left = &a.values[i / n * k],
+                     *right = &b.values[(i / (m * n) * n + i % n) * k];
+        result.values[i] = std::transform_reduce(left, left + k, right, 0.0);
+    }
+    if (rank_of(*inputs[0]) > 1) result.shape.push_back(m);
+    if (rank_of(*inputs[1]) > 1) result.shape.push_back(n);
+    if (inputs.size() > 2) result.values = combine(result, *inputs[2], std::plus<double>()).values;
+    return result;
+}
+
+array_t select(const inputs_t &inputs) {
+    array_t result = expand(*inputs[1], common_shape(inputs[1]->shape, inputs[2]->shape));
+    const array_t condition = expand(*inputs[0], result.shape),
+                  otherwise = expand(*inputs[2], result.shape);
+    for (size_t i = 0; i < result.values.size(); ++i)
+        if (condition.values[i] == 0) result.values[i] = otherwise.values[i];
+    return result;
+}
+
+array_t coordinates(const op_t &op, const array_t &like) {
+    shape_t steps(like.shape.size(), 0);
+    steps[from_front(op.get<int64_t>(attr_t::axis), like)] = 1;
+    array_t result{like.shape};
+    for_each_offset(like.shape, steps,
+                    [&](int64_t index) { result.values.push_back(static_cast<double>(index)); });
+    return result;
+}
+
+array_t reshape(const op_t &op, const array_t &source) {
+    shape_t shape = op.get<shape_t>(attr_t::shape);
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+        if (shape[axis] == 0 && op.get<bool>(attr_t::special_zero))
+            shape[axis] = source.shape[axis];
+    if (contains(shape, -1))
+        *std::ranges::find(shape, -1) = count_of(source.shape) / -count_of(shape);
+    return {shape, source.values};
+}
+
+array_t concatenate(const op_t &op, const inputs_t &inputs) {
+    const auto axis = op.get<int64_t>(attr_t::axis);
+    array_t result = swap_axes(*inputs[0], axis, 0);
+    for (const array_t *input : std::span(inputs).subspan(1)) {
+        const array_t part = swap_axes(*input, axis, 0);
+        result.shape[0] += part.shape[0];
+        result.values.insert(result.values.end(), part.values.begin(), part.values.end());
+    }
+    return swap_axes(result, axis, 0);
+}
+
+} // namespace
+
+std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
+    const array_t &source = *inputs[0];
+    if (const auto function = unary_function(op)) {
+        array_t result = source;
+        std::ranges::transform(result.values, result.values.begin(), function);
+        return {std::move(result)};
+    }
+    if (const auto function = binary_function(op.kind)) {
+        array_t second = *inputs[1];
+        if (attribute<std::string>(op, attr_t::data_format) == "NCX" && rank_of(second) == 1 &&
+            attribute(op, attr_t::per_channel_broadcast, true))
+            second.shape.resize(std::max<int64_t>(rank_of(source) - 1, 1), 1);
+        return {combine(source, second, function)};
+    }
+    if (reduction_function(op.kind)) return {reduction(op, source)};
+
+    switch (op.kind) {
+    case MatMul: return {matmul(op, inputs)};
+    case SoftMax:
+    case LogSoftmax: return softmax(op, source);
+    case LayerNorm:
+    case RMSNorm: return norm(op, inputs);
+    case Select: return {select(inputs)};
+    case GenIndex: return {coordinates(op, source)};
+    case StaticReshape: return {reshape(op, source)};
+    case Concat: return {concatenate(op, inputs)};
+    case StaticTranspose: {
+        shape_t order = op.get<shape_t>(attr_t::order);
+        while (op.get<shape_t>(attr_t::order).empty() && order.size() < source.shape.size())
+            order.push_back(-1 - std::ssize(order));
+        return {transpose(source, order)};
+    }
+    default: fail(dnnl_unimplemented, "the reference lacks ", op);
+    }
+}
+
+} // namespace graft::harness

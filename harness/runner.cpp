@@ -1,0 +1,217 @@
+#include "harness/runner.hpp"
+
+#include <bit>
+#include <set>
+
+#include "base/failure.hpp"
+#include "graph/names.hpp"
+#include "harness/inputs.hpp"
+
+namespace graft::harness {
+namespace {
+
+/// The C++ class keeps its C struct to itself, and holds nothing else.
+logical_tensor_t to_c(const api::logical_tensor &tensor) {
+    return std::bit_cast<logical_tensor_t>(tensor);
+}
+
+logical_tensor_t with_strides(logical_tensor_t tensor) {
+    const dims_t dims = dims_of(tensor), strides = strides_of(tensor);
+    const auto is_negative = [](int64_t value) { return value < 0; };
+    if (strides.size() == dims.size() && std::ranges::none_of(strides, is_negative)) {
+        tensor.layout_type = dnnl_graph_layout_type_strided;
+        return tensor;
+    }
+    const bool has_shape = std::ranges::none_of(dims, is_negative);
+    return described(
+        tensor, {tensor.data_type, dims,
+                 has_shape ? dense_strides(dims) : dims_t(dims.size(), DNNL_GRAPH_UNKNOWN_DIM)});
+}
+
+} // namespace
+
+api::op to_api(const op_t &op) {
+    api::op result(op.id, op.kind, op.name);
+    result.add_inputs({op.inputs.begin(), op.inputs.end()});
+    result.add_outputs({op.outputs.begin(), op.outputs.end()});
+    for (const auto &[name, value] : op.attributes) {
+        std::visit(
+            [&]<class T>(T held) {
+                // The API takes no null pointer, even for an empty list.
+                if constexpr (std::is_class_v<T>) held.reserve(1);
+                result.set_attr<T>(name, held);
+            },
+            value);
+    }
+    return result;
+}
+
+api::graph to_api(const graph_file_t &file) {
+    api::graph graph(static_cast<dnnl::engine::kind>(file.settings.engine_kind));
+    graph.set_fpmath_mode(static_cast<dnnl::fpmath_mode>(file.settings.fpmath),
+                          file.settings.fpmath_applies_to_int);
+    for (const op_t &op : file.ops)
+        graph.add_op(to_api(op));
+    graph.finalize();
+    return graph;
+}
+
+runner_t::runner_t(const graph_file_t &file, run_options_t options)
+    : options_(std::move(options)),
+      engine_(options_.stream ? options_.stream->get_engine()
+                              : dnnl::engine(dnnl::engine::kind::cpu, 0)),
+      stream_(options_.stream ? *options_.stream : dnnl::stream(engine_)),
+      partitions_(to_api(file).get_partitions(options_.policy)) {
+    std::set<size_t> made, read, ended;
+    for (const op_t &op : file.ops) {
+        kinds_.emplace(op.id, op.kind);
+        for (const logical_tensor_t &output : op.outputs)
+            made.insert(output.id);
+        for (const logical_tensor_t &input : op.inputs)
+            (op.kind == kind_t::End ? ended : read).insert(input.id);
+    }
+    for (const size_t id : made)
+        if (ended.contains(id) || !read.contains(id)) result_ids_.push_back(id);
+    if (!is_supported()) return;
+
+    for (const op_t &op : file.ops) {
+        for (size_t index = 0; index < op.inputs.size(); ++index) {
+            const logical_tensor_t &input = op.inputs[index];
+            if (made.contains(input.id) || storages_.contains(input.id)) continue;
+            require(input.ndims >= 0 && !contains(dims_of(input), DNNL_GRAPH_UNKNOWN_DIM), "input ",
+                    input.id, " has an unknown shape");
+            input_ids_.push_back(input.id);
+            if (input.property == dnnl_graph_tensor_property_host_scalar)
+                scalar_ids_.push_back(input.id);
+            const auto added =
+                storages_.try_emplace(input.id, with_strides(input), options_.guarded);
+            fill_input(op, index, added.first->second, options_.seed);
+        }
+    }
+}
+
+bool runner_t::is_end(const api::partition &partition) const {
+    return !partition.is_supported() && kinds_.at(partition.get_ops()[0]) == kind_t::End;
+}
+
+bool runner_t::is_supported() const {
+    return std::ranges::all_of(partitions_, [&](const api::partition &partition) {
+        return partition.is_supported() || is_end(partition);
+    });
+}
+
+std::string runner_t::describe_partitions() const {
+    std::string result;
+    for (const api::partition &partition : partitions_) {
+        result += text(result.empty() ? "" : " | ", partition.is_supported() ? "" : "!");
+        for (const char *separator = ""; const size_t id : partition.get_ops())
+            result += text(std::exchange(separator, "+"), name_of(kinds_.at(id)));
+    }
+    return result;
+}
+
+void runner_t::compile() {
+    if (!is_supported()) fail(dnnl_unimplemented, "unsupported ops in ", describe_partitions());
+    steps_.clear();
+    aliased_.clear();
+    std::map<size_t, int> reads_left;
+    for (const size_t id : result_ids_)
+        ++reads_left[id];
+    for (const api::partition &partition : partitions_)
+        for (const api::logical_tensor &port : partition.get_input_ports())
+            ++reads_left[port.get_id()];
+    for (const api::partition &partition : partitions_)
+        if (!is_end(partition)) compile_step(partition, reads_left);
+}
+
+void runner_t::compile_step(const api::partition &partition, std::map<size_t, int> &reads_left) {
+    step_t step;
+    std::vector<api::logical_tensor> inputs, outputs;
+    for (const api::logical_tensor &port : partition.get_input_ports()) {
+        step.input_ids.push_back(port.get_id());
+        inputs.emplace_back(storage(port.get_id()).description());
+        step.inputs.push_back(tensor_for(port.get_id()));
+        --reads_left[port.get_id()];
+    }
+    for (const api::logical_tensor &port : partition.get_output_ports()) {
+        logical_tensor_t wanted = with_strides(to_c(port));
+        if (!contains(result_ids_, wanted.id) ||
+            to_c(port).layout_type == dnnl_graph_layout_type_any)
+            wanted.layout_type = dnnl_graph_layout_type_any;
+        outputs.emplace_back(wanted);
+    }
+    step.compiled = partition.compile(inputs, outputs, engine_);
+
+    for (const api::logical_tensor &port : outputs)
+        storages_.insert_or_assign(
+            port.get_id(),
+            storage_t(to_c(step.compiled.query_logical_tensor(port.get_id())), options_.guarded));
+    for (const auto &[input, output] : step.compiled.get_inplace_ports()) {
+        if (!options_.in_place || reads_left[input] > 0) continue;
+        storages_.at(output) = storage(input).renamed(storage(output).description());
+        aliased_.emplace_back(input, output);
+    }
+    for (const api::logical_tensor &port : outputs)
+        step.outputs.push_back(tensor_for(port.get_id()));
+
+    if (options_.own_scratchpad) {
+        const api::logical_tensor wanted = step.compiled.get_scratchpad_logical_tensor();
+        step.scratch.emplace(byte_vector(static_cast<int64_t>(wanted.get_mem_size()) | 1), true);
+        step.scratchpad = api::tensor(wanted, engine_, step.scratch->data());
+    }
+    steps_.push_back(std::move(step));
+}
+
+api::tensor runner_t::tensor_for(size_t id) const {
+    const storage_t &found = storage(id);
+    const api::logical_tensor description(found.description());
+    if (contains(scalar_ids_, id))
+        return api::tensor::make_scalar_tensor(description, found.data());
+    return {description, engine_, found.data()};
+}
+
+void runner_t::submit() {
+    if (steps_.empty()) compile();
+    for (step_t &step : steps_) {
+        // A host scalar takes its value when it is made.
+        for (size_t i = 0; i < step.inputs.size() && !scalar_ids_.empty(); ++i)
+            if (contains(scalar_ids_, step.input_ids[i]))
+                step.inputs[i] = tensor_for(step.input_ids[i]);
+        step.compiled.execute(stream_, step.inputs, step.outputs, step.scratchpad);
+    }
+}
+
+void runner_t::run() {
+    submit();
+    stream_.wait();
+}
+
+void runner_t::set(size_t id, const std::vector<double> &values) const {
+    size_t next = 0;
+    storage(id).write([&] { return values[next++ % values.size()]; });
+}
+
+arrays_t runner_t::inputs() const {
+    arrays_t arrays;
+    for (const size_t id : input_ids_)
+        arrays.emplace(id, storage(id).read());
+    return arrays;
+}
+
+arrays_t runner_t::results() const {
+    arrays_t arrays;
+    for (const size_t id : result_ids_)
+        arrays.emplace(id, storage(id).read());
+    return arrays;
+}
+
+int64_t runner_t::outer_bytes() const {
+    int64_t bytes = 0;
+    for (const auto &[id, stored] : storages_)
+        if (contains(input_ids_, id) || contains(result_ids_, id))
+            bytes +=
+                bytes_of(stored.description().data_type, product(dims_of(stored.description())));
+    return bytes;
+}
+
+} // namespace graft::harness

@@ -1,0 +1,81 @@
+// Runs a whole graph through the partition API, as a framework would.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph_file.hpp"
+#include "harness/storage.hpp"
+
+namespace graft::harness {
+
+namespace api = dnnl::graph;
+
+api::op to_api(const op_t &op);
+/// Finalized.
+api::graph to_api(const graph_file_t &file);
+
+struct run_options_t {
+    api::partition::policy policy = api::partition::policy::fusion;
+    bool guarded = false;
+    bool in_place = false;       ///< Uses each pair whose input is not needed again.
+    bool own_scratchpad = false; ///< One byte off its alignment.
+    uint64_t seed = 1;
+    std::optional<dnnl::stream> stream; ///< Its engine must outlive the runner.
+};
+
+/// Tensors between partitions ask for layout `any`. The graph's own are as it declares them, and
+/// dense where it leaves the strides open.
+class runner_t {
+public:
+    /// Partitions the graph, and fills its inputs.
+    explicit runner_t(const graph_file_t &file, run_options_t options = {});
+
+    const std::vector<api::partition> &partitions() const { return partitions_; }
+    /// Whether there is a backend for every op but End.
+    bool is_supported() const;
+    /// Their kinds, as in "MatMul+ReLU | End", with "!" before an unsupported partition.
+    std::string describe_partitions() const;
+
+    void compile();
+    const api::compiled_partition &compiled(size_t step) const { return steps_.at(step).compiled; }
+    /// The pairs of ids that share memory.
+    const std::vector<std::pair<size_t, size_t>> &aliased() const { return aliased_; }
+
+    /// Executes every partition and waits for the stream. Compiles first, if need be.
+    void run();
+    void submit();
+
+    const storage_t &storage(size_t id) const { return storages_.at(id); }
+    /// Writes the values over and over until the tensor is full.
+    void set(size_t id, const std::vector<double> &values) const;
+    arrays_t inputs() const;
+    /// The tensors that nothing but an End reads.
+    arrays_t results() const;
+    /// The size of the inputs and the results together.
+    int64_t outer_bytes() const;
+
+private:
+    struct step_t {
+        api::compiled_partition compiled;
+        std::vector<size_t> input_ids;
+        std::vector<api::tensor> inputs, outputs;
+        std::optional<storage_t> scratch;
+        api::tensor scratchpad;
+    };
+
+    void compile_step(const api::partition &partition, std::map<size_t, int> &reads_left);
+    api::tensor tensor_for(size_t id) const;
+    bool is_end(const api::partition &partition) const;
+
+    run_options_t options_;
+    dnnl::engine engine_;
+    dnnl::stream stream_;
+    std::map<size_t, kind_t> kinds_;
+    std::vector<size_t> input_ids_, result_ids_, scalar_ids_;
+    std::vector<api::partition> partitions_;
+    std::map<size_t, storage_t> storages_;
+    std::vector<std::pair<size_t, size_t>> aliased_;
+    std::vector<step_t> steps_;
+};
+
+} // namespace graft::harness

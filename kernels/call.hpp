@@ -1,0 +1,80 @@
+// One execute of a compiled partition, as its kernels see it.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "constant_cache/constant_cache.hpp"
+#include "graph/tensor.hpp"
+#include "runtime/threads.hpp"
+
+namespace graft {
+
+/// The addresses of one execute. Kernels hold none of their own, so threads can share them.
+struct frame_t {
+    static constexpr size_t max_packed = 2;
+
+    small_vector_t<std::byte *, 32> buffers;
+    std::byte *scratch = nullptr; ///< Aligned to a cache line. Kernels use it in turn.
+    const engine_ref_t *engine = nullptr;
+    constant_cache_t::owner_t *owner = nullptr;
+    /// What the running kernel got from the constant cache: all that it packs, or nothing.
+    std::array<std::shared_ptr<const buffer_t>, max_packed> packed;
+
+    std::byte *at(const tensor_t &tensor) const {
+        return buffers[tensor.buffer] + bytes_of(tensor.type, tensor.offset);
+    }
+    bool has_packed() const { return packed[0] != nullptr; }
+};
+
+/// Runs the steps of an execute one after another. On an asynchronous stream it only queues them,
+/// so a step captures by value, and nothing but a step may read a tensor.
+class call_t {
+public:
+    call_t(dnnl_stream_t stream, const threads_t &threads, frame_t &frame)
+        : stream_(stream), threads_(threads), frame_(frame) {}
+
+    /// For an asynchronous stream, where the frame has to outlive the call.
+    call_t(dnnl_stream_t stream, const threads_t &threads, std::shared_ptr<frame_t> frame)
+        : stream_(stream), threads_(threads), frame_(*frame), queued_(std::move(frame)) {}
+
+    dnnl_stream_t stream() const { return stream_; }
+    frame_t &frame() const { return frame_; }
+    bool asynchronous() const { return queued_ != nullptr; }
+
+    /// A step that runs `body(frame, task, worker)` for each task, if `applies(frame)` by then.
+    template <class Condition, class Body>
+    void parallel_for_if(Condition applies, split_t split, Body body) const {
+        if (asynchronous()) {
+            threads_.enqueue(split, [frame = queued_, applies, body](int64_t task, int worker) {
+                if (applies(*frame)) body(*frame, task, worker);
+            });
+        } else if (applies(frame_)) {
+            threads_.parallel_for(split,
+                                  [&](int64_t task, int worker) { body(frame_, task, worker); });
+        }
+    }
+
+    template <class Body>
+    void parallel_for(split_t split, Body body) const {
+        parallel_for_if([](const frame_t &) { return true; }, split, std::move(body));
+    }
+
+    /// A step that runs `body(frame, threads)` once. It may wait for loops on those threads.
+    template <class Body>
+    void once(Body body) const {
+        if (asynchronous())
+            threads_.enqueue({},
+                             [frame = queued_, body](int64_t, int) { body(*frame, threads_t()); });
+        else
+            body(frame_, threads_);
+    }
+
+private:
+    dnnl_stream_t stream_;
+    threads_t threads_;
+    frame_t &frame_;
+    std::shared_ptr<frame_t> queued_;
+};
+
+} // namespace graft

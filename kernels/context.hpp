@@ -1,0 +1,38 @@
+// What is known when a partition is compiled.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace graft {
+
+struct context_t {
+    const graph_t &graph;
+    /// One for each value of the graph, then the temporaries. Unless a tensor is a view into
+    /// another's buffer, its buffer has its own number.
+    std::vector<tensor_t> tensors;
+    int threads = 1;
+
+    const tensor_t &input(int node, size_t index) const {
+        return tensors[graph.nodes[node].inputs[index]];
+    }
+    const tensor_t &output(int node, size_t index = 0) const {
+        return tensors[graph.nodes[node].outputs[index]];
+    }
+    const op_t &op(int node) const { return *graph.nodes[node].op; }
+
+    /// Whether the buffer is one of the user's.
+    bool is_port(int buffer) const {
+        return buffer < graph.value_count() &&
+               (graph.values[buffer].is_input() || graph.values[buffer].is_output);
+    }
+
+    /// A dense tensor for passing data between kernels. It takes memory only if one uses it.
+    tensor_t temporary(data_type_t type, const dims_t &dims) {
+        tensors.push_back({type, dims, dense_strides(dims), static_cast<int>(tensors.size())});
+        return tensors.back();
+    }
+};
+
+} // namespace graft

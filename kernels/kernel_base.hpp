@@ -1,0 +1,102 @@
+// The contract of every kernel: decide in compile, only run in execute.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/match.hpp"
+#include "kernels/call.hpp"
+#include "kernels/context.hpp"
+#include "kernels/packer.hpp"
+
+namespace graft {
+
+/// Two buffers that may be one.
+struct inplace_pair_t {
+    int input;
+    int output;
+    bool operator==(const inplace_pair_t &) const = default;
+};
+using inplace_pairs_t = small_vector_t<inplace_pair_t, 2>;
+
+/// A buffer that a kernel reads or writes, up to so many bytes from its start.
+struct access_t {
+    int buffer;
+    int64_t bytes;
+};
+using accesses_t = small_vector_t<access_t>;
+
+/// Bytes of scratch for each worker.
+struct worker_scratch_t {
+    int64_t offset = 0;
+    int64_t stride = 0;
+
+    template <class T = std::byte>
+    T *of(const frame_t &frame, int worker) const {
+        return reinterpret_cast<T *>(frame.scratch + offset + worker * stride);
+    }
+};
+
+/// A kernel gets its problem in its constructor, and is immutable once it is compiled.
+class kernel_base_t {
+public:
+    virtual ~kernel_base_t() = default;
+
+    virtual const char *name() const = 0;
+
+    /// Returns the reason if the kernel does not suit these shapes, strides or types.
+    refusal_t compile(const context_t &context);
+
+    void execute(const call_t &call) const { execute_impl(call); }
+
+    /// Whether the kernel packs constants and the cache is on.
+    bool enabled_constant_cache() const;
+
+    /// The key of the kernel's packed tensor number `index`, for the addresses of this execute.
+    constant_key_t encode_constant_cache_key(const frame_t &frame, size_t index) const;
+
+    /// Any one of them may be used. Several may if they have no buffer in common.
+    const inplace_pairs_t &get_inplace_pairs() const { return inplace_pairs_; }
+
+    int64_t scratch_bytes() const { return scratch_bytes_; }
+    const accesses_t &reads() const { return reads_; }
+    const accesses_t &writes() const { return writes_; }
+
+protected:
+    virtual refusal_t compile_impl(const context_t &context) = 0;
+    virtual inplace_pairs_t prepare_inplace_pairs_impl() const { return {}; }
+    virtual void execute_impl(const call_t &call) const = 0;
+
+    // For compile_impl: the kernel says what it touches, and what memory it needs.
+
+    void will_read(const tensor_t &tensor);
+    void will_write(const tensor_t &tensor);
+    void will_pack(const context_t &context, std::unique_ptr<const packer_t> packer);
+    worker_scratch_t reserve_scratch(int64_t bytes, int workers = 1);
+
+    /// For execute_impl: a step that fills `frame.packed`. If it returns false there is no such
+    /// step, and the frame's `packed` means nothing.
+    bool fetch_packed(const call_t &call) const;
+
+private:
+    inplace_pairs_t inplace_pairs_;
+    accesses_t reads_, writes_;
+    std::vector<packed_input_t> packed_inputs_;
+    int64_t scratch_bytes_ = 0;
+};
+
+using kernel_list_t = std::vector<std::unique_ptr<const kernel_base_t>>;
+
+/// Compiles a kernel, and appends it unless it declines.
+template <class Kernel, class... Problem>
+refusal_t emit(const context_t &context, kernel_list_t &kernels, Problem &&...problem) {
+    auto kernel = std::make_unique<Kernel>(std::forward<Problem>(problem)...);
+    const refusal_t refusal = kernel->compile(context);
+    if (refusal == nullptr) kernels.push_back(std::move(kernel));
+    return refusal;
+}
+
+/// Appends the kernels that run a match. After a refusal the caller discards the list.
+using lowering_t = refusal_t (*)(context_t &, const match_t &, kernel_list_t &);
+
+} // namespace graft

@@ -1,0 +1,175 @@
+#include "kernels/matmul/gemm.hpp"
+
+#include <algorithm>
+
+namespace graft {
+namespace {
+
+/// Up to so many rows, a block of B is not used often enough to pay for packing it.
+constexpr int64_t few_rows = 12;
+
+struct blocking_t {
+    int64_t depth;
+    int64_t cols;
+    bool looks_ahead;
+};
+
+blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) {
+    using enum gemm_t::route_t;
+    // The microkernel then walks along eight rows of B at once.
+    if (route == streams) return {8, rows <= 2 ? 4096 : 1024, false};
+    // These read B just once, and leave it to the hardware to follow its long streams.
+    if (route == dots || (route == packed && rows <= 2)) return {b.depth, 64, false};
+    // A block of B and the next one share L2. It is cut to have long runs in the source.
+    if (route == repack && b.col_stride == 1) return {128, 256, true};
+    return {rows <= few_rows ? 512 : 768, 64, true};
+}
+
+} // namespace
+
+matrix_t matrix_t::of(const tensor_t &tensor) {
+    // The stride of an axis of size one means nothing, so it may as well be the convenient one.
+    const auto stride = [&](int64_t axis) {
+        return tensor.dim(axis) == 1 ? 1 : tensor.stride(axis);
+    };
+    return {tensor.type, tensor.dim(-2), tensor.dim(-1), stride(-2), stride(-1)};
+}
+
+int64_t panel_cols() {
+    return simd::microkernels_for(dnnl_f32).panel_cols;
+}
+
+int64_t packed_depth(int64_t depth) {
+    // Panels are read side by side. A large power of two apart, they would share cache sets.
+    return depth >= 1024 && depth % 256 == 0 ? depth + 17 : depth;
+}
+
+panel_packer_t::panel_packer_t(const matrix_t &matrix)
+    : matrix_(matrix), panel_cols_(panel_cols()), converter_(simd::converter_for(matrix.type)) {}
+
+void panel_packer_t::pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
+                          int64_t panel_stride) const {
+    if (cols % panel_cols_ != 0)
+        std::fill_n(panels + cols / panel_cols_ * panel_stride, depth * panel_cols_, 0.0F);
+    // Contiguous rows are taken a few at a time across all panels, so that each is read in one go.
+    const int64_t band = matrix_.col_stride == 1 ? 16 : depth;
+    const int64_t element = bytes_of(matrix_.type, 1);
+    for (int64_t k = 0; k < depth; k += band) {
+        float *panel = panels + k * panel_cols_;
+        for (int64_t col = 0; col < cols; col += panel_cols_, panel += panel_stride) {
+            const std::byte *from =
+                corner + (k * matrix_.depth_stride + col * matrix_.col_stride) * element;
+            converter_.load({const_cast<std::byte *>(from), matrix_.depth_stride,
+                             matrix_.col_stride, panel, panel_cols_, std::min(band, depth - k),
+                             std::min(panel_cols_, cols - col)});
+        }
+    }
+}
+
+gemm_t::route_t gemm_t::direct_route(const matrix_t &b, int64_t rows) {
+    // A dot product ends in a sum across lanes, which a short one does not make up for.
+    const bool suits_dots = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
+    if (b.depth_stride == 1 && suits_dots) return route_t::dots;
+    if (b.col_stride == 1 && rows <= few_rows) return route_t::streams;
+    return route_t::repack;
+}
+
+gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows)
+    : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
+      f32_(simd::microkernels_for(dnnl_f32)), packer_(b) {
+    const int64_t element = bytes_of(b.type, 1);
+    depth_bytes_ = element * (route == route_t::packed ? typed_.panel_cols : b.depth_stride);
+    col_bytes_ = element * (route == route_t::packed ? packed_depth(b.depth) : b.col_stride);
+
+    const blocking_t blocking = blocking_for(route, b, rows);
+    block_depth_ = even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
+    block_cols_ = std::min(blocking.cols, round_up(b.cols, typed_.panel_cols));
+    looks_ahead_ = blocking.looks_ahead;
+}
+
+int64_t gemm_t::scratch_bytes() const {
+    const int64_t cols = route_ == route_t::repack    ? block_cols_
+                         : route_ == route_t::streams ? f32_.panel_cols
+                                                      : 0;
+    return bytes_of(dnnl_f32, block_depth_ * cols);
+}
+
+void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
+    for (int64_t col = 0; col < job.cols; col += block_cols_) {
+        const int64_t cols = std::min(block_cols_, job.cols - col);
+        for (int64_t k = 0; k < job.depth; k += block_depth_) {
+            const int64_t depth = std::min(block_depth_, job.depth - k);
+            simd::product_t block{.a = job.a + k,
+                                  .a_stride = job.a_stride,
+                                  .b = job.b + offset(k, col),
+                                  .c = job.c + col,
+                                  .c_stride = job.c_stride,
+                                  .rows = job.rows,
+                                  .cols = cols,
+                                  .depth = depth,
+                                  .accumulate = job.accumulate || k > 0};
+            if (looks_ahead_ && k + depth < job.depth) {
+                block.ahead =
+                    lookahead(job.b + offset(k + depth, col), job.depth - k - depth, cols);
+            } else if (looks_ahead_) {
+                const bool is_last = col + cols == job.cols;
+                block.ahead = lookahead(is_last ? job.next_b : job.b + offset(0, col + cols),
+                                        job.depth, cols);
+            }
+            multiply_block(block, scratch);
+        }
+    }
+}
+
+simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int64_t cols) const {
+    if (corner == nullptr) return {};
+    depth = std::min(depth, block_depth_);
+    if (route_ == route_t::packed)
+        return {corner, ceil_div(cols, typed_.panel_cols), offset(depth, 0),
+                offset(0, typed_.panel_cols)};
+    if (b_.depth_stride == 1) return {corner, cols, offset(depth, 0), col_bytes_};
+    if (b_.col_stride == 1) return {corner, depth, offset(0, cols), depth_bytes_};
+    return {};
+}
+
+void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
+    switch (route_) {
+    case route_t::packed:
+        block.b_stride = typed_.panel_cols;
+        block.panel_stride = packed_depth(b_.depth) * typed_.panel_cols;
+        typed_.panels(block);
+        break;
+    case route_t::repack: repack_and_multiply(block, scratch); break;
+    case route_t::dots:
+        block.b_stride = b_.col_stride;
+        typed_.dots(block);
+        break;
+    case route_t::streams: {
+        // The microkernel reads whole vectors, so the columns after the last whole one are copied.
+        const int64_t ragged = block.cols % typed_.lanes;
+        block.cols -= ragged;
+        block.b_stride = b_.depth_stride;
+        block.panel_stride = typed_.panel_cols;
+        if (block.cols > 0) typed_.panels(block);
+        if (ragged == 0) break;
+        block.b = static_cast<const std::byte *>(block.b) + offset(0, block.cols);
+        block.c += block.cols;
+        block.cols = ragged;
+        block.ahead = {};
+        repack_and_multiply(block, scratch);
+        break;
+    }
+    }
+}
+
+void gemm_t::repack_and_multiply(simd::product_t block, std::byte *scratch) const {
+    auto *panels = reinterpret_cast<float *>(scratch);
+    block.b_stride = f32_.panel_cols;
+    block.panel_stride = block.depth * f32_.panel_cols;
+    packer_.pack(static_cast<const std::byte *>(block.b), block.depth, block.cols, panels,
+                 block.panel_stride);
+    block.b = panels;
+    f32_.panels(block);
+}
+
+} // namespace graft

@@ -1,0 +1,261 @@
+#include "kernels/matmul/matmul_kernel.hpp"
+
+#include <algorithm>
+
+#include "graph/shapes.hpp"
+#include "kernels/matmul/weights_packer.hpp"
+#include "kernels/rows/region.hpp"
+#include "kernels/rows/rows_kernel.hpp"
+
+namespace graft {
+namespace {
+
+/// Each block of rows reads all the weights again, and its tiles should stay in L2.
+constexpr int64_t max_task_rows = 384;
+/// The rows of a microkernel's tile.
+constexpr int64_t strip_rows = 6;
+
+tensor_t batches_of(const tensor_t &matrices) {
+    return matrices.sliced(-1).sliced(-1);
+}
+
+} // namespace
+
+const char *matmul_kernel_t::name() const {
+    return weights_.size() > 1 ? "gated_matmul" : "matmul";
+}
+
+refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
+    indices_t products;
+    for (const int node : nodes_) {
+        if (context.op(node).kind != kind_t::MatMul) continue;
+        products.push_back(node);
+        weights_.push_back({right_matrix(context.op(node), context.input(node, 1))});
+        if (context.output(node).dims != context.output(products[0]).dims ||
+            context.input(node, 1).rank() != context.input(products[0], 1).rank())
+            return "the products differ in shape";
+    }
+    if (context.output(products[0]).empty()) return "the product is empty";
+    depth_ = source_.dim(-1);
+    cols_ = weights_[0].tensor.dim(-1);
+    if (const refusal_t refusal = compile_epilogue(context, products)) return refusal;
+    fold_batches(*broadcast(batches_of(source_).dims, batches_of(weights_[0].tensor).dims));
+
+    will_read(source_);
+    for (const weights_t &weights : weights_)
+        will_read(weights.tensor);
+    for (const tensor_t &input : epilogue_.inputs())
+        will_read(input);
+    for (const tensor_t &output : epilogue_.outputs())
+        will_write(output);
+
+    direct_ = make_plan(false, context.threads);
+    // A few columns would mostly be padding in a panel.
+    const auto is_worth_packing = [&](const weights_t &weights) {
+        return weights.tensor.constant && 2 * cols_ >= panel_cols();
+    };
+    if (std::ranges::all_of(weights_, is_worth_packing)) {
+        cached_ = make_plan(true, context.threads);
+        for (const weights_t &weights : weights_)
+            will_pack(context, std::make_unique<weights_packer_t>(weights.tensor));
+    }
+
+    const int workers = std::max(direct_.split.workers, cached_.split.workers);
+    const int64_t tile_floats = std::max(direct_.tile_floats(), cached_.tile_floats());
+    int64_t gemm_bytes = 0;
+    for (const plan_t *plan : {&direct_, &cached_})
+        for (const gemm_t &gemm : plan->gemms)
+            gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes());
+    tiles_ = reserve_scratch(bytes_of(dnnl_f32, tile_floats * std::ssize(weights_)), workers);
+    gemm_scratch_ = reserve_scratch(gemm_bytes, workers);
+    epilogue_scratch_ = reserve_scratch(epilogue_.scratch_bytes(), workers);
+    return nullptr;
+}
+
+refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indices_t &products) {
+    // Weights of rank 1 leave the result without its axis of columns.
+    const bool lacks_columns = context.input(products[0], 1).rank() == 1;
+    dims_t dims = context.output(products[0]).dims;
+    if (lacks_columns) dims.push_back(1);
+
+    program_builder_t builder;
+    region_t region(context, builder);
+    for (int tile = 0; const int node : products) {
+        region_t::term_t term = builder.tile(tile++, dims);
+        if (context.graph.nodes[node].inputs.size() > 2) {
+            tensor_t bias = context.input(node, 2);
+            if (bias.size() == 1) bias = *bias.reshaped({});
+            if (lacks_columns) bias = bias.unsqueezed(bias.rank());
+            term = builder.apply(simd::opcode_t::add, {term, builder.load(bias)});
+        }
+        region.define(context.graph.nodes[node].outputs[0], term, lacks_columns);
+    }
+    for (const int node : nodes_)
+        if (!contains(products, node))
+            if (const refusal_t refusal = region.add(node)) return refusal;
+    region.store_results(span_of(nodes_));
+    return builder.build(epilogue_, dims, identity_order(std::ssize(dims) - 1));
+}
+
+/// Batch axes that only the source has become more rows, where its strides allow.
+void matmul_kernel_t::fold_batches(const dims_t &batches) {
+    const auto strides_over_rows = [&](const tensor_t &tensor, int64_t row_stride) {
+        dims_t strides = tensor.broadcast_to(batches).strides;
+        strides.push_back(row_stride);
+        return strides;
+    };
+    batch_dims_ = batches;
+    batch_dims_.push_back(source_.dim(-2));
+    source_batch_strides_ = strides_over_rows(batches_of(source_), source_.stride(-2));
+    small_vector_t<dims_t *> lists = {&source_batch_strides_};
+    for (weights_t &weights : weights_) {
+        weights.batch_strides = strides_over_rows(batches_of(weights.tensor), 0);
+        weights.packed_batch_strides =
+            strides_over_rows(weights_packer_t::packed_batches(weights.tensor), 0);
+        lists.insert(lists.end(), {&weights.batch_strides, &weights.packed_batch_strides});
+    }
+    merge_axes(batch_dims_, {lists.data(), lists.size()});
+
+    rows_ = 1;
+    const auto is_shared = [](const weights_t &weights) {
+        return weights.packed_batch_strides.back() == 0;
+    };
+    if (batch_dims_.empty() || !std::ranges::all_of(weights_, is_shared)) return;
+    rows_ = batch_dims_.back();
+    source_stride_ = source_batch_strides_.back();
+    batch_dims_.pop_back();
+}
+
+matmul_kernel_t::plan_t matmul_kernel_t::make_plan(bool packed, int threads) const {
+    const int64_t batches = product(batch_dims_), panel = panel_cols();
+    // A multiply-add takes a sixteenth of a cycle, and bringing in a weight as long as four do.
+    const double per_column =
+        static_cast<double>((rows_ + 4) * depth_ * std::ssize(weights_)) / 16 +
+        static_cast<double>(rows_) * epilogue_.cycles_per_element();
+    const int workers = workers_for(per_column * static_cast<double>(batches * cols_), threads);
+
+    plan_t plan;
+    plan.task_rows = std::min(rows_, even_block(rows_, max_task_rows, strip_rows));
+    for (const weights_t &weights : weights_) {
+        const matrix_t matrix = matrix_t::of(weights.tensor);
+        plan.gemms.emplace_back(packed ? gemm_t::route_t::packed
+                                       : gemm_t::direct_route(matrix, rows_),
+                                matrix, plan.task_rows);
+    }
+    plan.task_cols = plan.gemms[0].block_cols();
+
+    // Halve the tasks until the workers get equal shares, as long as a task stays efficient.
+    const auto count_tasks = [&] {
+        plan.row_tasks = ceil_div(rows_, plan.task_rows);
+        plan.col_tasks = ceil_div(cols_, plan.task_cols);
+        plan.task_cols =
+            round_up(ceil_div(cols_, plan.col_tasks), std::min(plan.task_cols, 4 * panel));
+        plan.col_tasks = ceil_div(cols_, plan.task_cols);
+        return batches * plan.row_tasks * plan.col_tasks;
+    };
+    const auto is_even = [&](int64_t tasks) {
+        const int64_t share = ceil_div(tasks, workers) * plan.task_rows * plan.task_cols;
+        return 15 * share * workers <= 16 * batches * rows_ * round_up(cols_, panel);
+    };
+    while (!is_even(count_tasks()) && workers > 1) {
+        if (plan.task_cols > 4 * panel)
+            plan.task_cols = round_up(plan.task_cols / 2, panel);
+        else if (plan.task_rows >= 8 * strip_rows)
+            plan.task_rows = even_block(rows_, plan.task_rows / 2, strip_rows);
+        else if (plan.task_cols > panel && plan.col_tasks < 2 * workers)
+            plan.task_cols = round_up(plan.task_cols / 2, panel);
+        else
+            break;
+    }
+    plan.split = {workers, batches * plan.row_tasks * plan.col_tasks};
+    // Rows of a wide tile must not all fall into the same sets of L1.
+    plan.tile_stride = plan.task_cols + (plan.task_cols % 256 == 0 ? panel : 0);
+    return plan;
+}
+
+inplace_pairs_t matmul_kernel_t::prepare_inplace_pairs_impl() const {
+    inplace_pairs_t pairs;
+    for (const inplace_pair_t &pair : epilogue_.inplace_pairs())
+        if (std::ranges::count(reads(), pair.input, &access_t::buffer) == 1) pairs.push_back(pair);
+    return pairs;
+}
+
+void matmul_kernel_t::execute_impl(const call_t &call) const {
+    const bool fetched = fetch_packed(call);
+    for (const bool packed : {true, false}) {
+        if (packed && !fetched) continue;
+        const plan_t *plan = packed ? &cached_ : &direct_;
+        call.parallel_for_if(
+            [=](const frame_t &frame) { return packed == (fetched && frame.has_packed()); },
+            plan->split,
+            [this, plan](const frame_t &frame, int64_t task, int worker) {
+                run_task(*plan, frame, task, worker);
+            });
+    }
+}
+
+void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t task,
+                               int worker) const {
+    const int64_t band = task / plan.col_tasks, batch = band / plan.row_tasks;
+    const range_t rows = range_t::block(band % plan.row_tasks, plan.task_rows, rows_);
+    const range_t cols = range_t::block(task % plan.col_tasks, plan.task_cols, cols_);
+
+    const auto weights_at = [&](size_t index, int64_t col) {
+        const weights_t &weights = weights_[index];
+        const bool packed = &plan == &cached_;
+        const int64_t matrix = offset_of(
+            batch, batch_dims_, packed ? weights.packed_batch_strides : weights.batch_strides);
+        return (packed ? frame.packed[index]->data() : frame.at(weights.tensor)) +
+               bytes_of(weights.tensor.type, matrix) + plan.gemms[index].offset(0, col);
+    };
+    const float *source = reinterpret_cast<const float *>(frame.at(source_)) +
+                          offset_of(batch, batch_dims_, source_batch_strides_) +
+                          rows.begin * source_stride_;
+
+    std::array<tile_t, frame_t::max_packed> tiles{};
+    for (size_t i = 0; i < weights_.size(); ++i) {
+        tiles[i] = {tiles_.of<float>(frame, worker) + i * plan.tile_floats(), plan.tile_stride};
+        const std::byte *next = i + 1 < weights_.size() ? weights_at(i + 1, cols.begin)
+                                : cols.end() < cols_    ? weights_at(0, cols.end())
+                                                        : nullptr;
+        plan.gemms[i].multiply({.a = source,
+                                .a_stride = source_stride_,
+                                .b = weights_at(i, cols.begin),
+                                .c = tiles[i].data,
+                                .c_stride = plan.tile_stride,
+                                .rows = rows.size,
+                                .cols = cols.size,
+                                .depth = depth_,
+                                .next_b = next},
+                               gemm_scratch_.of(frame, worker));
+    }
+    epilogue_.run(frame, epilogue_scratch_.of(frame, worker),
+                  {batch * rows_ + rows.begin, rows.size}, cols, tiles);
+}
+
+refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    std::optional<tensor_t> source;
+    for (const int node : match.nodes) {
+        if (context.op(node).kind != kind_t::MatMul) continue;
+        const tensor_t left = left_matrix(context.op(node), context.input(node, 0));
+        if (source && !source->same_place(left))
+            return "the products read their source differently";
+        source = left;
+    }
+    if (source->type != dnnl_f32 || (source->stride(-1) != 1 && source->dim(-1) > 1)) {
+        const tensor_t staged = context.temporary(dnnl_f32, source->dims);
+        if (const refusal_t refusal = emit_copy(context, kernels, *source, staged)) return refusal;
+        source = staged;
+    }
+    return emit<matmul_kernel_t>(context, kernels, match.nodes, *source);
+}
+
+refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    const auto down =
+        std::ranges::find(match.nodes, context.graph.values[match.value("down")].producer);
+    if (const refusal_t refusal = lower_matmul(context, {{match.nodes.begin(), down}}, kernels))
+        return refusal;
+    return lower_matmul(context, {{down, match.nodes.end()}}, kernels);
+}
+
+} // namespace graft

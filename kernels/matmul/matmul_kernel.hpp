@@ -1,0 +1,69 @@
+// MatMuls that share a source, and the elementwise ops that follow them.
+#pragma once
+
+#include "kernels/matmul/gemm.hpp"
+#include "kernels/rows/program.hpp"
+
+namespace graft {
+
+/// Computes one tile of each product in scratch, and runs the epilogue on them while they are in
+/// cache. The result is written once and never read, so it may share memory with a residual.
+class matmul_kernel_t final : public kernel_base_t {
+public:
+    /// `nodes` are the MatMuls and their epilogue, in dependency order. `source` is their common
+    /// left operand as f32 [..., M, K] with contiguous rows.
+    matmul_kernel_t(indices_t nodes, tensor_t source)
+        : nodes_(std::move(nodes)), source_(std::move(source)) {}
+
+    const char *name() const override;
+
+private:
+    struct weights_t {
+        tensor_t tensor;
+        dims_t batch_strides;
+        dims_t packed_batch_strides;
+    };
+
+    /// One way to do the work: with packed weights, or without.
+    struct plan_t {
+        small_vector_t<gemm_t, frame_t::max_packed> gemms; ///< One for each weight.
+        int64_t task_rows = 0;
+        int64_t task_cols = 0;
+        int64_t row_tasks = 0;
+        int64_t col_tasks = 0;
+        int64_t tile_stride = 0;
+        split_t split;
+
+        int64_t tile_floats() const { return task_rows * tile_stride; }
+    };
+
+    refusal_t compile_impl(const context_t &context) override;
+    inplace_pairs_t prepare_inplace_pairs_impl() const override;
+    void execute_impl(const call_t &call) const override;
+
+    refusal_t compile_epilogue(const context_t &context, const indices_t &products);
+    void fold_batches(const dims_t &batches);
+    plan_t make_plan(bool packed, int threads) const;
+    void run_task(const plan_t &plan, const frame_t &frame, int64_t task, int worker) const;
+
+    indices_t nodes_;
+    tensor_t source_;
+    small_vector_t<weights_t, frame_t::max_packed> weights_;
+    dims_t batch_dims_;
+    dims_t source_batch_strides_;
+    int64_t source_stride_ = 0;
+    int64_t rows_ = 0;
+    int64_t cols_ = 0;
+    int64_t depth_ = 0;
+    row_program_t epilogue_;
+    plan_t direct_, cached_;
+    worker_scratch_t tiles_, gemm_scratch_, epilogue_scratch_;
+};
+
+/// One MatMul and its epilogue.
+refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels);
+
+/// Gate and up in one pass over the input, then the MatMul captured as "down" with its epilogue.
+refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels);
+
+} // namespace graft

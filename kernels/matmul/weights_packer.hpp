@@ -1,0 +1,33 @@
+// Weights as the constant cache holds them.
+#pragma once
+
+#include "kernels/matmul/gemm.hpp"
+#include "kernels/packer.hpp"
+
+namespace graft {
+
+/// Packs [..., K, N] into [..., N / panel, K, panel], in the weights' own type. Every number of
+/// rows reads this one layout, so all batch sizes share the entry.
+class weights_packer_t final : public packer_t {
+public:
+    explicit weights_packer_t(const tensor_t &weights);
+
+    /// Where each matrix of the packed form starts, as a tensor over the batch axes.
+    static tensor_t packed_batches(const tensor_t &weights);
+
+    small_vector_t<tensor_t, 1> sources() const override { return {weights_}; }
+    void describe(signature_t &signature) const override;
+    int64_t packed_bytes() const override;
+    int64_t tasks() const override;
+    void pack(const frame_t &frame, std::byte *packed, int64_t task) const override;
+
+private:
+    tensor_t weights_;
+    tensor_t batches_;
+    matrix_t matrix_;
+    int64_t panel_cols_;
+    panel_packer_t to_panels_;
+    simd::converter_t converter_;
+};
+
+} // namespace graft

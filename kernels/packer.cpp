@@ -1,0 +1,117 @@
+#include "kernels/packer.hpp"
+
+#include <atomic>
+#include <cstring>
+#include <numbers>
+
+#include <boost/container_hash/hash.hpp>
+
+namespace graft {
+namespace {
+
+recipe_t recipe_of(const packer_t &packer) {
+    signature_t signature;
+    signature.reserve(32);
+    packer.describe(signature);
+    for (const tensor_t &source : packer.sources())
+        append(signature, source);
+    return recipe_t(std::move(signature));
+}
+
+/// Hashes the elements alone: the gaps between them may belong to somebody else.
+uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
+                     const threads_t &threads) {
+    tensor_t runs = tensor.transposed(tensor.memory_order());
+    merge_axes(runs.dims, std::array{&runs.strides});
+    int64_t run = 1;
+    if (runs.rank() > 0 && runs.stride(-1) == 1) {
+        run = runs.dim(-1);
+        runs = runs.sliced(-1);
+    }
+
+    constexpr int64_t piece = 1 << 18;
+    const int64_t bits = bits_of(tensor.type), total = tensor.size();
+    std::atomic<uint64_t> sum = 0;
+    threads.parallel_for({workers, ceil_div(total, piece)}, [&](int64_t task, int) {
+        size_t hash = task;
+        const range_t elements = range_t::block(task, piece, total);
+        for (int64_t next = elements.begin; next < elements.end();) {
+            const int64_t count = std::min(run - next % run, elements.end() - next);
+            const int64_t first = offset_of(next / run, runs.dims, runs.strides) + next % run;
+            boost::hash_range(hash, data + first * bits / 8,
+                              data + ceil_div((first + count) * bits, 8));
+            next += count;
+        }
+        sum.fetch_add(hash, std::memory_order_relaxed);
+    });
+    return sum;
+}
+
+} // namespace
+
+packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int threads)
+    : packer_(std::move(packer)), recipe_(recipe_of(*packer_)), bytes_(packer_->packed_bytes()),
+      workers_(workers_for(static_cast<double>(bytes_), threads)) {
+    for (const tensor_t &tensor : packer_->sources()) {
+        source_t source{tensor, {}};
+        // Steps of the golden ratio fall evenly, and into no pattern of rows or columns.
+        const auto last = static_cast<double>(tensor.size() - 1);
+        double position = 0;
+        for (int64_t &byte : source.sampled_bytes) {
+            const auto element = static_cast<int64_t>(position * last + 0.5);
+            byte = offset_of(element, tensor.dims, tensor.strides) * bits_of(tensor.type) / 8;
+            position += std::numbers::phi - 1;
+            if (position > 1) position -= 1;
+        }
+        sources_.push_back(source);
+    }
+}
+
+constant_key_t packed_input_t::key(const frame_t &frame) const {
+    constant_key_t::addresses_t addresses;
+    for (const source_t &source : sources_)
+        addresses.push_back(frame.at(source.tensor));
+    return {recipe_, addresses};
+}
+
+std::shared_ptr<const buffer_t> packed_input_t::fetch(const constant_key_t &key,
+                                                      const frame_t &frame,
+                                                      const threads_t &threads) const {
+    const auto hash = [&] { return hash_contents(frame, threads); };
+    const auto pack = [&] {
+        auto packed = std::make_shared<const buffer_t>(*frame.engine, bytes_);
+        threads.parallel_for({workers_, packer_->tasks()}, [&](int64_t task, int) {
+            packer_->pack(frame, packed->data(), task);
+        });
+        return packed;
+    };
+    return constant_cache_t::instance().get(key, *frame.owner, {bytes_, sample(frame), hash, pack});
+}
+
+uint64_t packed_input_t::sample(const frame_t &frame) const {
+    size_t hash = 0;
+    for (const source_t &source : sources_) {
+        const std::byte *data = frame.at(source.tensor);
+        const int64_t size = bytes_of(source.tensor.type, 1);
+        std::array<std::byte, samples * 4> elements{};
+        for (size_t i = 0; i < samples; ++i) {
+            const std::byte *element = data + source.sampled_bytes[i];
+            if (size >= 4)
+                std::memcpy(&elements[4 * i], element, 4);
+            else
+                std::copy_n(element, size, &elements[4 * i]);
+        }
+        boost::hash_range(hash, elements.data(), elements.data() + elements.size());
+    }
+    return hash;
+}
+
+uint64_t packed_input_t::hash_contents(const frame_t &frame, const threads_t &threads) const {
+    size_t hash = 0;
+    for (const source_t &source : sources_)
+        boost::hash_combine(hash,
+                            hash_tensor(frame.at(source.tensor), source.tensor, workers_, threads));
+    return hash;
+}
+
+} // namespace graft

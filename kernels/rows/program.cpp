@@ -1,0 +1,100 @@
+#include "kernels/rows/program.hpp"
+
+#include <bit>
+
+namespace graft {
+namespace {
+
+void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_t first,
+                  int64_t row_step, int64_t col_step) {
+    for (int64_t row = 0; row < rows; ++row) {
+        float *lanes = block.row(row);
+        auto index = static_cast<uint32_t>(first + row * row_step);
+#pragma omp simd linear(index : static_cast<uint32_t>(col_step))
+        for (int64_t col = 0; col < cols; ++col) {
+            lanes[col] = std::bit_cast<float>(index);
+            index += static_cast<uint32_t>(col_step);
+        }
+    }
+}
+
+} // namespace
+
+int64_t row_program_t::register_floats() const {
+    // The extra lines keep registers from lying a multiple of 4 KiB apart, where loads would wait
+    // for unrelated stores.
+    constexpr int64_t line = cache_line / sizeof(float);
+    return round_up(block_floats_, line) + (block_floats_ > 16 * line ? 9 * line : 0);
+}
+
+int64_t row_program_t::scratch_bytes() const {
+    return registers_ * register_floats() * int64_t{sizeof(float)} +
+           std::ssize(places_) * int64_t{sizeof(simd::block_t)};
+}
+
+void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
+                        std::span<const tile_t> tiles) const {
+    const int64_t width = std::min(cols.size, block_cols_), height = block_floats_ / width;
+    for (int64_t row = 0; row < rows.size;) {
+        position_t at{0, rows.begin + row, 0};
+        if (at.row >= inner_rows_) at = {at.row / inner_rows_, at.row % inner_rows_, 0};
+        const int64_t count = std::min({height, rows.size - row, inner_rows_ - at.row});
+        for (int64_t col = 0; col < cols.size; col += width) {
+            at.col = cols.begin + col;
+            run_block(frame, scratch, at, {row, count}, {col, std::min(width, cols.size - col)},
+                      tiles);
+        }
+        row += count;
+    }
+}
+
+int64_t row_program_t::offset_in(const stream_t &stream, const position_t &at) const {
+    const int64_t outer =
+        at.outer == 0 ? 0 : offset_of(at.outer, outer_dims_, stream.outer_strides);
+    return stream.offset + outer + at.row * stream.row_stride + at.col * stream.col_stride;
+}
+
+/// `at` is the block's corner in the streams; `rows` and `cols` are its ranges in the tiles.
+void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const position_t &at,
+                              range_t rows, range_t cols, std::span<const tile_t> tiles) const {
+    const auto address_in = [&](const stream_t &stream) {
+        return frame.buffers[stream.source] + offset_in(stream, at) * stream.element_bytes;
+    };
+
+    const int64_t register_size = register_floats();
+    auto *registers = reinterpret_cast<float *>(scratch);
+    auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * register_size);
+    for (simd::block_t *block = blocks; const place_t &place : places_) {
+        if (place.stream < 0) {
+            const int64_t stride = place.invariant ? 0 : place.narrow ? 1 : cols.size;
+            *block++ = {registers + place.reg * register_size, stride, place.narrow};
+        } else if (const stream_t &stream = streams_[place.stream];
+                   stream.kind == stream_t::kind_t::tile) {
+            const tile_t &tile = tiles[stream.source];
+            *block++ = {tile.data + rows.begin * tile.stride + cols.begin, tile.stride,
+                        place.narrow};
+        } else {
+            *block++ = {reinterpret_cast<float *>(address_in(stream)), stream.row_stride,
+                        place.narrow};
+        }
+    }
+
+    for (const instruction_t &instruction : instructions_) {
+        const int64_t height = instruction.one_row ? 1 : rows.size;
+        const int64_t width = instruction.one_col ? 1 : cols.size;
+        if (instruction.kind == instruction_t::kind_t::compute) {
+            instruction.compute(instruction.operands, blocks, height, width);
+            continue;
+        }
+        const stream_t &stream = streams_[instruction.stream];
+        const simd::block_t &block = blocks[instruction.operands.result];
+        if (instruction.kind == instruction_t::kind_t::index)
+            fill_indices(block, height, width, offset_in(stream, at), stream.row_stride,
+                         stream.col_stride);
+        else
+            instruction.transfer({address_in(stream), stream.row_stride, stream.col_stride,
+                                  block.data, block.stride, height, width});
+    }
+}
+
+} // namespace graft

@@ -1,0 +1,105 @@
+// A row program: elementwise ops, reductions and norms, run one cache-sized block at a time so that
+// intermediate values never reach memory. It is the body of the rows kernel, the epilogue of a
+// MatMul and the masking of attention scores.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/kernel_base.hpp"
+#include "kernels/simd/block_ops.hpp"
+#include "kernels/simd/convert.hpp"
+
+namespace graft {
+
+/// Values that the caller computed for the very rows and columns that it runs the program on.
+struct tile_t {
+    float *data;
+    int64_t stride;
+};
+
+/// Sees all its tensors broadcast to one shape, and that shape as a matrix. Made by
+/// program_builder_t.
+class row_program_t {
+public:
+    int64_t rows() const { return rows_; }
+    int64_t cols() const { return cols_; }
+    /// The columns that `run` handles at a time. A range of columns may not start inside a block
+    /// if the program reads whole rows, where a block has all of them.
+    int64_t block_cols() const { return block_cols_; }
+    int64_t scratch_bytes() const;
+    /// A rough figure, for deciding how many threads to wake.
+    double cycles_per_element() const { return cycles_per_element_; }
+
+    const std::vector<tensor_t> &inputs() const { return inputs_; }
+    const std::vector<tensor_t> &outputs() const { return outputs_; }
+    const inplace_pairs_t &inplace_pairs() const { return inplace_pairs_; }
+
+    void run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
+             std::span<const tile_t> tiles = {}) const;
+
+private:
+    friend class program_builder_t;
+    friend class program_assembler_t;
+
+    /// Something outside the program that it reads or writes.
+    struct stream_t {
+        enum class kind_t : uint8_t { memory, tile, index };
+
+        kind_t kind = kind_t::memory;
+        int source = 0; ///< The buffer, or the tile.
+        int64_t offset = 0;
+        int64_t element_bytes = 0;
+        dims_t outer_strides;
+        int64_t row_stride = 0;
+        int64_t col_stride = 0;
+    };
+
+    /// Where a value is while a block runs: in a register, or right in its stream.
+    struct place_t {
+        int stream = -1;
+        int reg = -1;
+        bool narrow = false;    ///< The same along a row.
+        bool invariant = false; ///< The same in all rows of a block.
+    };
+
+    struct instruction_t {
+        enum class kind_t : uint8_t { compute, transfer, index };
+
+        kind_t kind = kind_t::compute;
+        simd::operands_t operands; ///< A transfer's side in f32 is the `result`.
+        simd::block_op_t compute = nullptr;
+        void (*transfer)(const simd::transfer_t &) = nullptr;
+        int stream = -1;
+        bool one_row = false;
+        bool one_col = false;
+    };
+
+    struct position_t {
+        int64_t outer, row, col;
+    };
+
+    int64_t register_floats() const;
+    int64_t offset_in(const stream_t &stream, const position_t &at) const;
+    void run_block(const frame_t &frame, std::byte *scratch, const position_t &at, range_t rows,
+                   range_t cols, std::span<const tile_t> tiles) const;
+
+    // Rows are `outer_dims_` by `inner_rows_`, and a block stays within one outer index.
+    dims_t outer_dims_;
+    int64_t inner_rows_ = 1;
+    int64_t rows_ = 1;
+    int64_t cols_ = 1;
+    bool whole_rows_ = false;
+    int64_t block_cols_ = 1;
+    int64_t block_floats_ = 1;
+    int registers_ = 0;
+    double cycles_per_element_ = 0;
+
+    std::vector<stream_t> streams_;
+    std::vector<place_t> places_;
+    std::vector<instruction_t> instructions_;
+    std::vector<tensor_t> inputs_, outputs_;
+    inplace_pairs_t inplace_pairs_;
+};
+
+} // namespace graft

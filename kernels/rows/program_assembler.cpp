@@ -1,0 +1,269 @@
+#include "kernels/rows/program_assembler.hpp"
+
+#include <algorithm>
+
+namespace graft {
+namespace {
+
+using simd::opcode_t;
+
+/// A few registers of this size, and the streams' share of a block, fit in L1.
+constexpr int64_t block_floats = 1024;
+/// The width of a block that is transposed on the way in or out.
+constexpr int64_t transposed_cols = 32;
+
+double cycles_per_element(opcode_t opcode) {
+    switch (opcode) {
+    case opcode_t::pow: return 20;
+    case opcode_t::log:
+    case opcode_t::mish:
+    case opcode_t::softplus: return 3;
+    case opcode_t::elu:
+    case opcode_t::exp:
+    case opcode_t::gelu_erf:
+    case opcode_t::gelu_tanh:
+    case opcode_t::sigmoid:
+    case opcode_t::tanh:
+    case opcode_t::softmax:
+    case opcode_t::log_softmax: return 1.5;
+    default: return simd::reads_whole_rows(opcode) ? 0.6 : 0.2;
+    }
+}
+
+template <class Visit>
+void for_each_place(const simd::operands_t &operands, const Visit &visit) {
+    for (const int place : {operands.inputs[0], operands.inputs[1], operands.inputs[2],
+                            operands.result, operands.statistics[0], operands.statistics[1]})
+        if (place >= 0) visit(place);
+}
+
+} // namespace
+
+refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order, walk_t walk) {
+    const int64_t rows = product(dims) / dims.back();
+    for (const auto &[kind, tensor, stored] : source_.externals_) {
+        const bool is_output = stored != program_builder_t::no_term;
+        const int64_t cols = tensor.rank() == 0 ? 1 : tensor.dim(-1);
+        if (is_output && tensor.size() != rows * cols) return "a result is smaller than the others";
+        if (kind == stream_t::kind_t::memory)
+            (is_output ? program_.outputs_ : program_.inputs_).push_back(tensor);
+    }
+
+    lay_out_streams(dims, order, walk);
+    choose_block();
+    program_.places_.resize(source_.terms_.size());
+    program_.instructions_.reserve(source_.terms_.size() + 1);
+    for (int term = 0; term < std::ssize(source_.terms_); ++term)
+        emit_term(term);
+    for (int stream = 0; stream < std::ssize(source_.externals_); ++stream)
+        if (source_.externals_[stream].stored != program_builder_t::no_term) emit_store(stream);
+    allocate_registers();
+    find_inplace_pairs();
+    return nullptr;
+}
+
+void program_assembler_t::lay_out_streams(const dims_t &dims, const dims_t &order, walk_t walk) {
+    auto &streams = program_.streams_;
+    streams.reserve(source_.externals_.size());
+    small_vector_t<dims_t *> stride_lists;
+    for (const auto &[kind, tensor, stored] : source_.externals_) {
+        streams.push_back({kind, tensor.buffer, tensor.offset, bytes_of(tensor.type, 1),
+                           permuted(tensor.broadcast_to(dims).strides, order)});
+        stride_lists.push_back(&streams.back().outer_strides);
+    }
+    // A tile's rows are whatever the program's are, so they never stand in the way of merging.
+    for (stream_t &stream : streams)
+        if (stream.kind == stream_t::kind_t::tile)
+            stream.outer_strides = dense_strides(permuted(dims, order));
+
+    dims_t &outer = program_.outer_dims_ = permuted(dims, order);
+    const auto merge = [&] { merge_axes(outer, {stride_lists.data(), stride_lists.size()}); };
+    const auto take_last_axis = [&](int64_t stream_t::*stride) -> int64_t {
+        if (outer.empty()) return 1;
+        const int64_t size = outer.back();
+        outer.pop_back();
+        for (stream_t &stream : streams) {
+            stream.*stride = size == 1 ? 0 : stream.outer_strides.back();
+            stream.outer_strides.pop_back();
+        }
+        return size;
+    };
+    if (walk == walk_t::any_way) merge();
+    program_.cols_ = take_last_axis(&stream_t::col_stride);
+    merge();
+    program_.inner_rows_ = take_last_axis(&stream_t::row_stride);
+    program_.rows_ = program_.inner_rows_ * product(outer);
+    program_.whole_rows_ = walk == walk_t::whole_rows;
+}
+
+void program_assembler_t::choose_block() {
+    const bool transposes = std::ranges::any_of(program_.streams_, [](const stream_t &stream) {
+        return stream.col_stride > 1 && stream.row_stride == 1;
+    });
+    const int64_t cols = program_.cols_;
+    const int64_t limit = transposes ? transposed_cols : block_floats;
+    program_.block_cols_ =
+        program_.whole_rows_ ? cols : std::min(cols, even_block(cols, limit, 32));
+    program_.block_floats_ =
+        std::max(program_.block_cols_, std::min(block_floats, program_.inner_rows_ * cols));
+}
+
+program_assembler_t::place_t program_assembler_t::place_in(int stream) const {
+    // A row op has to see all of a row, even if its stride is zero.
+    const tensor_t &tensor = source_.externals_[stream].tensor;
+    const bool is_spelled_out = program_.whole_rows_ && tensor.rank() > 0 && tensor.dim(-1) > 1;
+    return {.stream = stream,
+            .narrow = program_.streams_[stream].col_stride == 0 && !is_spelled_out,
+            .invariant = program_.streams_[stream].row_stride == 0};
+}
+
+/// Whether instructions can work right on the stream's memory.
+bool program_assembler_t::is_direct(int stream) const {
+    const stream_t &found = program_.streams_[stream];
+    return found.kind != stream_t::kind_t::index && found.element_bytes == sizeof(float) &&
+           (found.col_stride == 1 || place_in(stream).narrow);
+}
+
+void program_assembler_t::emit_term(int term) {
+    const auto &[stream, opcode, operands, is_statistic] = source_.terms_[term];
+    auto &places = program_.places_;
+    if (is_statistic) return;
+    if (stream >= 0) {
+        places[term] = place_in(stream);
+        program_.cycles_per_element_ += cycles_per_element(opcode_t::copy);
+        if (is_direct(stream)) return;
+        places[term].stream = -1;
+        emit_transfer(stream, term, false);
+        return;
+    }
+
+    place_t result{.narrow = true, .invariant = true};
+    for (const int input : operands.inputs) {
+        if (input < 0) continue;
+        result.narrow &= places[input].narrow;
+        result.invariant &= places[input].invariant;
+    }
+    places[term] = result;
+    emit_compute(opcode, operands);
+    places[term].narrow |= simd::is_reduction(opcode);
+    for (const int statistic : operands.statistics)
+        if (statistic >= 0) places[statistic] = {.narrow = true, .invariant = result.invariant};
+}
+
+void program_assembler_t::emit_compute(opcode_t opcode, const simd::operands_t &operands) {
+    const place_t &result = program_.places_[operands.result];
+    program_.instructions_.push_back({.operands = operands,
+                                      .compute = simd::block_op_for(opcode),
+                                      .one_row = result.invariant,
+                                      .one_col = result.narrow});
+    if (!result.narrow) program_.cycles_per_element_ += cycles_per_element(opcode);
+}
+
+void program_assembler_t::emit_transfer(int stream, int place, bool is_store) {
+    const auto &external = source_.externals_[stream];
+    const simd::converter_t converter = simd::converter_for(external.tensor.type);
+    const bool is_index = external.kind == stream_t::kind_t::index;
+    program_.instructions_.push_back(
+        {.kind = is_index ? instruction_t::kind_t::index : instruction_t::kind_t::transfer,
+         .operands = {.result = place},
+         .transfer = is_store ? converter.store : converter.load,
+         .stream = stream,
+         .one_row = place_in(stream).invariant,
+         .one_col = place_in(stream).narrow});
+    program_.cycles_per_element_ += program_.streams_[stream].col_stride > 1 ? 0.8 : 0.2;
+}
+
+int program_assembler_t::emit_copy(int from, const place_t &to) {
+    const int copy = static_cast<int>(program_.places_.size());
+    program_.places_.push_back(to);
+    emit_compute(opcode_t::copy, {.result = copy, .inputs = {from, -1, -1}});
+    return copy;
+}
+
+void program_assembler_t::emit_store(int stream) {
+    int term = source_.externals_[stream].stored;
+    const place_t from = program_.places_[term], to = place_in(stream);
+    if (!is_direct(stream)) {
+        if (from.narrow && !to.narrow) term = emit_copy(term, {.invariant = from.invariant});
+        emit_transfer(stream, term, true);
+        return;
+    }
+    // Best of all, the value is computed where it has to go. A tile may be overwritten only by the
+    // last instruction, as it is an input too.
+    const bool is_last =
+        !program_.instructions_.empty() && program_.instructions_.back().operands.result == term;
+    if (from.stream < 0 && from.narrow == to.narrow && from.invariant == to.invariant &&
+        (is_last || program_.streams_[stream].kind != stream_t::kind_t::tile))
+        program_.places_[term] = to;
+    else
+        emit_copy(term, to);
+}
+
+void program_assembler_t::allocate_registers() {
+    auto &places = program_.places_;
+    small_vector_t<const instruction_t *, 16> last_uses(places.size());
+    for (const instruction_t &instruction : program_.instructions_)
+        for_each_place(instruction.operands, [&](int place) { last_uses[place] = &instruction; });
+
+    indices_t spare;
+    for (const instruction_t &instruction : program_.instructions_) {
+        const simd::operands_t &operands = instruction.operands;
+        place_t &result = places[operands.result];
+        const auto dies = [&](int place) {
+            return places[place].stream < 0 && last_uses[place] == &instruction;
+        };
+        // Overwriting an input of the same form touches no new cache lines.
+        for (const int input : operands.inputs)
+            if (input >= 0 && dies(input) && result.stream < 0 &&
+                places[input].narrow == result.narrow &&
+                places[input].invariant == result.invariant)
+                result.reg = places[input].reg;
+        for_each_place(operands, [&](int place) {
+            if (places[place].stream >= 0 || places[place].reg >= 0) return;
+            if (spare.empty()) spare.push_back(program_.registers_++);
+            places[place].reg = spare.back();
+            spare.pop_back();
+        });
+        for_each_place(operands, [&](int place) {
+            if (dies(place) && (places[place].reg != result.reg || dies(operands.result)))
+                add_once(spare, places[place].reg);
+        });
+    }
+}
+
+/// An input and an output with one layout can be one buffer if, within a block, the input is last
+/// read no later than the output is written.
+void program_assembler_t::find_inplace_pairs() {
+    const auto &externals = source_.externals_;
+    const int count = static_cast<int>(externals.size());
+    indices_t first_use(count, -1), last_use(count, -1);
+    for (int step = 0; step < std::ssize(program_.instructions_); ++step) {
+        const auto use = [&](int stream) {
+            if (stream < 0) return;
+            if (first_use[stream] < 0) first_use[stream] = step;
+            last_use[stream] = step;
+        };
+        use(program_.instructions_[step].stream);
+        for_each_place(program_.instructions_[step].operands,
+                       [&](int place) { use(program_.places_[place].stream); });
+    }
+
+    const auto is_sole_view = [&](const program_builder_t::external_t &external) {
+        return external.kind == stream_t::kind_t::memory &&
+               std::ranges::count_if(externals, [&](const auto &other) {
+                   return other.kind == external.kind &&
+                          other.tensor.buffer == external.tensor.buffer;
+               }) == 1;
+    };
+    for (int output = 0; output < count; ++output) {
+        if (externals[output].stored < 0 || !is_sole_view(externals[output])) continue;
+        for (int input = 0; input < count; ++input) {
+            const tensor_t &from = externals[input].tensor, &to = externals[output].tensor;
+            if (externals[input].stored < 0 && last_use[input] <= first_use[output] &&
+                !from.constant && from.same_layout(to) && is_sole_view(externals[input]))
+                program_.inplace_pairs_.push_back({from.buffer, to.buffer});
+        }
+    }
+}
+
+} // namespace graft

@@ -1,0 +1,121 @@
+#include "kernels/rows/program_builder.hpp"
+
+#include <algorithm>
+
+#include "kernels/rows/program_assembler.hpp"
+
+namespace graft {
+
+program_builder_t::term_t program_builder_t::define(definition_t definition) {
+    definition.operands.result = static_cast<term_t>(terms_.size());
+    terms_.push_back(definition);
+    return definition.operands.result;
+}
+
+program_builder_t::term_t program_builder_t::read(stream_kind_t kind, const tensor_t &tensor) {
+    for (const definition_t &term : terms_) {
+        if (term.external < 0) continue;
+        const external_t &known = externals_[term.external];
+        if (known.kind == kind && known.tensor.same_place(tensor)) return term.operands.result;
+    }
+    externals_.push_back({kind, tensor});
+    return define({.external = static_cast<int>(externals_.size()) - 1});
+}
+
+program_builder_t::term_t program_builder_t::load(const tensor_t &tensor) {
+    return read(stream_kind_t::memory, tensor);
+}
+
+program_builder_t::term_t program_builder_t::tile(int number, const dims_t &dims) {
+    return read(stream_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), number});
+}
+
+program_builder_t::term_t program_builder_t::index(const dims_t &dims, int64_t axis) {
+    // With these strides, the offset of an element is its coordinate.
+    tensor_t coordinates{dnnl_s32, dims, dims_t(dims.size(), 0)};
+    coordinates.strides[axis] = 1;
+    return read(stream_kind_t::index, coordinates);
+}
+
+program_builder_t::term_t program_builder_t::apply(simd::opcode_t opcode,
+                                                   std::initializer_list<term_t> inputs, float a,
+                                                   float b) {
+    definition_t definition{.opcode = opcode, .operands = {.a = a, .b = b}};
+    std::ranges::copy(inputs, definition.operands.inputs);
+    return define(definition);
+}
+
+program_builder_t::term_t program_builder_t::statistic(term_t result, int which) {
+    const term_t term = define({.is_statistic = true});
+    terms_[result].operands.statistics[which] = term;
+    return term;
+}
+
+void program_builder_t::store(term_t term, const tensor_t &tensor) {
+    externals_.push_back({stream_kind_t::memory, tensor, term});
+}
+
+void program_builder_t::store_in_tile(term_t term, const dims_t &dims) {
+    externals_.push_back({stream_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), 0}, term});
+}
+
+std::optional<dims_t> program_builder_t::domain() const {
+    std::optional<dims_t> dims = dims_t{1};
+    for (const external_t &external : externals_)
+        if (dims) dims = broadcast(*dims, external.tensor.dims);
+    return dims;
+}
+
+bool program_builder_t::needs_whole_rows(const dims_t &dims) const {
+    const auto reduces = [](const definition_t &term) {
+        return simd::reads_whole_rows(term.opcode);
+    };
+    const auto is_one_per_row = [&](const external_t &external) {
+        const tensor_t &tensor = external.tensor;
+        return external.stored != no_term && dims.back() > 1 &&
+               (tensor.rank() == 0 || tensor.dim(-1) == 1);
+    };
+    return std::ranges::any_of(terms_, reduces) || std::ranges::any_of(externals_, is_one_per_row);
+}
+
+refusal_t program_builder_t::build(row_program_t &program) const {
+    const std::optional<dims_t> dims = domain();
+    if (!dims) return "the tensors do not broadcast to one shape";
+    if (product(*dims) == 0) return "some tensors are empty and others are not";
+    if (needs_whole_rows(*dims))
+        return program_assembler_t(*this, program)
+            .assemble(*dims, identity_order(std::ssize(*dims)),
+                      program_assembler_t::walk_t::whole_rows);
+
+    // Follow the output through memory. If a full-sized input runs another way, its fastest axis
+    // goes second, so that a block is a small matrix to transpose.
+    const auto moving_axes = [&](const external_t &external) {
+        dims_t order = external.tensor.broadcast_to(*dims).memory_order();
+        std::ranges::stable_partition(order, [&](int64_t axis) { return (*dims)[axis] == 1; });
+        return order;
+    };
+    dims_t order = moving_axes(*std::ranges::find_if(
+        externals_, [](const external_t &external) { return external.stored != no_term; }));
+    for (const external_t &external : externals_) {
+        if (external.kind != stream_kind_t::memory || external.tensor.size() != product(*dims))
+            continue;
+        const int64_t fastest = moving_axes(external).back();
+        if (fastest == order.back()) continue;
+        const auto position = std::ranges::find(order, fastest);
+        std::rotate(position, position + 1, order.end() - 1);
+        break;
+    }
+    return program_assembler_t(*this, program)
+        .assemble(*dims, order, program_assembler_t::walk_t::any_way);
+}
+
+refusal_t program_builder_t::build(row_program_t &program, const dims_t &dims,
+                                   const dims_t &row_order) const {
+    if (domain() != dims) return "an operand would enlarge the result";
+    dims_t order = row_order;
+    order.push_back(std::ssize(row_order));
+    return program_assembler_t(*this, program)
+        .assemble(dims, order, program_assembler_t::walk_t::tiles);
+}
+
+} // namespace graft

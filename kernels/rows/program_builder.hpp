@@ -1,0 +1,65 @@
+// Records the values of a row program, then lays them out.
+#pragma once
+
+#include <initializer_list>
+
+#include "kernels/rows/program.hpp"
+
+namespace graft {
+
+class program_builder_t {
+public:
+    /// Numbers the values of one program.
+    using term_t = int;
+    static constexpr term_t no_term = -1;
+
+    // Tensors broadcast against each other from the right, as in NumPy.
+
+    term_t load(const tensor_t &tensor);
+    term_t tile(int number, const dims_t &dims);
+    /// The s32 coordinate along `axis`.
+    term_t index(const dims_t &dims, int64_t axis);
+    term_t apply(simd::opcode_t opcode, std::initializer_list<term_t> inputs, float a = 0,
+                 float b = 0);
+    /// A further result of a softmax or a norm.
+    term_t statistic(term_t result, int which);
+    void store(term_t term, const tensor_t &tensor);
+    /// Overwrites tile 0.
+    void store_in_tile(term_t term, const dims_t &dims);
+
+    /// The shape that all tensors broadcast to, if there is one.
+    std::optional<dims_t> domain() const;
+
+    /// For a program on its own, which may walk the axes in the order that suits memory best.
+    refusal_t build(row_program_t &program) const;
+
+    /// For a program on tiles. Its columns are the last axis of `dims`, and its rows count through
+    /// the others in `row_order`.
+    refusal_t build(row_program_t &program, const dims_t &dims, const dims_t &row_order) const;
+
+private:
+    friend class program_assembler_t;
+    using stream_kind_t = row_program_t::stream_t::kind_t;
+
+    struct external_t {
+        stream_kind_t kind;
+        tensor_t tensor; ///< Its buffer is the tile's number, if it is one.
+        term_t stored = no_term;
+    };
+
+    struct definition_t {
+        int external = -1; ///< What it is read from, if it is not computed.
+        simd::opcode_t opcode = simd::opcode_t::copy;
+        simd::operands_t operands;
+        bool is_statistic = false;
+    };
+
+    term_t define(definition_t definition);
+    term_t read(stream_kind_t kind, const tensor_t &tensor);
+    bool needs_whole_rows(const dims_t &dims) const;
+
+    small_vector_t<external_t, 6> externals_;
+    small_vector_t<definition_t, 12> terms_;
+};
+
+} // namespace graft

@@ -1,0 +1,165 @@
+#include "kernels/rows/region.hpp"
+
+#include <cmath>
+
+#include "graph/op_classes.hpp"
+#include "graph/shapes.hpp"
+
+namespace graft {
+namespace {
+
+using term_t = region_t::term_t;
+using simd::opcode_t;
+
+tensor_t with_columns(const tensor_t &tensor, bool lacks_columns) {
+    return lacks_columns ? tensor.unsqueezed(tensor.rank()) : tensor;
+}
+
+/// Small whole exponents become products, which are ten times faster than the general case.
+term_t power(program_builder_t &builder, term_t x, float exponent) {
+    const float magnitude = std::abs(exponent);
+    if (magnitude < 1 || magnitude > 8 || magnitude != std::floor(magnitude))
+        return builder.apply(opcode_t::pow, {x}, 0, exponent);
+    if (exponent < 0) return power(builder, builder.apply(opcode_t::reciprocal, {x}), magnitude);
+    if (exponent == 1) return x;
+    if (static_cast<int>(exponent) % 2 == 1)
+        return builder.apply(opcode_t::multiply, {power(builder, x, exponent - 1), x});
+    const term_t root = power(builder, x, exponent / 2);
+    return builder.apply(opcode_t::multiply, {root, root});
+}
+
+/// `source` and `result` are the types of the op's first input and first output.
+term_t translate(program_builder_t &builder, const op_t &op, data_type_t source, data_type_t result,
+                 const std::array<term_t, 3> &inputs) {
+    const auto [x, y, z] = inputs;
+    const auto apply = [&](opcode_t opcode, float a = 0, float b = 0) {
+        return builder.apply(opcode, {x, y, z}, a, b);
+    };
+    const auto square = [&](term_t term) {
+        return builder.apply(opcode_t::multiply, {term, term});
+    };
+    const auto number = [&](attr_t name) { return op.get<float>(name); };
+    const auto has_mode = [&](const char *mode) {
+        return op.get<std::string>(attr_t::mode) == mode;
+    };
+    const bool is_s32 = source == dnnl_s32;
+
+    using enum kind_t;
+    using enum opcode_t;
+    switch (op.kind) {
+    case Abs: return apply(abs);
+    case Clamp: return apply(clamp, number(attr_t::min), number(attr_t::max));
+    case Elu: return apply(elu, number(attr_t::alpha));
+    case Exp: return apply(exp);
+    case GELU: return apply(has_mode("gelu_tanh") ? gelu_tanh : gelu_erf);
+    case HardSigmoid: return apply(hard_sigmoid, number(attr_t::alpha), number(attr_t::beta));
+    case HardSwish: return apply(hard_swish);
+    case LeakyReLU: return apply(leaky_relu, number(attr_t::alpha));
+    case Log: return apply(log);
+    case Mish: return apply(mish);
+    case Pow: return power(builder, x, number(attr_t::beta));
+    case Reciprocal: return apply(reciprocal);
+    case ReLU: return apply(relu);
+    case Round: return apply(round);
+    case Sigmoid: return apply(sigmoid);
+    case SoftPlus: return apply(softplus, 0, number(attr_t::beta));
+    case Sqrt: return apply(sqrt);
+    case Square: return square(x);
+    case Tanh: return apply(tanh);
+    case TypeCast:
+        return result == dnnl_f32 ? x : apply(result == dnnl_bf16 ? round_to_bf16 : round_to_f16);
+
+    case Add: return apply(is_s32 ? add_s32 : add);
+    case Subtract: return apply(is_s32 ? subtract_s32 : subtract);
+    case GreaterEqual: return apply(is_s32 ? greater_equal_s32 : greater_equal);
+    case Multiply: return apply(multiply);
+    case Divide: return apply(divide);
+    case Maximum: return apply(maximum);
+    case Minimum: return apply(minimum);
+    case SquaredDifference: return square(apply(subtract));
+    case BiasAdd: return apply(add);
+    case PReLU: return apply(prelu);
+    case Select: return apply(select);
+
+    case ReduceL1: return apply(reduce_l1);
+    case ReduceL2: return apply(reduce_l2);
+    case ReduceMax: return apply(reduce_max);
+    case ReduceMean: return apply(reduce_mean);
+    case ReduceMin: return apply(reduce_min);
+    case ReduceProd: return apply(reduce_product);
+    case ReduceSum: return apply(reduce_sum);
+    case SoftMax: return apply(softmax, has_mode("inf_as_zero") ? 1 : 0);
+    case LogSoftmax: return apply(log_softmax);
+    case LayerNorm: return apply(layer_norm, number(attr_t::epsilon));
+    case RMSNorm: return apply(rms_norm, number(attr_t::epsilon));
+    default: return program_builder_t::no_term;
+    }
+}
+
+} // namespace
+
+const region_t::known_t *region_t::find(int value) const {
+    const auto found = std::ranges::find(known_, value, &known_t::value);
+    return found == known_.end() ? nullptr : &*found;
+}
+
+void region_t::define(int value, term_t term, bool lacks_columns) {
+    known_.push_back({value, term, lacks_columns});
+}
+
+refusal_t region_t::add(int node_index) {
+    const node_t &node = context_.graph.nodes[node_index];
+    const op_t &op = *node.op;
+    const tensor_t &source = context_.input(node_index, 0), &result = context_.output(node_index);
+
+    std::optional<bool> inherited;
+    for (const int input : node.inputs) {
+        const known_t *known = find(input);
+        if (known == nullptr) continue;
+        if (inherited && *inherited != known->lacks_columns)
+            return "an op mixes reduced rows with whole ones";
+        inherited = known->lacks_columns;
+    }
+    const bool lacks_columns = inherited.value_or(false);
+    if (lacks_columns && ops::along_rows.has(op.kind)) return "a second axis is reduced";
+
+    if (op.kind == kind_t::GenIndex) {
+        const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
+        define(node.outputs[0], builder_.index(with_columns(source, lacks_columns).dims, axis),
+               lacks_columns);
+        return nullptr;
+    }
+
+    std::array<term_t, 3> inputs;
+    inputs.fill(program_builder_t::no_term);
+    const bool skips_affine = op.kind == kind_t::LayerNorm && !op.get<bool>(attr_t::use_affine);
+    for (size_t i = 0; i < (skips_affine ? 1 : node.inputs.size()); ++i) {
+        const tensor_t &given = context_.input(node_index, i);
+        const bool is_per_channel = i == 1 && ops::per_channel.has(op.kind);
+        const tensor_t operand = is_per_channel ? along_channels(op, given, source.rank()) : given;
+        const known_t *known = find(node.inputs[i]);
+        if (known != nullptr && operand.rank() != given.rank())
+            return "a per-channel operand is computed in the same region";
+        inputs[i] = known ? known->term : builder_.load(with_columns(operand, lacks_columns));
+    }
+
+    const term_t term = translate(builder_, op, source.type, result.type, inputs);
+    if (term == program_builder_t::no_term) return "an op has no row instruction";
+    const auto drops_columns = [&](size_t output) {
+        return ops::along_rows.has(op.kind) &&
+               context_.output(node_index, output).rank() < source.rank();
+    };
+    define(node.outputs[0], term, lacks_columns || drops_columns(0));
+    for (size_t i = 1; i < node.outputs.size(); ++i)
+        define(node.outputs[i], builder_.statistic(term, static_cast<int>(i) - 1),
+               drops_columns(i));
+    return nullptr;
+}
+
+void region_t::store_results(std::span<const int> members) {
+    for (const auto &[value, term, lacks_columns] : known_)
+        if (context_.graph.escapes(value, members))
+            builder_.store(term, with_columns(context_.tensors[value], lacks_columns));
+}
+
+} // namespace graft

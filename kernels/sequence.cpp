@@ -1,0 +1,73 @@
+#include "kernels/sequence.hpp"
+
+#include <algorithm>
+
+namespace graft {
+
+refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
+    std::vector<lifetime_t> lifetimes(context.tensors.size());
+    int64_t work_bytes = 0;
+    for (int step = 0; step < std::ssize(steps_); ++step) {
+        const auto touch = [&](const access_t &access) {
+            lifetime_t &lifetime = lifetimes[access.buffer];
+            lifetime.buffer = access.buffer;
+            if (lifetime.first < 0) lifetime.first = step;
+            lifetime.last = step;
+            lifetime.bytes = std::max(lifetime.bytes, round_up(access.bytes, cache_line));
+        };
+        std::ranges::for_each(steps_[step]->reads(), touch);
+        std::ranges::for_each(steps_[step]->writes(), touch);
+        work_bytes = std::max(work_bytes, steps_[step]->scratch_bytes());
+    }
+
+    for (lifetime_t &lifetime : lifetimes)
+        if (lifetime.buffer >= 0 && !context.is_port(lifetime.buffer))
+            temporaries_.push_back(std::exchange(lifetime, {}));
+    ports_ = std::move(lifetimes);
+
+    reserve_scratch(work_bytes);
+    place_temporaries();
+    return nullptr;
+}
+
+/// Largest first, each into the lowest gap that its contemporaries leave.
+void sequence_kernel_t::place_temporaries() {
+    std::ranges::stable_sort(temporaries_, std::greater(), &lifetime_t::bytes);
+    const int64_t start = scratch_bytes();
+    int64_t end = start;
+    std::vector<const lifetime_t *> by_offset;
+    for (lifetime_t &next : temporaries_) {
+        next.offset = start;
+        for (const lifetime_t *placed : by_offset) {
+            if (placed->last < next.first || next.last < placed->first) continue;
+            if (next.offset + next.bytes <= placed->offset) break;
+            next.offset = std::max(next.offset, placed->offset + placed->bytes);
+        }
+        by_offset.insert(std::ranges::upper_bound(by_offset, next.offset, {}, &lifetime_t::offset),
+                         &next);
+        end = std::max(end, next.offset + next.bytes);
+    }
+    reserve_scratch(end - start);
+}
+
+inplace_pairs_t sequence_kernel_t::prepare_inplace_pairs_impl() const {
+    inplace_pairs_t pairs;
+    for (int step = 0; step < std::ssize(steps_); ++step) {
+        for (const inplace_pair_t &pair : steps_[step]->get_inplace_pairs()) {
+            // Nothing later may read the input, and nothing earlier may have begun the output.
+            if (ports_[pair.input].last == step && ports_[pair.output].first == step)
+                pairs.push_back(pair);
+        }
+    }
+    return pairs;
+}
+
+void sequence_kernel_t::execute_impl(const call_t &call) const {
+    frame_t &frame = call.frame();
+    for (const lifetime_t &temporary : temporaries_)
+        frame.buffers[temporary.buffer] = frame.scratch + temporary.offset;
+    for (const auto &step : steps_)
+        step->execute(call);
+}
+
+} // namespace graft

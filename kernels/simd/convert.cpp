@@ -1,0 +1,143 @@
+#include "kernels/simd/convert.hpp"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/convert.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+template <class From, class To>
+HWY_INLINE void copy_rows(const From *from, int64_t from_stride, To *to, int64_t to_stride,
+                          int64_t rows, int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+        int64_t col = 0;
+        for (; col + 2 * lanes <= cols; col += 2 * lanes) {
+            const vector_t first = load(from + col), second = load(from + col + lanes);
+            store(first, to + col);
+            store(second, to + col + lanes);
+        }
+        if (col + lanes <= cols) {
+            store(load(from + col), to + col);
+            col += lanes;
+        }
+        if (col < cols) store_first(load_first(from + col, cols - col), to + col, cols - col);
+    }
+}
+
+/// Any strides on both sides, through a small contiguous buffer.
+template <class From, class To>
+void copy_scattered(const From *from, int64_t from_row, int64_t from_col, To *to, int64_t to_row,
+                    int64_t to_col, int64_t rows, int64_t cols) {
+    From gathered[lanes] = {};
+    To converted[lanes];
+    for (int64_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
+        for (int64_t col = 0; col < cols; col += lanes) {
+            const int64_t count = std::min(lanes, cols - col);
+            if constexpr (std::is_same_v<From, To>) {
+                for (int64_t lane = col; lane < col + count; ++lane)
+                    to[lane * to_col] = from[lane * from_col];
+            } else {
+                for (int64_t lane = 0; lane < count; ++lane)
+                    gathered[lane] = from[(col + lane) * from_col];
+                store(load(gathered), converted);
+                for (int64_t lane = 0; lane < count; ++lane)
+                    to[(col + lane) * to_col] = converted[lane];
+            }
+        }
+    }
+}
+
+/// Four elements for each 128-bit block, the blocks `step` elements apart.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_blocks(D floats, const T *from, int64_t step) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+        return load(from, floats);
+    } else {
+        const hn::Half<D> half;
+        const T *upper = from + hn::MaxLanes(half) / 4 * step;
+        return hn::Combine(floats, load_blocks(half, upper, step), load_blocks(half, from, step));
+    }
+}
+
+/// to[row][col] = from[col][row]. Loads do the part of the transposition that crosses 128 bits.
+template <class From, class To>
+void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
+                     int64_t cols) {
+    const int64_t whole_rows = rows / 4 * 4, whole_cols = cols / lanes * lanes;
+    for (int64_t col = 0; col < whole_cols; col += lanes) {
+        for (int64_t row = 0; row < whole_rows; row += 4) {
+            vector_t block[4];
+            GRAFT_UNROLLED(i, 4)
+                block[i] = load_blocks(f32s, from + (col + i) * from_stride + row, 4 * from_stride);
+            transpose_blocks(block);
+            GRAFT_UNROLLED(i, 4)
+                store(block[i], to + (row + i) * to_stride + col);
+        }
+    }
+    if (whole_cols < cols)
+        copy_scattered(from + whole_cols * from_stride, 1, from_stride, to + whole_cols, to_stride,
+                       1, whole_rows, cols - whole_cols);
+    if (whole_rows < rows)
+        copy_scattered(from + whole_rows, 1, from_stride, to + whole_rows * to_stride, to_stride, 1,
+                       rows - whole_rows, cols);
+}
+
+template <class T>
+void load_matrix(const transfer_t &job) {
+    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols] = job;
+    const T *from = static_cast<const T *>(data);
+    if (col_stride == 1)
+        copy_rows(from, row_stride, floats, floats_stride, rows, cols);
+    else if (row_stride == 1)
+        copy_transposed(from, col_stride, floats, floats_stride, rows, cols);
+    else
+        copy_scattered(from, row_stride, col_stride, floats, floats_stride, 1, rows, cols);
+}
+
+template <class T>
+void store_matrix(const transfer_t &job) {
+    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols] = job;
+    T *to = static_cast<T *>(data);
+    if (col_stride == 1)
+        copy_rows(floats, floats_stride, to, row_stride, rows, cols);
+    else if (row_stride == 1)
+        copy_transposed(floats, floats_stride, to, col_stride, job.cols, job.rows);
+    else
+        copy_scattered(floats, floats_stride, 1, to, row_stride, col_stride, rows, cols);
+}
+
+template <class T>
+constexpr converter_t converter = {&load_matrix<T>, &store_matrix<T>};
+
+converter_t select_converter(dnnl_data_type_t type) {
+    switch (type) {
+    case dnnl_bf16: return converter<hwy::bfloat16_t>;
+    case dnnl_f16: return converter<hwy::float16_t>;
+    case dnnl_s8: return converter<int8_t>;
+    case dnnl_u8:
+    case dnnl_boolean: return converter<uint8_t>;
+    default: return converter<float>;
+    }
+}
+
+} // namespace
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::simd {
+
+HWY_EXPORT(select_converter);
+
+converter_t converter_for(dnnl_data_type_t type) {
+    return HWY_DYNAMIC_DISPATCH(select_converter)(type);
+}
+
+} // namespace graft::simd
+#endif

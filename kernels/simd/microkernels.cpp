@@ -1,0 +1,269 @@
+#include "kernels/simd/microkernels.hpp"
+
+#include <algorithm>
+
+#include "base/range.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/microkernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t panel_cols = 2 * lanes;
+constexpr int64_t max_tile_rows = 6;
+constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
+
+/// The turns of an inner loop between two rounds of prefetching.
+constexpr int64_t segment = 16;
+
+/// Walks four runs side by side: memory delivers more to several streams than to one.
+class prefetcher_t {
+public:
+    /// Spreads the region over so many calls of `advance`.
+    HWY_INLINE prefetcher_t(const lookahead_t &region, int64_t calls) : region_(region) {
+        if (region.runs == 0) return;
+        turns_ = ceil_div(region.runs, streams) * ceil_div(region.run_bytes, cache_line);
+        calls_ = std::max<int64_t>(calls, 1);
+    }
+
+    HWY_INLINE void advance() {
+        int64_t due = due_ + turns_, offset = offset_;
+        for (; due > 0; due -= calls_) {
+            GRAFT_UNROLLED(run, streams)
+                __builtin_prefetch(region_.first + run * region_.run_stride + offset, 0, 2);
+            offset += cache_line;
+            if (offset < region_.run_bytes) continue;
+            offset = 0;
+            region_.first += streams * region_.run_stride;
+        }
+        due_ = due;
+        offset_ = offset;
+    }
+
+private:
+    static constexpr int64_t streams = 4;
+
+    lookahead_t region_;
+    int64_t turns_ = 0, calls_ = 1, due_ = 0, offset_ = 0;
+};
+
+/// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
+template <class T, int64_t Rows, int64_t Vectors>
+HWY_INLINE void outer_tile(const product_t &job, const float *a, const T *b, float *c,
+                           prefetcher_t &prefetcher) {
+    const int64_t a_stride = job.a_stride, b_stride = job.b_stride, c_stride = job.c_stride;
+    const int64_t panel_stride = job.panel_stride;
+    vector_t sums[Rows][Vectors];
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            sums[i][j] = job.accumulate ? load(c + i * c_stride + j * lanes) : hn::Zero(f32s);
+
+    const auto step = [&](int64_t k) GRAFT_LAMBDA {
+        vector_t weights[Vectors];
+        GRAFT_UNROLLED(j, Vectors)
+            weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
+        GRAFT_UNROLLED(i, Rows) {
+            const vector_t source = splat(a[i * a_stride + k]);
+            GRAFT_UNROLLED(j, Vectors)
+                accumulate(sums[i][j], source, weights[j]);
+        }
+        b += b_stride;
+    };
+    int64_t left = job.depth;
+    for (; left >= segment; left -= segment) {
+        prefetcher.advance();
+#pragma GCC unroll 1
+        for (const float *end = a + segment; a != end; a += 4)
+            GRAFT_UNROLLED(k, 4)
+                step(k);
+    }
+    for (; left > 0; --left, ++a)
+        step(0);
+
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            store(sums[i][j], c + i * c_stride + j * lanes);
+}
+
+/// Few rows take several panels at once, to have enough independent sums and memory streams.
+constexpr int64_t panels_per_tile(int64_t rows) {
+    if (has_32_registers) return rows <= 2 ? 4 : 2;
+    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
+}
+
+/// Some rows of A, which stay in L1, against all panels.
+template <class T, int64_t Rows>
+HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
+    constexpr int64_t wide = panels_per_tile(Rows);
+    const float *a = job.a + row * job.a_stride;
+    const T *b = static_cast<const T *>(job.b);
+    float *c = job.c + row * job.c_stride;
+    int64_t vectors = ceil_div(job.cols, lanes);
+    for (; vectors >= 2 * wide; vectors -= 2 * wide) {
+        outer_tile<T, Rows, 2 * wide>(job, a, b, c, prefetcher);
+        b += wide * job.panel_stride;
+        c += wide * panel_cols;
+    }
+    if constexpr (wide > 1)
+        for (; vectors >= 2; vectors -= 2, b += job.panel_stride, c += panel_cols)
+            outer_tile<T, Rows, 2>(job, a, b, c, prefetcher);
+    if (vectors == 1) outer_tile<T, Rows, 1>(job, a, b, c, prefetcher);
+}
+
+template <class T>
+void multiply_panels(const product_t &job) {
+    static constexpr decltype(&outer_strip<T, 1>) by_height[max_tile_rows] = {
+        &outer_strip<T, 1>, &outer_strip<T, 2>, &outer_strip<T, 3>,
+        &outer_strip<T, 4>, &outer_strip<T, 5>, &outer_strip<T, 6>};
+    // Strips of nearly equal height: a last one of a row or two would run at half speed.
+    const int64_t strips = ceil_div(job.rows, max_tile_rows);
+    const int64_t height = job.rows / strips, taller = job.rows % strips;
+    const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile(height) * panel_cols);
+    prefetcher_t prefetcher(job.ahead, tiles * (job.depth / segment));
+    for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
+        const int64_t rows = strip < taller ? height + 1 : height;
+        by_height[rows - 1](job, row, prefetcher);
+        row += rows;
+    }
+}
+
+template <class D>
+HWY_INLINE hn::Vec128<float> add_blocks(D /*floats*/, hn::Vec<D> value) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+        return value;
+    } else {
+        const hn::Half<D> half;
+        return add_blocks(half, hn::LowerHalf(half, value) + hn::UpperHalf(half, value));
+    }
+}
+
+constexpr int64_t dot_rows = 3, dot_cols = 4;
+/// So many rows share one reading of B, a stretch of its columns at a time, which stays in L1.
+constexpr int64_t dot_band = 18, dot_stretch = 512;
+
+/// Four columns of B, against which all rows of a band are run.
+template <class T>
+struct dot_columns_t {
+    const T *columns[dot_cols];
+    int64_t first_col;
+    /// From the running stretch to the next. The tiles take turns to prefetch two columns of it.
+    int64_t ahead;
+    int64_t turn;
+    vector_t partial_sums[dot_band][dot_cols];
+};
+
+/// The dot products of some rows of A with the columns, with a partial sum in each lane.
+template <class T, int64_t Rows>
+HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row, range_t stretch) {
+    const int64_t a_stride = job.a_stride, end = stretch.end();
+    const float *a = job.a + row * a_stride;
+    auto *partial_sums = b.partial_sums + row % dot_band;
+    const T *columns[dot_cols];
+    vector_t sums[Rows][dot_cols];
+    GRAFT_UNROLLED(j, dot_cols) {
+        columns[j] = b.columns[j];
+        GRAFT_UNROLLED(i, Rows)
+            sums[i][j] = stretch.begin == 0 ? hn::Zero(f32s) : partial_sums[i][j];
+    }
+
+    const auto step = [&](const auto &read) GRAFT_LAMBDA {
+        vector_t sources[Rows];
+        GRAFT_UNROLLED(i, Rows)
+            sources[i] = read(a + i * a_stride);
+        GRAFT_UNROLLED(j, dot_cols) {
+            const vector_t weights = read(columns[j]);
+            GRAFT_UNROLLED(i, Rows)
+                accumulate(sums[i][j], sources[i], weights);
+        }
+    };
+    int64_t k = stretch.begin;
+    if (Rows > 1 && b.turn < dot_cols) {
+        const T *first = b.columns[b.turn] + b.ahead, *second = b.columns[b.turn + 1] + b.ahead;
+        for (b.turn += 2; k + 2 * lanes <= end; k += 2 * lanes) {
+            __builtin_prefetch(first + k);
+            step([&](const auto *from) GRAFT_LAMBDA { return load(from + k); });
+            __builtin_prefetch(second + k);
+            step([&](const auto *from) GRAFT_LAMBDA { return load(from + k + lanes); });
+        }
+    }
+    for (; k + lanes <= end; k += lanes)
+        step([&](const auto *from) GRAFT_LAMBDA { return load(from + k); });
+    if (end < job.depth) {
+        GRAFT_UNROLLED(i, Rows)
+            GRAFT_UNROLLED(j, dot_cols)
+                partial_sums[i][j] = sums[i][j];
+        return;
+    }
+    if (k < end) step([&](const auto *from) GRAFT_LAMBDA { return load_first(from + k, end - k); });
+
+    const hn::Full128<float> four;
+    GRAFT_UNROLLED(i, Rows) {
+        float *c = job.c + (row + i) * job.c_stride + b.first_col;
+        transpose_blocks(sums[i]);
+        const auto totals = add_blocks(f32s, (sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3]));
+        hn::StoreU(job.accumulate ? totals + hn::LoadU(four, c) : totals, four, c);
+    }
+}
+
+template <class T>
+HWY_INLINE void dot_stretch_of_band(const product_t &job, dot_columns_t<T> &b, range_t band,
+                                    range_t stretch) {
+    int64_t row = band.begin;
+    // Four rows go as two and two, since a single one would wait on its own sums.
+    for (; band.end() - row >= dot_rows && band.end() - row != dot_rows + 1; row += dot_rows)
+        dot_tile<T, dot_rows>(job, b, row, stretch);
+    for (; band.end() - row >= 2; row += 2)
+        dot_tile<T, 2>(job, b, row, stretch);
+    if (row < band.end()) dot_tile<T, 1>(job, b, row, stretch);
+}
+
+template <class T>
+void multiply_dots(const product_t &job) {
+    const int64_t stretch = job.rows <= dot_rows ? job.depth : dot_stretch;
+    dot_columns_t<T> b;
+    for (int64_t row = 0; row < job.rows; row += dot_band) {
+        const range_t band = {row, std::min(dot_band, job.rows - row)};
+        for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_cols) {
+            GRAFT_UNROLLED(j, dot_cols)
+                b.columns[j] = static_cast<const T *>(job.b) +
+                               std::min(b.first_col + j, job.cols - 1) * job.b_stride;
+            for (int64_t k = 0; k < job.depth; k += stretch) {
+                b.ahead = k + stretch < job.depth ? stretch : dot_cols * job.b_stride - k;
+                b.turn = job.rows <= dot_rows ? dot_cols : 0;
+                dot_stretch_of_band(job, b, band, {k, std::min(stretch, job.depth - k)});
+            }
+        }
+    }
+}
+
+template <class T>
+constexpr microkernels_t microkernels = {lanes, panel_cols, &multiply_panels<T>, &multiply_dots<T>};
+
+microkernels_t select_microkernels(dnnl_data_type_t type) {
+    switch (type) {
+    case dnnl_bf16: return microkernels<hwy::bfloat16_t>;
+    case dnnl_f16: return microkernels<hwy::float16_t>;
+    default: return microkernels<float>;
+    }
+}
+
+} // namespace
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::simd {
+
+HWY_EXPORT(select_microkernels);
+
+microkernels_t microkernels_for(dnnl_data_type_t type) {
+    return HWY_DYNAMIC_DISPATCH(select_microkernels)(type);
+}
+
+} // namespace graft::simd
+#endif

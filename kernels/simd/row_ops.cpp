@@ -1,0 +1,229 @@
+// Reductions, softmaxes and norms. They compute in f32, a stretch of the row at a time with the
+// stretches added in f64. A row whose sums leave the range of f32 is redone in f64 alone.
+#include "kernels/simd/block_ops.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/row_ops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/rows-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t stretch = 4096;
+
+/// Below this, terms of a sum of squares may have underflowed.
+constexpr double least_square = 1e-30;
+
+struct moments_t {
+    double sum = 0;
+    double squares = 0;
+};
+
+enum class wanted_t : uint8_t { sum, magnitudes, squares, both };
+
+/// Of the elements less `center`.
+template <wanted_t Wanted>
+HWY_INLINE moments_t moments(const float *row, int64_t cols, float center = 0) {
+    moments_t total;
+    for (int64_t col = 0; col < cols; col += stretch) {
+        vector_t sums[batch], squares[batch];
+        GRAFT_UNROLLED(i, batch)
+            sums[i] = squares[i] = hn::Zero(f32s);
+        scan_row(row + col, std::min(stretch, cols - col), center,
+                 [&](int64_t i, vector_t x) GRAFT_LAMBDA {
+                     if (Wanted == wanted_t::both) x -= splat(center);
+                     sums[i] += Wanted == wanted_t::magnitudes ? hn::Abs(x) : x;
+                     squares[i] = hn::MulAdd(x, x, squares[i]);
+                 });
+        if (Wanted != wanted_t::squares)
+            total.sum += hn::ReduceSum(f32s, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+        if (Wanted >= wanted_t::squares)
+            total.squares +=
+                hn::ReduceSum(f32s, (squares[0] + squares[1]) + (squares[2] + squares[3]));
+    }
+    return total;
+}
+
+HWY_NOINLINE moments_t moments_in_f64(const float *row, int64_t cols, double center = 0) {
+    moments_t total;
+    for (int64_t col = 0; col < cols; ++col) {
+        total.sum += row[col] - center;
+        total.squares += (row[col] - center) * (row[col] - center);
+    }
+    return total;
+}
+
+HWY_INLINE double row_sum(const float *row, int64_t cols) {
+    const double sum = moments<wanted_t::sum>(row, cols).sum;
+    return std::isfinite(sum) ? sum : moments_in_f64(row, cols).sum;
+}
+
+template <bool Largest>
+HWY_INLINE float row_extreme(const float *row, int64_t cols) {
+    const vector_t best = fold_row(row, cols, Largest ? -infinity : infinity,
+                                   [](vector_t a, vector_t b) GRAFT_LAMBDA {
+                                       return Largest ? maximum(a, b) : minimum(a, b);
+                                   });
+    if (!hn::AllFalse(f32s, hn::IsNaN(best))) return not_a_number;
+    return Largest ? hn::ReduceMax(f32s, best) : hn::ReduceMin(f32s, best);
+}
+
+template <opcode_t Opcode>
+HWY_INLINE double reduce(const float *row, int64_t cols) {
+    switch (Opcode) {
+    case opcode_t::reduce_sum: return row_sum(row, cols);
+    case opcode_t::reduce_mean: return row_sum(row, cols) / static_cast<double>(cols);
+    case opcode_t::reduce_l1: return moments<wanted_t::magnitudes>(row, cols).sum;
+    case opcode_t::reduce_l2: {
+        const double squares = moments<wanted_t::squares>(row, cols).squares;
+        const bool in_range = std::isfinite(squares) && squares >= least_square;
+        return std::sqrt(in_range ? squares : moments_in_f64(row, cols).squares);
+    }
+    case opcode_t::reduce_max: return row_extreme<true>(row, cols);
+    case opcode_t::reduce_min: return row_extreme<false>(row, cols);
+    default:
+        return std::transform_reduce(row, row + cols, 1.0, std::multiplies<double>(),
+                                     [](float x) { return double{x}; });
+    }
+}
+
+template <opcode_t Opcode>
+void reduce_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row)
+        *blocks[operands.result].row(row) =
+            static_cast<float>(reduce<Opcode>(blocks[operands.inputs[0]].row(row), cols));
+}
+
+void put_statistic(const operands_t &operands, const block_t *blocks, int which, int64_t row,
+                   double value) {
+    if (operands.statistics[which] >= 0)
+        *blocks[operands.statistics[which]].row(row) = static_cast<float>(value);
+}
+
+void softmax_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row) {
+        const float *source = blocks[operands.inputs[0]].row(row);
+        float *result = blocks[operands.result].row(row);
+        const float peak = row_peak(source, cols);
+        double sum = 0;
+        for (int64_t col = 0; col < cols; col += stretch)
+            sum +=
+                exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak);
+        const softmax_total_t total(peak, static_cast<float>(sum), operands.a != 0);
+        scale_row(result, cols, total.scale());
+        if (operands.statistics[0] >= 0) put_statistic(operands, blocks, 0, row, total.log_sum());
+    }
+}
+
+void log_softmax_block(const operands_t &operands, const block_t *blocks, int64_t rows,
+                       int64_t cols) {
+    HWY_ALIGN float terms[stretch];
+    for (int64_t row = 0; row < rows; ++row) {
+        const float *source = blocks[operands.inputs[0]].row(row);
+        const float peak = row_peak(source, cols);
+        double sum = 0;
+        for (int64_t col = 0; col < cols; col += stretch)
+            sum += exponentiate_row(source + col, terms, std::min(stretch, cols - col), peak);
+        const vector_t log_sum = splat(static_cast<float>(std::log(sum)));
+        map_row(
+            blocks[operands.result].row(row), cols,
+            [&](vector_t x) GRAFT_LAMBDA { return x - splat(peak) - log_sum; }, reader_t(source));
+    }
+}
+
+/// Leaves the row's mean in `sum` and its variance in `squares`.
+template <bool Centered>
+HWY_NOINLINE moments_t normalize_in_f64(const float *source, float *result, int64_t cols,
+                                        double epsilon, block_t gamma, block_t beta) {
+    const auto count = static_cast<double>(cols);
+    const double mean = Centered ? moments_in_f64(source, cols).sum / count : 0;
+    const double variance = moments_in_f64(source, cols, mean).squares / count;
+    const double scale = 1 / std::sqrt(variance + epsilon);
+    for (int64_t col = 0; col < cols; ++col)
+        result[col] =
+            static_cast<float>((source[col] - mean) * scale * gamma.data[gamma.narrow ? 0 : col] +
+                               beta.data[beta.narrow ? 0 : col]);
+    return {mean, variance};
+}
+
+template <bool Centered>
+void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
+    float neutral[] = {1.0F, 0.0F};
+    HWY_ALIGN float copies[2][batch * lanes];
+    const double per_element = 1 / static_cast<double>(cols);
+    for (int64_t row = 0; row < rows; ++row) {
+        const auto affine = [&](int which) -> block_t {
+            const int input = operands.inputs[1 + which];
+            if (input < 0) return {neutral + which, 0, true};
+            return {blocks[input].row(row), 0, blocks[input].narrow};
+        };
+        const block_t gamma = affine(0), beta = affine(1);
+        const float *source = blocks[operands.inputs[0]].row(row);
+        float *result = blocks[operands.result].row(row);
+
+        // Far from zero, the mean rounded to f32 is coarse beside the spread. The second pass finds
+        // the part that was lost.
+        const float center = Centered ? static_cast<float>(row_sum(source, cols) * per_element) : 0;
+        const moments_t around =
+            moments<Centered ? wanted_t::both : wanted_t::squares>(source, cols, center);
+        const double lost = around.sum * per_element;
+        moments_t found = {center + lost,
+                           std::max(around.squares * per_element - lost * lost, 0.0)};
+
+        if (std::isfinite(around.squares) && found.squares + operands.a >= least_square) {
+            const double scale = 1 / std::sqrt(found.squares + operands.a);
+            const vector_t factor = splat(static_cast<float>(scale));
+            const vector_t offset = splat(static_cast<float>(lost));
+            const auto normalize = [&](vector_t x, vector_t gain, vector_t bias) GRAFT_LAMBDA {
+                return Centered ? hn::MulAdd((x - splat(center) - offset) * factor, gain, bias)
+                                : x * factor * gain;
+            };
+            map_row(result, cols, normalize, reader_t(source),
+                    reader_t(gamma.data, gamma.narrow, copies[0]),
+                    reader_t(beta.data, beta.narrow, copies[1]));
+        } else {
+            found = normalize_in_f64<Centered>(source, result, cols, operands.a, gamma, beta);
+        }
+        put_statistic(operands, blocks, 0, row, found.sum);
+        put_statistic(operands, blocks, 1, row, found.squares);
+    }
+}
+
+block_op_t select_row_op(opcode_t opcode) {
+    using enum opcode_t;
+    switch (opcode) {
+    case reduce_sum: return &reduce_block<reduce_sum>;
+    case reduce_mean: return &reduce_block<reduce_mean>;
+    case reduce_l1: return &reduce_block<reduce_l1>;
+    case reduce_l2: return &reduce_block<reduce_l2>;
+    case reduce_max: return &reduce_block<reduce_max>;
+    case reduce_min: return &reduce_block<reduce_min>;
+    case reduce_product: return &reduce_block<reduce_product>;
+    case softmax: return &softmax_block;
+    case log_softmax: return &log_softmax_block;
+    case layer_norm: return &norm_block<true>;
+    default: return &norm_block<false>;
+    }
+}
+
+} // namespace
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::simd {
+
+HWY_EXPORT(select_row_op);
+
+block_op_t row_op_for(opcode_t opcode) {
+    return HWY_DYNAMIC_DISPATCH(select_row_op)(opcode);
+}
+
+} // namespace graft::simd
+#endif

@@ -1,0 +1,107 @@
+// Per-target basics: the vector types, and loads and stores that convert to and from f32.
+#if defined(GRAFT_SIMD_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_SIMD_VECTORS_INL
+#undef GRAFT_SIMD_VECTORS_INL
+#else
+#define GRAFT_SIMD_VECTORS_INL
+#endif
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using vector_t = hn::Vec<hn::ScalableTag<float>>;
+
+inline constexpr hn::ScalableTag<float> f32s;
+inline constexpr hn::ScalableTag<int32_t> s32s;
+inline constexpr int64_t lanes = hn::MaxLanes(f32s);
+
+/// A loop that is unrolled in full, so that the arrays it indexes live in registers.
+#define GRAFT_UNROLLED(index, count)                                                               \
+    _Pragma("GCC unroll 16") for (int64_t index = 0; (index) < (count); ++(index))
+
+/// Goes after the parameters of every lambda that handles vectors.
+#define GRAFT_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+HWY_INLINE vector_t splat(float value) {
+    return hn::Set(f32s, value);
+}
+
+/// sum += a * b. Given the choice of AVX2's three forms of FMA, GCC moves sums from register to
+/// register and spills some, which costs a tile of twelve a tenth of its speed.
+HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
+#if HWY_TARGET == HWY_AVX2
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+    sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+template <class D, class V>
+HWY_INLINE hn::Vec<D> widen(D floats, V narrow) {
+    using element_t = hn::TFromV<V>;
+    if constexpr (std::is_same_v<element_t, float>)
+        return narrow;
+    else if constexpr (hwy::IsSpecialFloat<element_t>())
+        return hn::PromoteTo(floats, narrow);
+    else
+        return hn::ConvertTo(floats, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
+}
+
+/// Rounds to nearest even.
+template <class T>
+HWY_INLINE auto narrow(vector_t value) {
+    const hn::Rebind<T, decltype(f32s)> elements;
+    if constexpr (std::is_same_v<T, float>)
+        return value;
+    else if constexpr (hwy::IsSpecialFloat<T>())
+        return hn::DemoteTo(elements, value);
+    else
+        return hn::DemoteTo(elements, hn::NearestInt(value));
+}
+
+template <class T, class D = hn::ScalableTag<float>>
+HWY_INLINE hn::Vec<D> load(const T *from, D floats = {}) {
+    return widen(floats, hn::LoadU(hn::Rebind<T, D>(), from));
+}
+
+/// Touches `count` elements only. The other lanes are zero.
+template <class T>
+HWY_INLINE vector_t load_first(const T *from, int64_t count) {
+    return widen(f32s, hn::LoadN(hn::Rebind<T, decltype(f32s)>(), from, count));
+}
+
+template <class T>
+HWY_INLINE void store(vector_t value, T *to) {
+    hn::StoreU(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to);
+}
+
+template <class T>
+HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
+    hn::StoreN(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to, count);
+}
+
+/// Transposes the 4x4 matrix in each 128-bit block of the four vectors.
+HWY_INLINE void transpose_blocks(vector_t (&rows)[4]) {
+    const hn::Repartition<uint64_t, decltype(f32s)> pairs;
+    const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(f32s, rows[0], rows[1]));
+    const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(f32s, rows[0], rows[1]));
+    const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(f32s, rows[2], rows[3]));
+    const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(f32s, rows[2], rows[3]));
+    rows[0] = hn::BitCast(f32s, hn::InterleaveLower(pairs, low01, low23));
+    rows[1] = hn::BitCast(f32s, hn::InterleaveUpper(pairs, low01, low23));
+    rows[2] = hn::BitCast(f32s, hn::InterleaveLower(pairs, high01, high23));
+    rows[3] = hn::BitCast(f32s, hn::InterleaveUpper(pairs, high01, high23));
+}
+
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,42 @@
+// Every pattern that Graft fuses, in order of preference.
+#include "graph/op_classes.hpp"
+#include "kernels/matmul/matmul_kernel.hpp"
+#include "kernels/rows/rows_kernel.hpp"
+#include "kernels/views/views.hpp"
+#include "patterns/pattern.hpp"
+
+namespace graft {
+namespace {
+
+using namespace ops;
+
+/// down(activation(x Wg) * x Wu), with any binary op in place of the product.
+pattern_t gated_mlp() {
+    const formula_t gate = chain(elementwise, op(MatMul, any("x")).as("gate"));
+    const formula_t up = op(MatMul, any("x")).as("up");
+    const formula_t hidden = one_of(op(binary, gate, up), op({Subtract, Divide}, up, gate));
+    return {"gated_mlp", op(MatMul, maybe(TypeCast, hidden)).as("down"), then_any(elementwise),
+            lower_gated_mlp};
+}
+
+pattern_t matmul() {
+    return {"matmul", op(MatMul), then_any(elementwise), lower_matmul};
+}
+
+pattern_t rows() {
+    constexpr kinds_t row_ops = {elementwise, along_rows};
+    return {"rows", op(row_ops), and_connected(row_ops), lower_rows};
+}
+
+pattern_t view() {
+    return {"view", op({views, Concat}), {}, lower_view};
+}
+
+} // namespace
+
+const pattern_list_t &patterns() {
+    static const auto &list = *new pattern_list_t({gated_mlp(), matmul(), rows(), view()});
+    return list;
+}
+
+} // namespace graft

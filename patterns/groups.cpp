@@ -1,0 +1,121 @@
+#include "patterns/groups.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace graft {
+namespace {
+
+constexpr size_t max_group_size = 256;
+constexpr int max_edges_searched = 4096;
+constexpr size_t max_groups_moved = 256;
+
+std::vector<indices_t> singletons(int count) {
+    std::vector<indices_t> groups(count);
+    for (int node = 0; node < count; ++node)
+        groups[node].push_back(node);
+    return groups;
+}
+
+} // namespace
+
+groups_t::groups_t(const graph_t &graph) : groups_t(graph, singletons(graph.node_count())) {}
+
+groups_t::groups_t(const graph_t &graph, std::vector<indices_t> groups)
+    : graph_(graph), members_(std::move(groups)), group_of_(graph.nodes.size()),
+      position_(members_.size()) {
+    std::iota(position_.begin(), position_.end(), 0);
+    for (int group = 0; group < std::ssize(members_); ++group)
+        for (const int node : members_[group])
+            group_of_[node] = group;
+}
+
+std::vector<int> groups_t::in_order() const {
+    std::vector<int> order(members_.size(), -1);
+    for (int group = 0; group < std::ssize(members_); ++group)
+        if (!members_[group].empty()) order[position_[group]] = group;
+    std::erase(order, -1);
+    return order;
+}
+
+/// Finds the other groups that depend on the merged ones, or that those depend on, as far as they
+/// are placed among them.
+refusal_t groups_t::reach(const indices_t &merged, bool forwards, indices_t &found) const {
+    const int first = position_[merged.front()], last = position_[merged.back()];
+    int edges = 0;
+    for (size_t next = 0; next < merged.size() + found.size(); ++next) {
+        const bool from_outside = next >= merged.size();
+        bool closes_cycle = false;
+        const auto follow = [&](int node) {
+            ++edges;
+            if (node == no_node) return;
+            const int group = group_of_[node];
+            if (position_[group] < first || position_[group] > last) return;
+            if (contains(merged, group))
+                closes_cycle |= from_outside;
+            else if (found.size() <= max_groups_moved)
+                add_once(found, group);
+        };
+        for (const int node : members_[from_outside ? found[next - merged.size()] : merged[next]]) {
+            if (forwards) {
+                for (const int output : graph_.nodes[node].outputs)
+                    std::ranges::for_each(graph_.values[output].consumers, follow);
+            } else {
+                for (const int input : graph_.nodes[node].inputs)
+                    follow(graph_.values[input].producer);
+            }
+        }
+        if (closes_cycle) return "an op outside the match both feeds it and depends on it";
+        if (edges > max_edges_searched || found.size() > max_groups_moved)
+            return "its ops lie too far apart in the graph";
+    }
+    return nullptr;
+}
+
+groups_t::survey_t groups_t::survey(std::span<const int> nodes) const {
+    survey_t result;
+    size_t size = 0;
+    for (const int node : nodes)
+        if (add_once(result.merged, group_of_[node])) size += members_[group_of_[node]].size();
+    if (result.merged.size() == 1) return result;
+
+    const auto position_of = [&](int group) { return position_[group]; };
+    std::ranges::sort(result.merged, {}, position_of);
+    result.refusal = size > max_group_size ? "the partition would have too many ops"
+                                           : reach(result.merged, true, result.after);
+    // With nothing that has to follow it, the merged group just takes the last of its places.
+    if (result.refusal == nullptr && !result.after.empty())
+        result.refusal = reach(result.merged, false, result.before);
+    std::ranges::sort(result.before, {}, position_of);
+    std::ranges::sort(result.after, {}, position_of);
+    return result;
+}
+
+refusal_t groups_t::obstacle(std::span<const int> nodes) const {
+    return survey(nodes).refusal;
+}
+
+// The reordering is Pearce and Kelly's: the groups concerned share out the places they had.
+void groups_t::merge(std::span<const int> nodes) {
+    const auto [merged, before, after, refusal] = survey(nodes);
+    indices_t places;
+    for (const indices_t *groups : {&before, &merged, &after})
+        for (const int group : *groups)
+            places.push_back(position_[group]);
+    std::ranges::sort(places);
+    for (size_t i = 0; i < before.size(); ++i)
+        position_[before[i]] = places[i];
+    const size_t own_place = places.size() - after.size() - 1;
+    position_[merged[0]] = places[own_place];
+    for (size_t i = 0; i < after.size(); ++i)
+        position_[after[i]] = places[own_place + 1 + i];
+
+    for (size_t i = 1; i < merged.size(); ++i) {
+        for (const int node : std::exchange(members_[merged[i]], {})) {
+            group_of_[node] = merged[0];
+            members_[merged[0]].push_back(node);
+        }
+    }
+}
+
+} // namespace graft

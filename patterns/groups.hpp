@@ -1,0 +1,46 @@
+// A graph's nodes in groups that can each run as a whole.
+#pragma once
+
+#include <vector>
+
+#include "graph/match.hpp"
+
+namespace graft {
+
+/// The groups always form an acyclic graph, and are kept in a dependency order. A merge looks only
+/// at the groups placed between its own, and at a bounded number of them, so its cost does not grow
+/// with the graph.
+class groups_t {
+public:
+    /// Each node on its own.
+    explicit groups_t(const graph_t &graph);
+    /// The groups must cover the graph, in dependency order.
+    groups_t(const graph_t &graph, std::vector<indices_t> groups);
+
+    int group_of(int node) const { return group_of_[node]; }
+    /// In the order of the groups that they came from.
+    const indices_t &members(int group) const { return members_[group]; }
+    std::vector<int> in_order() const;
+
+    /// Why the groups of these nodes cannot become one.
+    refusal_t obstacle(std::span<const int> nodes) const;
+    /// There must be no obstacle.
+    void merge(std::span<const int> nodes);
+
+private:
+    /// The groups to merge, and those between them that have to move out of the way.
+    struct survey_t {
+        indices_t merged, before, after;
+        refusal_t refusal = nullptr;
+    };
+
+    survey_t survey(std::span<const int> nodes) const;
+    refusal_t reach(const indices_t &merged, bool forwards, indices_t &found) const;
+
+    const graph_t &graph_;
+    std::vector<indices_t> members_;
+    std::vector<int> group_of_;
+    std::vector<int> position_;
+};
+
+} // namespace graft

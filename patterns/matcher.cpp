@@ -1,0 +1,200 @@
+#include "patterns/matcher.hpp"
+
+#include <algorithm>
+
+#include "graph/names.hpp"
+#include "graph/op_classes.hpp"
+#include "patterns/search.hpp"
+#include "runtime/log.hpp"
+
+namespace graft {
+namespace {
+
+constexpr size_t max_grown_ops = 48;
+/// Of a value that a great many ops read, only so many count as neighbours.
+constexpr size_t max_neighbours = 64;
+
+void insert_sorted(indices_t &nodes, int node) {
+    const auto position = std::ranges::lower_bound(nodes, node);
+    if (position == nodes.end() || *position != node) nodes.insert(position, node);
+}
+
+void remove(indices_t &nodes, int node) {
+    nodes.erase(std::ranges::find(nodes, node));
+}
+
+std::string to_text(const miss_t &miss) {
+    std::string reason = miss.reason;
+    const char *separator = " ";
+    for (size_t index = 0; index < kinds_t::capacity; ++index)
+        if (const auto kind = static_cast<kind_t>(index); miss.expected.has(kind))
+            reason += text(std::exchange(separator, "|"), name_of(kind));
+    return reason;
+}
+
+} // namespace
+
+matcher_t::matcher_t(const graph_t &graph, groups_t &groups, std::vector<bool> available,
+                     scope_t scope)
+    : graph_(graph), groups_(groups), scope_(scope), available_(std::move(available)),
+      refusals_(graph.nodes.size(), "no pattern ends in this op"), verbose_(verbose()) {}
+
+void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
+    small_vector_t<indices_t> roots(list.all().size());
+    for (int node = 0; node < graph_.node_count(); ++node)
+        if (available_[node])
+            for (const int position : list.rooted_at(graph_.nodes[node].kind()))
+                roots[position].push_back(node);
+
+    for (size_t position = 0; position < roots.size(); ++position) {
+        const pattern_t &pattern = list.all()[position];
+        for (const int root : roots[position]) {
+            if (!available_[root]) continue;
+            match_t match;
+            const auto miss =
+                search(graph_, available_, pattern.formula, root, [&](const match_t &core) {
+                    match = core;
+                    switch (pattern.growth.way) {
+                    case growth_t::way_t::epilogue: return grow_epilogue(pattern, match, judge);
+                    case growth_t::way_t::region: return grow_region(pattern, match, judge);
+                    default: return check(pattern, match, judge);
+                    }
+                });
+            if (miss) {
+                refusals_[root] = miss->reason;
+                if (verbose_) report(pattern, root, miss->node, to_text(*miss));
+                continue;
+            }
+            groups_.merge(span_of(match.nodes));
+            for (const int node : match.nodes)
+                available_[node] = false;
+            take(pattern, match);
+        }
+    }
+}
+
+std::optional<std::pair<int, refusal_t>> matcher_t::leftover() const {
+    for (int node = 0; node < graph_.node_count(); ++node)
+        if (available_[node]) return std::pair(node, refusals_[node]);
+    return std::nullopt;
+}
+
+refusal_t matcher_t::check(const pattern_t &pattern, const match_t &match, judge_t judge) const {
+    const refusal_t obstacle = groups_.obstacle(span_of(match.nodes));
+    return obstacle ? obstacle : judge(pattern, match);
+}
+
+/// Takes all that it can, then gives ops back until one result is left and the kernel agrees.
+refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const {
+    const int root = match.nodes.back();
+    indices_t grown = grow(pattern, match, [](const match_t &) { return true; });
+    for (; !grown.empty(); grown.pop_back()) {
+        const auto results = std::ranges::count_if(match.nodes, [&](int node) {
+            return graph_.escapes(graph_.nodes[node].outputs[0], span_of(match.nodes));
+        });
+        const refusal_t refusal = results > 1
+                                      ? "a value before it is also needed outside the pattern"
+                                      : check(pattern, match, judge);
+        if (refusal == nullptr) return nullptr;
+        if (verbose_) report(pattern, root, grown.back(), refusal);
+        remove(match.nodes, grown.back());
+    }
+    return check(pattern, match, judge);
+}
+
+/// The kernel is asked once for the whole region, and op by op only if it declines that.
+refusal_t matcher_t::grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const {
+    const match_t core = match;
+    grow(pattern, match,
+         [&](const match_t &larger) { return groups_.obstacle(span_of(larger.nodes)) == nullptr; });
+    const refusal_t refusal = check(pattern, match, judge);
+    if (refusal == nullptr || match.nodes == core.nodes) return refusal;
+    if (verbose_) report(pattern, core.nodes.back(), match.nodes.back(), refusal);
+    match = core;
+    grow(pattern, match,
+         [&](const match_t &larger) { return check(pattern, larger, judge) == nullptr; });
+    return check(pattern, match, judge);
+}
+
+/// Adds neighbours, the earliest first, and returns them in that order.
+indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
+                          function_ref_t<bool(const match_t &)> admits) const {
+    indices_t frontier, grown;
+    const auto add_readers = [&](int value) {
+        const indices_t &readers = graph_.values[value].consumers;
+        for (const int reader : span_of(readers).first(std::min(readers.size(), max_neighbours)))
+            insert_sorted(frontier, reader);
+    };
+    const auto add_neighbours = [&](int node) {
+        std::ranges::for_each(graph_.nodes[node].outputs, add_readers);
+        if (pattern.growth.way != growth_t::way_t::region) return;
+        for (const int input : graph_.nodes[node].inputs) {
+            if (!graph_.values[input].is_input())
+                insert_sorted(frontier, graph_.values[input].producer);
+            if (scope_ == scope_t::partition) add_readers(input);
+        }
+    };
+
+    add_neighbours(match.nodes.back());
+    while (!frontier.empty() && grown.size() < max_grown_ops) {
+        const int node = frontier.front();
+        frontier.erase(frontier.begin());
+        if (!may_join(node, match, pattern.growth.kinds)) continue;
+        insert_sorted(match.nodes, node);
+        if (admits(match)) {
+            grown.push_back(node);
+            add_neighbours(node);
+        } else {
+            remove(match.nodes, node);
+        }
+    }
+    return grown;
+}
+
+/// Nothing is gained by taking an op from a group in which it follows another kernel just as well.
+bool matcher_t::may_join(int node, const match_t &match, kinds_t kinds) const {
+    const auto fits = [&](int other) {
+        return available_[other] && kinds.has(graph_.nodes[other].kind());
+    };
+    const int group = groups_.group_of(node);
+    return fits(node) && !match.has(node) &&
+           (std::ranges::any_of(match.nodes,
+                                [&](int member) { return groups_.group_of(member) == group; }) ||
+            std::ranges::all_of(groups_.members(group), fits));
+}
+
+void matcher_t::report(const pattern_t &pattern, int root, int node,
+                       const std::string &reason) const {
+    print_line(text("pattern ", pattern.name, " at ", *graph_.nodes[root].op, " refuses ",
+                    *graph_.nodes[node].op, ": ", reason));
+}
+
+void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported) {
+    const auto join = [&](int node, int other) {
+        const int pair[] = {node, other};
+        if (other == no_node || !supported[other] || groups.obstacle(pair) != nullptr) return false;
+        groups.merge(pair);
+        return true;
+    };
+    const auto is_adrift = [&](int node) {
+        return supported[node] &&
+               std::ranges::all_of(groups.members(groups.group_of(node)), [&](int member) {
+                   return ops::views.has(graph.nodes[member].kind());
+               });
+    };
+
+    // A reader takes any strides for nothing, so it comes first.
+    for (int node = graph.node_count() - 1; node >= 0; --node) {
+        if (!is_adrift(node)) continue;
+        const value_t &result = graph.values[graph.nodes[node].outputs[0]];
+        if (!result.is_output && result.consumers.size() == 1) join(node, result.consumers[0]);
+    }
+    for (int node = 0; node < graph.node_count(); ++node) {
+        if (!is_adrift(node) && !(supported[node] && graph.nodes[node].kind() == kind_t::Concat))
+            continue;
+        for (const int input : graph.nodes[node].inputs)
+            if (graph.values[input].consumers.size() == 1) join(node, graph.values[input].producer);
+    }
+}
+
+} // namespace graft

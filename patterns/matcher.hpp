@@ -1,0 +1,50 @@
+// Covers a graph with matches. It runs twice: on the whole graph, to decide what shares a
+// partition, and on each partition at compile, where the kernels judge what suits the shapes.
+#pragma once
+
+#include "patterns/groups.hpp"
+#include "patterns/pattern.hpp"
+
+namespace graft {
+
+class matcher_t {
+public:
+    using judge_t = function_ref_t<refusal_t(const pattern_t &, const match_t &)>;
+    using take_t = function_ref_t<void(const pattern_t &, const match_t &)>;
+
+    /// Ops that merely read the same tensor are no reason to share a partition, but once they do,
+    /// they count as connected.
+    enum class scope_t : uint8_t { graph, partition };
+
+    /// Only `available` ops are matched.
+    matcher_t(const graph_t &graph, groups_t &groups, std::vector<bool> available, scope_t scope);
+
+    /// Merges the groups of each match. `take` gets the match that `judge` accepted last. Every
+    /// refusal is logged with its reason.
+    void cover(const pattern_list_t &list, judge_t judge, take_t take);
+
+    /// An available op that no match took, if there is one, and the last reason for it.
+    std::optional<std::pair<int, refusal_t>> leftover() const;
+
+private:
+    refusal_t check(const pattern_t &pattern, const match_t &match, judge_t judge) const;
+    refusal_t grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const;
+    refusal_t grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const;
+    indices_t grow(const pattern_t &pattern, match_t &match,
+                   function_ref_t<bool(const match_t &)> admits) const;
+    bool may_join(int node, const match_t &match, kinds_t kinds) const;
+    void report(const pattern_t &pattern, int root, int node, const std::string &reason) const;
+
+    const graph_t &graph_;
+    groups_t &groups_;
+    scope_t scope_;
+    std::vector<bool> available_;
+    std::vector<refusal_t> refusals_;
+    bool verbose_;
+};
+
+/// Puts each reshape, transpose, reorder and concatenation in one group with a neighbour whose
+/// strides can absorb it. Only groups of `supported` ops are touched.
+void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported);
+
+} // namespace graft

@@ -1,0 +1,17 @@
+// Which ops Graft has a kernel for.
+#pragma once
+
+#include "graph/match.hpp"
+
+namespace graft {
+
+/// What is known of a value when the question is asked. The rank may be -1.
+struct value_facts_t {
+    data_type_t type;
+    int64_t rank;
+};
+
+/// Null if some pattern can run the op on its own.
+refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of);
+
+} // namespace graft

@@ -1,0 +1,107 @@
+#include "tests/support/builder.hpp"
+
+#include "base/failure.hpp"
+
+namespace graft::test {
+
+size_t builder_t::add_tensor(data_type_t type) {
+    logical_tensor_t tensor{.id = tensors_.size(),
+                            .ndims = -1,
+                            .data_type = type,
+                            .layout_type = dnnl_graph_layout_type_strided};
+    std::ranges::fill(tensor.dims, DNNL_GRAPH_UNKNOWN_DIM);
+    std::ranges::fill(tensor.layout.strides, DNNL_GRAPH_UNKNOWN_DIM);
+    tensors_.push_back(tensor);
+    return tensor.id;
+}
+
+void builder_t::declare(size_t id, const shape_t &shape, const shape_t &strides) {
+    logical_tensor_t &tensor = tensors_.at(id);
+    tensor.ndims = static_cast<int>(shape.size());
+    std::ranges::copy(shape, tensor.dims);
+    std::ranges::copy(strides.empty() ? harness::row_major_strides(shape) : strides,
+                      tensor.layout.strides);
+}
+
+size_t builder_t::input(const shape_t &shape, const shape_t &strides, data_type_t type) {
+    const size_t id = add_tensor(type);
+    declare(id, shape, strides);
+    return id;
+}
+
+size_t builder_t::constant(const shape_t &shape, const shape_t &strides, data_type_t type) {
+    const size_t id = input(shape, strides, type);
+    tensors_[id].property = dnnl_graph_tensor_property_constant;
+    return id;
+}
+
+size_t builder_t::host_scalar(data_type_t type) {
+    const size_t id = typed(type, {});
+    tensors_[id].property = dnnl_graph_tensor_property_host_scalar;
+    return id;
+}
+
+size_t builder_t::op(kind_t kind, const std::vector<size_t> &inputs, const attributes_t &attributes,
+                     data_type_t type) {
+    op_t added{
+        .id = ops_.size(), .kind = kind, .name = text("op", ops_.size()), .attributes = attributes};
+    for (const size_t id : inputs)
+        added.inputs.push_back({.id = id});
+    if (type == dnnl_data_type_undef) type = tensors_[inputs.at(kind == Select ? 1 : 0)].data_type;
+    if (kind == GenIndex) type = dnnl_s32;
+    if (kind == GreaterEqual) type = dnnl_boolean;
+    if (kind != End) added.outputs.push_back({.id = add_tensor(type)});
+    ops_.push_back(added);
+    return tensors_.back().id;
+}
+
+size_t builder_t::statistic() {
+    ops_.back().outputs.push_back({.id = add_tensor(dnnl_f32)});
+    return tensors_.back().id;
+}
+
+size_t builder_t::linear(size_t x, int64_t depth, int64_t cols) {
+    return op(MatMul, {x, constant({cols, depth}, {}, tensors_[x].data_type)},
+              {{attr_t::transpose_b, true}});
+}
+
+size_t builder_t::gated_mlp(size_t x, int64_t width, int64_t hidden) {
+    const size_t gate = linear(x, width, hidden);
+    const size_t swish = op(Multiply, {gate, op(Sigmoid, {gate})});
+    return linear(op(Multiply, {swish, linear(x, width, hidden)}), hidden, width);
+}
+
+size_t builder_t::softmax(size_t x, const char *mode, data_type_t type) {
+    return op(SoftMax, {x}, {{attr_t::axis, int64_t{-1}}, {attr_t::mode, std::string(mode)}}, type);
+}
+
+size_t builder_t::reduce(kind_t kind, size_t x, bool keep_dims) {
+    return op(kind, {x}, {{attr_t::axes, shape_t{-1}}, {attr_t::keep_dims, keep_dims}});
+}
+
+size_t builder_t::reshape(size_t x, const shape_t &shape) {
+    return op(StaticReshape, {x}, {{attr_t::shape, shape}, {attr_t::special_zero, false}});
+}
+
+size_t builder_t::transpose(size_t x, const shape_t &order) {
+    return op(StaticTranspose, {x}, {{attr_t::order, order}});
+}
+
+size_t builder_t::max_pool(size_t x) {
+    return op(MaxPool, {x},
+              {{attr_t::kernel, shape_t{2}},
+               {attr_t::strides, shape_t{2}},
+               {attr_t::pads_begin, shape_t{0}},
+               {attr_t::pads_end, shape_t{0}}});
+}
+
+graph_file_t builder_t::file() const {
+    graph_file_t file{settings, ops_};
+    for (op_t &each : file.ops)
+        for (auto *list : {&each.inputs, &each.outputs})
+            for (logical_tensor_t &tensor : *list)
+                tensor = tensors_[tensor.id];
+    return file;
+}
+
+} // namespace graft::test

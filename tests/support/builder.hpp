@@ -1,0 +1,50 @@
+// Writes a test's graph as a formula. Only the inputs need shapes.
+#pragma once
+
+#include "graph/graph_file.hpp"
+#include "harness/array.hpp"
+
+namespace graft::test {
+
+using harness::shape_t;
+using enum kind_t;
+using attributes_t = std::map<attr_t, attribute_t>;
+
+class builder_t {
+public:
+    /// Dense unless it has strides.
+    size_t input(const shape_t &shape, const shape_t &strides = {}, data_type_t type = dnnl_f32);
+    size_t typed(data_type_t type, const shape_t &shape) { return input(shape, {}, type); }
+    size_t constant(const shape_t &shape, const shape_t &strides = {}, data_type_t type = dnnl_f32);
+    size_t host_scalar(data_type_t type = dnnl_f32);
+
+    /// Returns the first output. Its type follows from the op unless it is given.
+    size_t op(kind_t kind, const std::vector<size_t> &inputs, const attributes_t &attributes = {},
+              data_type_t type = dnnl_data_type_undef);
+    /// Gives the last op a further output, of type f32.
+    size_t statistic();
+
+    size_t linear(size_t x, int64_t depth, int64_t cols);
+    size_t gated_mlp(size_t x, int64_t width, int64_t hidden);
+    size_t softmax(size_t x, const char *mode = "none", data_type_t type = dnnl_data_type_undef);
+    size_t reduce(kind_t kind, size_t x, bool keep_dims = true);
+    size_t reshape(size_t x, const shape_t &shape);
+    size_t transpose(size_t x, const shape_t &order);
+    /// Of [N, length, C], by two. Graft leaves it to stock.
+    size_t max_pool(size_t x);
+
+    void declare(size_t id, const shape_t &shape, const shape_t &strides = {});
+    logical_tensor_t &operator[](size_t id) { return tensors_.at(id); }
+
+    graph_file_t file() const;
+
+    graph_settings_t settings;
+
+private:
+    size_t add_tensor(data_type_t type);
+
+    std::vector<logical_tensor_t> tensors_;
+    std::vector<op_t> ops_;
+};
+
+} // namespace graft::test

@@ -1,0 +1,61 @@
+// Expectations that many tests share.
+#pragma once
+
+#include <functional>
+
+#include <gmock/gmock.h>
+
+#include "harness/runner.hpp"
+#include "tests/support/builder.hpp"
+
+namespace graft::test {
+
+namespace api = dnnl::graph;
+using harness::runner_t;
+using testing::HasSubstr;
+using testing::Not;
+
+/// Sets an environment variable for as long as it lives.
+class scoped_setting_t {
+public:
+    scoped_setting_t(const char *name, const char *value);
+    ~scoped_setting_t();
+    scoped_setting_t(const scoped_setting_t &) = delete;
+    scoped_setting_t &operator=(const scoped_setting_t &) = delete;
+
+private:
+    const char *name_;
+    std::optional<std::string> before_;
+};
+
+/// What GRAFT_VERBOSE=1 prints meanwhile.
+std::string log_of(const std::function<void()> &action);
+/// Likewise, for partitioning and compiling the graph.
+std::string log_of(const builder_t &graph);
+/// The kernels of each partition, as in "matmul | copy,rows".
+std::string kernels_of(const builder_t &graph);
+std::string partitions_of(const builder_t &graph);
+
+/// The status that the action throws, or success.
+dnnl_status_t status_of(const std::function<void()> &action);
+
+struct check_options_t {
+    /// Replaces the seeded inputs.
+    std::function<void(const runner_t &)> prepare;
+    /// If above zero, each element is held to this error relative to itself.
+    double pointwise = 0;
+    /// The error that any element may have besides, when they are held one by one.
+    double floor = 1e-37;
+};
+
+/// Runs the graph once, and compares its results with the float64 reference.
+void expect_right(const graph_file_t &file, runner_t &runner, const check_options_t &options = {});
+
+/// Does so on Graft's own kernels: on each SIMD target of this CPU, with guarded buffers, in place
+/// and not, fused and op by op, and with the constant cache off, cold and warm.
+void expect_right_every_way(const builder_t &graph, const check_options_t &options = {});
+
+/// Numbers that break careless kernels.
+std::vector<double> extreme_values();
+
+} // namespace graft::test

@@ -1,0 +1,42 @@
+#include <hwy/targets.h>
+
+#include "graft/graft.h"
+#include "tests/support/checks.hpp"
+
+namespace graft::test {
+namespace {
+
+/// Plans hold the functions of one target, so they must not outlive it.
+void use_target(int64_t target) {
+    hwy::SetSupportedTargetsForTest(target);
+    api::set_compiled_partition_cache_capacity(0);
+    api::set_compiled_partition_cache_capacity(1024);
+}
+
+} // namespace
+
+void expect_right_every_way(const builder_t &graph, const check_options_t &options) {
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    const graph_file_t file = graph.file();
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+        SCOPED_TRACE(hwy::TargetName(target));
+        use_target(target);
+        const auto check = [&](const char *way, int cache, int runs, harness::run_options_t how) {
+            SCOPED_TRACE(way);
+            api::set_constant_tensor_cache(cache);
+            how.guarded = true;
+            runner_t runner(file, how);
+            for (int run = 0; run < runs; ++run)
+                EXPECT_NO_THROW(expect_right(file, runner, options)) << graft_last_error();
+        };
+        check("cache off, own scratchpad", 0, 1, {.own_scratchpad = true});
+        check("cache cold, then warm", 1, 2, {});
+        check("in place", 1, 1, {.in_place = true});
+        if (file.ops.size() > 1)
+            check("op by op", 0, 1, {.policy = api::partition::policy::debug, .in_place = true});
+    }
+    use_target(0);
+    api::set_constant_tensor_cache(0);
+}
+
+} // namespace graft::test
