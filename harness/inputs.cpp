@@ -44,8 +44,9 @@ interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &te
         return {step / 2, step};
     }
     if (product(dims) == 1) {
+        const double factor = op.kind == kind_t::Divide && index == 1 ? 8 : 0.125;
         const double value =
-            op.kind == kind_t::Select ? -std::numeric_limits<double>::infinity() : 0.125;
+            op.kind == kind_t::Select ? -std::numeric_limits<double>::infinity() : factor;
         return {value, value};
     }
     if (index == 1 && tensor.property == dnnl_graph_tensor_property_constant && product(dims) > 0 &&

@@ -1,5 +1,6 @@
 // Every pattern that Graft fuses, in order of preference.
 #include "graph/op_classes.hpp"
+#include "kernels/attention/attention_kernel.hpp"
 #include "kernels/matmul/matmul_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 #include "kernels/views/views.hpp"
@@ -9,6 +10,18 @@ namespace graft {
 namespace {
 
 using namespace ops;
+
+/// softmax(Q K) V. Scale, masks and soft cap are whatever elementwise ops come before the softmax.
+pattern_t attention() {
+    const formula_t scores = chain(views, op(MatMul).as("scores")).as("raw");
+    const formula_t softmax = op(SoftMax, chain(elementwise, scores)).as("softmax");
+    const formula_t probabilities = chain({views, TypeCast}, softmax).as("probabilities");
+    return {
+        "attention",
+        one_of(op(MatMul, probabilities, any()), op(MatMul, any(), probabilities)).as("context"),
+        {},
+        lower_attention};
+}
 
 /// down(activation(x Wg) * x Wu), with any binary op in place of the product.
 pattern_t gated_mlp() {
@@ -35,7 +48,8 @@ pattern_t view() {
 } // namespace
 
 const pattern_list_t &patterns() {
-    static const auto &list = *new pattern_list_t({gated_mlp(), matmul(), rows(), view()});
+    static const auto &list =
+        *new pattern_list_t({attention(), gated_mlp(), matmul(), rows(), view()});
     return list;
 }
 

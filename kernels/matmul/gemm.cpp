@@ -16,6 +16,7 @@ struct blocking_t {
 
 blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) {
     using enum gemm_t::route_t;
+    if (route == resident) return {b.depth, round_up(b.cols, panel_cols()), false};
     // The microkernel then walks along eight rows of B at once.
     if (route == streams) return {8, rows <= 2 ? 4096 : 1024, false};
     // These read B just once, and leave it to the hardware to follow its long streams.
@@ -78,8 +79,9 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows)
     : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
       f32_(simd::microkernels_for(dnnl_f32)), packer_(b) {
     const int64_t element = bytes_of(b.type, 1);
-    depth_bytes_ = element * (route == route_t::packed ? typed_.panel_cols : b.depth_stride);
-    col_bytes_ = element * (route == route_t::packed ? packed_depth(b.depth) : b.col_stride);
+    const bool in_panels = route == route_t::packed || route == route_t::resident;
+    depth_bytes_ = element * (in_panels ? typed_.panel_cols : b.depth_stride);
+    col_bytes_ = element * (in_panels ? packed_depth(b.depth) : b.col_stride);
 
     const blocking_t blocking = blocking_for(route, b, rows);
     block_depth_ = even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
@@ -135,6 +137,7 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
 void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
     case route_t::packed:
+    case route_t::resident:
         block.b_stride = typed_.panel_cols;
         block.panel_stride = packed_depth(b_.depth) * typed_.panel_cols;
         typed_.panels(block);

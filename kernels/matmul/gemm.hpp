@@ -56,10 +56,11 @@ struct gemm_job_t {
 class gemm_t {
 public:
     enum class route_t : uint8_t {
-        packed,  ///< B is all in panels already, in its own type.
-        repack,  ///< Many rows: B goes through scratch a block at a time, as f32 panels.
-        streams, ///< Few rows, and B has contiguous rows: it is read in place, several at once.
-        dots,    ///< Few rows, and B has contiguous columns: dot products, in place too.
+        packed,   ///< B is all in panels already, in its own type.
+        resident, ///< Likewise, and small enough to be in L2 as a whole.
+        repack,   ///< Many rows: B goes through scratch a block at a time, as f32 panels.
+        streams,  ///< Few rows, and B has contiguous rows: it is read in place, several at once.
+        dots,     ///< Few rows, and B has contiguous columns: dot products, in place too.
     };
 
     /// The fastest way for jobs of so many rows, on a B that is not packed.
@@ -68,7 +69,6 @@ public:
     gemm_t() = default;
     gemm_t(route_t route, const matrix_t &b, int64_t rows);
 
-    route_t route() const { return route_; }
     /// A job is best this wide.
     int64_t block_cols() const { return block_cols_; }
     int64_t scratch_bytes() const;

@@ -156,7 +156,7 @@ template <bool Centered>
 void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
     float neutral[] = {1.0F, 0.0F};
     HWY_ALIGN float copies[2][batch * lanes];
-    const double per_element = 1 / static_cast<double>(cols);
+    const auto count = static_cast<double>(cols);
     for (int64_t row = 0; row < rows; ++row) {
         const auto affine = [&](int which) -> block_t {
             const int input = operands.inputs[1 + which];
@@ -169,12 +169,12 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
 
         // Far from zero, the mean rounded to f32 is coarse beside the spread. The second pass finds
         // the part that was lost.
-        const float center = Centered ? static_cast<float>(row_sum(source, cols) * per_element) : 0;
+        const float center = Centered ? static_cast<float>(row_sum(source, cols) / count) : 0;
         const moments_t around =
             moments<Centered ? wanted_t::both : wanted_t::squares>(source, cols, center);
-        const double lost = around.sum * per_element;
+        const double lost = around.sum / count;
         moments_t found = {center + lost,
-                           std::max(around.squares * per_element - lost * lost, 0.0)};
+                           std::max(around.squares / count - lost * lost, 0.0)};
 
         if (std::isfinite(around.squares) && found.squares + operands.a >= least_square) {
             const double scale = 1 / std::sqrt(found.squares + operands.a);

@@ -1,0 +1,76 @@
+// softmax(modify(Q K)) V without ever holding the scores of more than a few rows and keys.
+#pragma once
+
+#include "kernels/attention/problem.hpp"
+#include "kernels/matmul/gemm.hpp"
+#include "kernels/rows/program.hpp"
+#include "kernels/simd/online_softmax.hpp"
+
+namespace graft {
+
+/// A group is all the query rows that share their keys and values, whichever heads they belong to.
+/// A task takes some rows of one group through the keys a block at a time, and a strip of those
+/// rows goes from scores to weighted values while it is in L1.
+class attention_kernel_t final : public kernel_base_t {
+public:
+    explicit attention_kernel_t(attention_problem_t problem) : problem_(std::move(problem)) {}
+
+    const char *name() const override { return "attention"; }
+
+private:
+    static constexpr int64_t strip_rows = 12;
+
+    /// The keys or the values, as the right operand of a product.
+    struct operand_t {
+        dims_t group_strides;
+        gemm_t in_place; ///< Few rows multiply with this.
+        gemm_t resident; ///< Many rows with this, on a block that was packed for them.
+        panel_packer_t packer;
+        worker_scratch_t scratch;
+    };
+
+    struct task_t;
+
+    refusal_t compile_impl(const context_t &context) override;
+    void execute_impl(const call_t &call) const override;
+
+    dims_t arrange_rows();
+    refusal_t compile_programs(const context_t &context, const dims_t &order);
+    void split_work(int threads);
+    void plan_operand(operand_t &operand, const tensor_t &tensor, int64_t depth, int64_t cols);
+
+    range_t rows_of(int64_t row_task) const;
+    simd::softmax_state_t state_at(const frame_t &frame, int64_t slot) const;
+    void attend(const frame_t &frame, int64_t index, int worker) const;
+    range_t live_keys(const task_t &task, range_t strip, range_t block) const;
+    void attend_strip(const task_t &task, range_t strip, range_t block, range_t live) const;
+    void finish(const frame_t &frame, int worker, range_t rows,
+                const simd::softmax_state_t &state) const;
+
+    attention_problem_t problem_;
+    dims_t group_dims_;
+    int64_t group_rows_ = 0;
+    int64_t key_count_ = 0;
+    int64_t head_size_ = 0;
+    int64_t value_size_ = 0;
+    operand_t keys_, values_;
+
+    row_program_t load_queries_, modify_scores_, store_result_, store_statistics_;
+    bool modifies_scores_ = false;
+    bool may_skip_keys_ = false;
+    simd::online_softmax_t softmax_{};
+
+    bool packs_ = false;
+    int64_t panel_cols_ = 0;
+    int64_t task_rows_ = 0;
+    int64_t tasks_per_group_ = 0;
+    int64_t block_keys_ = 0;
+    int64_t key_parts_ = 1; ///< Above one, tasks share rows and a second step merges them.
+    int64_t part_keys_ = 0;
+    split_t split_;
+    worker_scratch_t queries_, scores_, states_, program_scratch_;
+};
+
+refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels);
+
+} // namespace graft

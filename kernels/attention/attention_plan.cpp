@@ -1,0 +1,149 @@
+// The compile half of attention_kernel_t.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/attention/attention_kernel.hpp"
+#include "kernels/rows/region.hpp"
+
+namespace graft {
+namespace {
+
+/// A packed block of keys and values takes about a quarter of L2, and so do a task's rows.
+constexpr int64_t block_floats = 32 * 1024;
+constexpr int64_t max_block_keys = 512, max_task_rows = 384, least_task_rows = 48;
+
+} // namespace
+
+refusal_t attention_kernel_t::compile_impl(const context_t &context) {
+    key_count_ = problem_.scores.back();
+    head_size_ = problem_.queries.dim(-1);
+    value_size_ = problem_.result.dim(-1);
+    softmax_ = simd::online_softmax();
+    panel_cols_ = panel_cols();
+    if (const refusal_t refusal = compile_programs(context, arrange_rows())) return refusal;
+
+    for (const tensor_t *input : {&problem_.queries, &problem_.keys, &problem_.values})
+        will_read(*input);
+    for (const tensor_t &input : modify_scores_.inputs())
+        will_read(input);
+    will_write(problem_.result);
+    if (problem_.statistics) will_write(*problem_.statistics);
+
+    split_work(context.threads);
+    plan_operand(keys_, problem_.keys, head_size_, block_keys_);
+    plan_operand(values_, problem_.values, block_keys_, value_size_);
+    const auto reserve_floats = [&](int64_t count, int64_t copies) {
+        return reserve_scratch(bytes_of(dnnl_f32, count), static_cast<int>(copies));
+    };
+    queries_ = reserve_floats(task_rows_ * head_size_, split_.workers);
+    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split_.workers);
+    states_ = reserve_floats(task_rows_ * (round_up(value_size_, panel_cols_) + 2),
+                             key_parts_ > 1 ? split_.tasks : split_.workers);
+    program_scratch_ = reserve_scratch(
+        std::max({load_queries_.scratch_bytes(), modify_scores_.scratch_bytes(),
+                  store_result_.scratch_bytes(), store_statistics_.scratch_bytes()}),
+        split_.workers);
+    return nullptr;
+}
+
+/// Returns the outer axes with those that tell groups apart first.
+dims_t attention_kernel_t::arrange_rows() {
+    dims_t order, row_axes;
+    group_rows_ = 1;
+    for (int64_t axis = 0; axis + 1 < std::ssize(problem_.scores); ++axis) {
+        const int64_t size = problem_.scores[axis];
+        if (size == 1 || (problem_.keys.stride(axis) == 0 && problem_.values.stride(axis) == 0)) {
+            row_axes.push_back(axis);
+            group_rows_ *= size;
+        } else {
+            order.push_back(axis);
+        }
+    }
+    group_dims_ = permuted(problem_.scores, order);
+    keys_.group_strides = permuted(problem_.keys.strides, order);
+    values_.group_strides = permuted(problem_.values.strides, order);
+    order.insert(order.end(), row_axes.begin(), row_axes.end());
+    return order;
+}
+
+refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
+    const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
+        program_builder_t builder;
+        builder.store(builder.tile(0, tensor.dims), tensor);
+        return builder.build(program, tensor.dims, order);
+    };
+    program_builder_t queries;
+    queries.store_in_tile(queries.load(problem_.queries), problem_.queries.dims);
+    for (const refusal_t refusal :
+         {queries.build(load_queries_, problem_.queries.dims, order),
+          build_store(store_result_, problem_.result),
+          problem_.statistics ? build_store(store_statistics_, *problem_.statistics) : nullptr})
+        if (refusal) return refusal;
+
+    modifies_scores_ = !problem_.modifiers.empty();
+    if (!modifies_scores_) return nullptr;
+    program_builder_t builder;
+    region_t region(context, builder);
+    region.define(problem_.raw, builder.tile(0, problem_.scores));
+    bool selects = false, compares_scores = false;
+    for (const int node : problem_.modifiers) {
+        if (const refusal_t refusal = region.add(node)) return refusal;
+        selects |= context.op(node).kind == kind_t::Select;
+        compares_scores |=
+            context.op(node).kind == kind_t::GreaterEqual && is_float(context.input(node, 0).type);
+    }
+    // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
+    may_skip_keys_ = selects && !compares_scores;
+    builder.store_in_tile(region.term_of(problem_.logits), problem_.scores);
+    return builder.build(modify_scores_, problem_.scores, order);
+}
+
+void attention_kernel_t::split_work(int threads) {
+    const int64_t groups = product(group_dims_), features = head_size_ + value_size_;
+    // As for MatMul, with a cycle and a half for each exponential.
+    const double per_key = static_cast<double>((group_rows_ + 4) * features) / 16 +
+                           1.5 * static_cast<double>(group_rows_);
+    const int workers = workers_for(per_key * static_cast<double>(groups * key_count_), threads);
+
+    // Several tasks for each worker even out what a causal mask makes uneven.
+    const int64_t wanted = workers == 1 ? 1 : (may_skip_keys_ ? 8 : 4) * workers;
+    const int64_t most_rows =
+        std::clamp(std::min(2 * block_floats / features, groups * group_rows_ / wanted),
+                   least_task_rows, max_task_rows);
+    task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
+    tasks_per_group_ = ceil_div(group_rows_, task_rows_);
+    packs_ = task_rows_ > strip_rows;
+
+    // With too few tasks to go round, as in decoding, the keys are shared out too.
+    const int64_t tasks = groups * tasks_per_group_;
+    const int64_t parts = tasks < 4 * workers ? workers / std::gcd<int64_t>(tasks, workers) : 1;
+    part_keys_ = round_up(std::max<int64_t>(ceil_div(key_count_, parts), 64), panel_cols_);
+    key_parts_ = ceil_div(key_count_, part_keys_);
+    block_keys_ = even_block(
+        std::min(part_keys_, key_count_),
+        packs_ ? std::min(block_floats / features, max_block_keys) : max_block_keys, panel_cols_);
+    split_ = {workers, tasks * key_parts_};
+}
+
+void attention_kernel_t::plan_operand(operand_t &operand, const tensor_t &tensor, int64_t depth,
+                                      int64_t cols) {
+    matrix_t block = matrix_t::of(tensor);
+    block.depth = depth;
+    block.cols = cols;
+    operand.in_place = gemm_t(gemm_t::direct_route(block, task_rows_), block, task_rows_);
+    int64_t bytes = operand.in_place.scratch_bytes();
+    if (packs_) {
+        operand.resident = gemm_t(gemm_t::route_t::resident, {dnnl_f32, depth, cols}, task_rows_);
+        operand.packer = panel_packer_t(block);
+        bytes = operand.resident.offset(0, round_up(cols, panel_cols_));
+    }
+    operand.scratch = reserve_scratch(bytes, split_.workers);
+}
+
+refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    attention_problem_t problem;
+    if (const refusal_t refusal = describe_attention(context, match, problem)) return refusal;
+    return emit<attention_kernel_t>(context, kernels, std::move(problem));
+}
+
+} // namespace graft

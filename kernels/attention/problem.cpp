@@ -1,0 +1,137 @@
+#include "kernels/attention/problem.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "graph/op_classes.hpp"
+#include "graph/shapes.hpp"
+#include "kernels/views/layout.hpp"
+
+namespace graft {
+namespace {
+
+constexpr int64_t max_head_size = 1024;
+
+/// An operand of a product with its axis of features set aside, spread over the other factor.
+struct spread_t {
+    tensor_t over;
+    int64_t features;
+    int64_t feature_stride;
+
+    /// `matrices` as [..., features] gains an axis of size one at `missing`, counted from the end.
+    spread_t(const tensor_t &matrices, int64_t missing, const dims_t &shape)
+        : over(matrices.sliced(-1).unsqueezed(matrices.rank() + missing).broadcast_to(shape)),
+          features(matrices.dim(-1)), feature_stride(matrices.stride(-1)) {}
+
+    bool ignores_keys() const { return over.dim(-1) == 1 || over.stride(-1) == 0; }
+
+    /// [outer..., keys, features]
+    tensor_t with_features() const {
+        tensor_t tensor = over;
+        tensor.dims.push_back(features);
+        tensor.strides.push_back(feature_stride);
+        return tensor;
+    }
+};
+
+/// The ops that lead from one value to another by their first inputs, the last one first.
+indices_t path_between(const graph_t &graph, int from, int to) {
+    indices_t path;
+    for (; to != from; to = graph.nodes[path.back()].inputs[0])
+        path.push_back(graph.values[to].producer);
+    return path;
+}
+
+/// Does to the spread operand what the op does to the scores, or undoes it.
+bool carry(const context_t &context, int node, bool forwards, spread_t &operand) {
+    tensor_t over = operand.over;
+    over.type = (forwards ? context.output(node) : context.input(node, 0)).type;
+    const std::optional<tensor_t> view =
+        forwards ? view_of_input(context, node, over) : view_of_result(context, node, over);
+    if (!view) return false;
+    operand.over.dims = view->dims;
+    operand.over.strides = view->strides;
+    return true;
+}
+
+constexpr refusal_t tangled = "a reshape of the scores mixes axes that the operands keep apart";
+
+refusal_t describe_scores(const context_t &context, const match_t &match,
+                          attention_problem_t &problem) {
+    const int node = context.graph.values[match.value("scores")].producer;
+    const dims_t &shape = context.output(node).dims;
+    spread_t queries(left_matrix(context.op(node), context.input(node, 0)), -1, shape);
+    spread_t keys(right_matrix(context.op(node), context.input(node, 1)).flipped(), -2, shape);
+    const indices_t views = path_between(context.graph, match.value("scores"), problem.raw);
+    for (const int view : std::views::reverse(views))
+        if (!carry(context, view, true, queries) || !carry(context, view, true, keys))
+            return tangled;
+
+    if (!queries.ignores_keys()) std::swap(queries, keys);
+    if (!queries.ignores_keys()) return "the softmax runs along a batch axis";
+    problem.queries = queries.with_features().sliced(-2);
+    problem.keys = keys.with_features().flipped();
+    return nullptr;
+}
+
+refusal_t describe_context(const context_t &context, const match_t &match,
+                           attention_problem_t &problem) {
+    const int node = context.graph.values[match.value("context")].producer;
+    const op_t &op = context.op(node);
+    // With the probabilities as the second operand, it is the same product transposed.
+    const bool is_transposed = context.graph.nodes[node].inputs[0] != match.value("probabilities");
+    const tensor_t left = left_matrix(op, context.input(node, 0)),
+                   right = right_matrix(op, context.input(node, 1));
+    const dims_t shape = (is_transposed ? right.flipped() : left).dims;
+    const tensor_t product = is_transposed ? context.output(node).flipped() : context.output(node);
+    if (!std::ranges::equal(shape.begin(), shape.end() - 1, product.dims.begin(),
+                            product.dims.end() - 1))
+        return "the probabilities are broadcast over the values";
+
+    spread_t values(is_transposed ? left.flipped() : right, -2, shape), result(product, -1, shape);
+    const indices_t views =
+        path_between(context.graph, match.value("softmax"), match.value("probabilities"));
+    for (spread_t *operand : {&values, &result}) {
+        if (is_transposed ? !op.get<bool>(attr_t::transpose_b) : op.get<bool>(attr_t::transpose_a))
+            operand->over = operand->over.flipped();
+        for (const int view : views)
+            if (!carry(context, view, false, *operand)) return tangled;
+    }
+    if (shape.back() != problem.scores.back() || !result.ignores_keys())
+        return "the second MatMul sums along another axis than the softmax";
+    problem.values = values.with_features();
+    problem.result = result.with_features().sliced(-2);
+    return nullptr;
+}
+
+} // namespace
+
+refusal_t describe_attention(const context_t &context, const match_t &match,
+                             attention_problem_t &problem) {
+    const graph_t &graph = context.graph;
+    const int softmax = graph.values[match.value("softmax")].producer;
+    problem.raw = match.value("raw");
+    problem.logits = graph.nodes[softmax].inputs[0];
+    problem.scores = context.tensors[problem.logits].dims;
+    problem.inf_as_zero = context.op(softmax).get<std::string>(attr_t::mode) == "inf_as_zero";
+    if (graph.nodes[softmax].outputs.size() > 1) problem.statistics = context.output(softmax, 1);
+
+    for (const int node : match.nodes) {
+        if (node < softmax && ops::elementwise.has(graph.nodes[node].kind()))
+            problem.modifiers.push_back(node);
+        if (graph.nodes[node].kind() != kind_t::MatMul) continue;
+        if (graph.nodes[node].inputs.size() > 2) return "a MatMul has a bias";
+        if (context.input(node, 0).rank() < 2 || context.input(node, 1).rank() < 2)
+            return "a MatMul has an operand of rank 1";
+        if (context.output(node).empty()) return "a product is empty";
+    }
+    if (context.tensors[problem.raw].dims != problem.scores)
+        return "a mask would enlarge the scores";
+    if (const refusal_t refusal = describe_scores(context, match, problem)) return refusal;
+    if (const refusal_t refusal = describe_context(context, match, problem)) return refusal;
+    if (std::max(problem.queries.dim(-1), problem.result.dim(-1)) > max_head_size)
+        return "the head size is above 1024, where separate MatMuls are faster";
+    return nullptr;
+}
+
+} // namespace graft

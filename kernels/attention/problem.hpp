@@ -1,0 +1,33 @@
+// The many ways to spell attention, reduced to one.
+#pragma once
+
+#include <optional>
+
+#include "graph/match.hpp"
+#include "kernels/context.hpp"
+
+namespace graft {
+
+/// Everything is described over the shape that the softmax sees, [outer axes..., keys]. Reshapes
+/// and transposes on either side of it, the order of the operands and the sharing of keys between
+/// heads are then all a matter of strides.
+struct attention_problem_t {
+    dims_t scores;
+    tensor_t queries;                   ///< [outer..., head size]
+    tensor_t keys;                      ///< [outer..., head size, keys]
+    tensor_t values;                    ///< [outer..., keys, value size]
+    tensor_t result;                    ///< [outer..., value size]
+    std::optional<tensor_t> statistics; ///< [outer..., 1]
+    bool inf_as_zero = false;
+
+    /// The elementwise ops that take the value `raw` to the softmax's input.
+    indices_t modifiers;
+    int raw = -1;
+    int logits = -1;
+};
+
+/// The match has the captures "scores", "raw", "softmax", "probabilities" and "context".
+refusal_t describe_attention(const context_t &context, const match_t &match,
+                             attention_problem_t &problem);
+
+} // namespace graft
