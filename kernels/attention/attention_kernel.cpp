@@ -73,13 +73,19 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
         operand.packer.pack(corner, depth, cols, operand.scratch.of<float>(frame, worker),
                             operand.resident.offset(0, panel_cols_) / int64_t{sizeof(float)});
     };
+    boost::container::static_vector<range_t, max_task_rows / strip_rows> strips;
+    for (int64_t row = 0; row < rows.size; row += strip_rows)
+        strips.push_back({row, std::min(strip_rows, rows.size - row)});
     for (int64_t key = part.begin; key < part.end(); key += block_keys_) {
         const range_t block = {key, std::min(block_keys_, part.end() - key)};
         bool needs_packing = packs_;
-        for (int64_t row = 0; row < rows.size; row += strip_rows) {
-            const range_t strip = {row, std::min(strip_rows, rows.size - row)};
+        for (range_t &strip : strips) {
+            if (strip.size == 0) continue;
             const range_t live = may_skip_keys_ ? live_keys(task, strip, block) : block;
-            if (live.size == 0) continue;
+            if (live.size == 0) {
+                if (mask_has_one_edge_ && probe(task, strip, {part.end() - 1, 1}).size == 0) strip.size = 0;
+                continue;
+            }
             if (std::exchange(needs_packing, false)) {
                 pack(keys_, task.keys + keys_.in_place.offset(0, key), head_size_, block.size);
                 pack(values_, task.values + values_.in_place.offset(key, 0), block.size,
@@ -94,17 +100,17 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
 /// Runs the modifiers on scores that are all NaN. Any that comes out a number does not depend on
 /// its key, and if that number is low enough the key need not be read. This finds causal, padding
 /// and window masks alike, with whatever fill value and whatever is done to it afterwards.
+range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys) const {
+    const simd::scores_t scores = {task.scores.data, task.scores.stride, rows.size, keys.size};
+    softmax_.blank(scores);
+    modify_scores_.run(task.frame, task.program_scratch, {task.first_row + rows.begin, rows.size}, keys, {&task.scores, 1});
+    return softmax_.live_columns(scores, task.state.peaks + rows.begin);
+}
+
 range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t block) const {
-    const auto probe = [&](range_t rows) {
-        const simd::scores_t scores = {task.scores.data, task.scores.stride, rows.size, block.size};
-        softmax_.blank(scores);
-        modify_scores_.run(task.frame, task.program_scratch,
-                           {task.first_row + rows.begin, rows.size}, block, {&task.scores, 1});
-        return softmax_.live_columns(scores, task.state.peaks + rows.begin);
-    };
     // One row that needs the whole block settles it.
-    if (probe({strip.end() - 1, 1}).size == block.size) return block;
-    const range_t live = probe(strip);
+    if (probe(task, {strip.end() - 1, 1}, block).size == block.size) return block;
+    const range_t live = probe(task, strip, block);
     const int64_t first = live.begin / panel_cols_ * panel_cols_;
     return {block.begin + first, live.end() - first};
 }
@@ -118,6 +124,11 @@ void attention_kernel_t::attend_strip(const task_t &task, range_t strip, range_t
         const int64_t key = packs_ ? live.begin - block.begin : live.begin;
         job.b = (packs_ ? scratch : job.b) + (is_keys ? gemm.offset(0, key) : gemm.offset(key, 0));
         job.rows = strip.size;
+        // Read in place, keys and values each arrive while the other is being multiplied.
+        if (!packs_ && is_keys)
+            job.ahead = values_.in_place.lookahead(task.values + values_.in_place.offset(live.begin, 0), live.size, value_size_);
+        else if (!packs_ && block.end() < key_count_)
+            job.ahead = keys_.in_place.lookahead(task.keys + keys_.in_place.offset(0, block.end()), head_size_, block.size);
         gemm.multiply(job, scratch);
     };
 

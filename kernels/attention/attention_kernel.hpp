@@ -18,7 +18,7 @@ public:
     const char *name() const override { return "attention"; }
 
 private:
-    static constexpr int64_t strip_rows = 12;
+    static constexpr int64_t strip_rows = 12, max_task_rows = 384;
 
     /// The keys or the values, as the right operand of a product.
     struct operand_t {
@@ -42,6 +42,7 @@ private:
     range_t rows_of(int64_t row_task) const;
     simd::softmax_state_t state_at(const frame_t &frame, int64_t slot) const;
     void attend(const frame_t &frame, int64_t index, int worker) const;
+    range_t probe(const task_t &task, range_t rows, range_t keys) const;
     range_t live_keys(const task_t &task, range_t strip, range_t block) const;
     void attend_strip(const task_t &task, range_t strip, range_t block, range_t live) const;
     void finish(const frame_t &frame, int worker, range_t rows,
@@ -58,6 +59,7 @@ private:
     row_program_t load_queries_, modify_scores_, store_result_, store_statistics_;
     bool modifies_scores_ = false;
     bool may_skip_keys_ = false;
+    bool mask_has_one_edge_ = false; ///< Keys between two masked ones are masked too.
     simd::online_softmax_t softmax_{};
 
     bool packs_ = false;

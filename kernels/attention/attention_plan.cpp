@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/shapes.hpp"
 #include "kernels/attention/attention_kernel.hpp"
 #include "kernels/rows/region.hpp"
 
@@ -10,7 +11,20 @@ namespace {
 
 /// A packed block of keys and values takes about a quarter of L2, and so do a task's rows.
 constexpr int64_t block_floats = 32 * 1024;
-constexpr int64_t max_block_keys = 512, max_task_rows = 384, least_task_rows = 48;
+constexpr int64_t max_block_keys = 512, least_task_rows = 48;
+
+/// Whether all that the modifiers know of a key is on which side of a threshold its index lies.
+bool has_one_edge(const context_t &context, const indices_t &modifiers, const row_program_t &program) {
+    int comparisons = 0;
+    for (const int node : modifiers) {
+        const op_t &op = context.op(node);
+        const int64_t rank = context.output(node).rank();
+        if (op.kind != kind_t::GenIndex || resolve_axis(op, op.get<int64_t>(attr_t::axis), rank) != rank - 1) continue;
+        for (const int reader : context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
+            if (context.op(reader).kind != kind_t::GreaterEqual || ++comparisons > 1) return false;
+    }
+    return std::ranges::all_of(program.inputs(), [](const tensor_t &input) { return input.rank() == 0 || input.dim(-1) == 1; });
+}
 
 } // namespace
 
@@ -95,7 +109,9 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
     builder.store_in_tile(region.term_of(problem_.logits), problem_.scores);
-    return builder.build(modify_scores_, problem_.scores, order);
+    if (const refusal_t refusal = builder.build(modify_scores_, problem_.scores, order)) return refusal;
+    mask_has_one_edge_ = has_one_edge(context, problem_.modifiers, modify_scores_);
+    return nullptr;
 }
 
 void attention_kernel_t::split_work(int threads) {
@@ -121,7 +137,7 @@ void attention_kernel_t::split_work(int threads) {
     key_parts_ = ceil_div(key_count_, part_keys_);
     block_keys_ = even_block(
         std::min(part_keys_, key_count_),
-        packs_ ? std::min(block_floats / features, max_block_keys) : max_block_keys, panel_cols_);
+        std::min(block_floats / features, max_block_keys), panel_cols_);
     split_ = {workers, tasks * key_parts_};
 }
 
@@ -130,10 +146,10 @@ void attention_kernel_t::plan_operand(operand_t &operand, const tensor_t &tensor
     matrix_t block = matrix_t::of(tensor);
     block.depth = depth;
     block.cols = cols;
-    operand.in_place = gemm_t(gemm_t::direct_route(block, task_rows_), block, task_rows_);
+    operand.in_place = gemm_t::resident(gemm_t::direct_route(block, task_rows_), block);
     int64_t bytes = operand.in_place.scratch_bytes();
     if (packs_) {
-        operand.resident = gemm_t(gemm_t::route_t::resident, {dnnl_f32, depth, cols}, task_rows_);
+        operand.resident = gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols});
         operand.packer = panel_packer_t(block);
         bytes = operand.resident.offset(0, round_up(cols, panel_cols_));
     }

@@ -16,7 +16,6 @@ struct blocking_t {
 
 blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) {
     using enum gemm_t::route_t;
-    if (route == resident) return {b.depth, round_up(b.cols, panel_cols()), false};
     // The microkernel then walks along eight rows of B at once.
     if (route == streams) return {8, rows <= 2 ? 4096 : 1024, false};
     // These read B just once, and leave it to the hardware to follow its long streams.
@@ -24,6 +23,13 @@ blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) 
     // A block of B and the next one share L2. It is cut to have long runs in the source.
     if (route == repack && b.col_stride == 1) return {128, 256, true};
     return {rows <= few_rows ? 512 : 768, 64, true};
+}
+
+/// Runs without gaps are cut anew into four long ones, which the microkernels fetch side by side.
+simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, int64_t stride) {
+    if (bytes != stride) return {first, runs, bytes, stride};
+    const int64_t quarter = round_up(ceil_div(runs * bytes, 4), cache_line);
+    return {first, 4, quarter, quarter};
 }
 
 } // namespace
@@ -79,7 +85,7 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows)
     : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
       f32_(simd::microkernels_for(dnnl_f32)), packer_(b) {
     const int64_t element = bytes_of(b.type, 1);
-    const bool in_panels = route == route_t::packed || route == route_t::resident;
+    const bool in_panels = route == route_t::packed;
     depth_bytes_ = element * (in_panels ? typed_.panel_cols : b.depth_stride);
     col_bytes_ = element * (in_panels ? packed_depth(b.depth) : b.col_stride);
 
@@ -87,6 +93,14 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows)
     block_depth_ = even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
     block_cols_ = std::min(blocking.cols, round_up(b.cols, typed_.panel_cols));
     looks_ahead_ = blocking.looks_ahead;
+}
+
+gemm_t gemm_t::resident(route_t route, const matrix_t &b) {
+    gemm_t gemm(route, b, 1);
+    gemm.block_depth_ = b.depth;
+    gemm.block_cols_ = round_up(b.cols, gemm.typed_.panel_cols);
+    gemm.looks_ahead_ = false;
+    return gemm;
 }
 
 int64_t gemm_t::scratch_bytes() const {
@@ -109,7 +123,7 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
                                   .rows = job.rows,
                                   .cols = cols,
                                   .depth = depth,
-                                  .accumulate = job.accumulate || k > 0};
+                                  .accumulate = job.accumulate || k > 0, .ahead = job.ahead};
             if (looks_ahead_ && k + depth < job.depth) {
                 block.ahead =
                     lookahead(job.b + offset(k + depth, col), job.depth - k - depth, cols);
@@ -129,15 +143,14 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
     if (route_ == route_t::packed)
         return {corner, ceil_div(cols, typed_.panel_cols), offset(depth, 0),
                 offset(0, typed_.panel_cols)};
-    if (b_.depth_stride == 1) return {corner, cols, offset(depth, 0), col_bytes_};
-    if (b_.col_stride == 1) return {corner, depth, offset(0, cols), depth_bytes_};
+    if (b_.depth_stride == 1) return runs_of(corner, cols, offset(depth, 0), col_bytes_);
+    if (b_.col_stride == 1) return runs_of(corner, depth, offset(0, cols), depth_bytes_);
     return {};
 }
 
 void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
     case route_t::packed:
-    case route_t::resident:
         block.b_stride = typed_.panel_cols;
         block.panel_stride = packed_depth(b_.depth) * typed_.panel_cols;
         typed_.panels(block);

@@ -51,13 +51,13 @@ struct gemm_job_t {
     int64_t depth;
     bool accumulate = false;
     const std::byte *next_b = nullptr; ///< Where this thread's next job is likely to start.
+    simd::lookahead_t ahead;
 };
 
 class gemm_t {
 public:
     enum class route_t : uint8_t {
         packed,   ///< B is all in panels already, in its own type.
-        resident, ///< Likewise, and small enough to be in L2 as a whole.
         repack,   ///< Many rows: B goes through scratch a block at a time, as f32 panels.
         streams,  ///< Few rows, and B has contiguous rows: it is read in place, several at once.
         dots,     ///< Few rows, and B has contiguous columns: dot products, in place too.
@@ -68,6 +68,8 @@ public:
 
     gemm_t() = default;
     gemm_t(route_t route, const matrix_t &b, int64_t rows);
+    /// For a B that is in L2 as a whole: a job is one block, which prefetches the job's `ahead`.
+    static gemm_t resident(route_t route, const matrix_t &b);
 
     /// A job is best this wide.
     int64_t block_cols() const { return block_cols_; }
@@ -77,8 +79,10 @@ public:
 
     void multiply(const gemm_job_t &job, std::byte *scratch) const;
 
-private:
+    /// The memory of the first block of a part of B.
     simd::lookahead_t lookahead(const std::byte *corner, int64_t depth, int64_t cols) const;
+
+private:
     void multiply_block(simd::product_t block, std::byte *scratch) const;
     void repack_and_multiply(simd::product_t block, std::byte *scratch) const;
 

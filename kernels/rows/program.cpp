@@ -74,8 +74,9 @@ void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const po
             *block++ = {tile.data + rows.begin * tile.stride + cols.begin, tile.stride,
                         place.narrow};
         } else {
-            *block++ = {reinterpret_cast<float *>(address_in(stream)), stream.row_stride,
-                        place.narrow};
+            auto *data = reinterpret_cast<float *>(address_in(stream));
+            if (place.ahead) data += cols_ > block_cols_ && tiles.empty() ? cols.size : rows.size * stream.row_stride;
+            *block++ = {data, stream.row_stride, place.narrow};
         }
     }
 

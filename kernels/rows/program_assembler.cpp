@@ -51,14 +51,16 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
 
     lay_out_streams(dims, order, walk);
     choose_block();
-    program_.places_.resize(source_.terms_.size());
-    program_.instructions_.reserve(source_.terms_.size() + 1);
-    for (int term = 0; term < std::ssize(source_.terms_); ++term)
+    fuse_terms(walk);
+    program_.places_.resize(terms_.size());
+    program_.instructions_.reserve(terms_.size() + 1);
+    for (int term = 0; term < std::ssize(terms_); ++term)
         emit_term(term);
     for (int stream = 0; stream < std::ssize(source_.externals_); ++stream)
         if (source_.externals_[stream].stored != program_builder_t::no_term) emit_store(stream);
     allocate_registers();
     find_inplace_pairs();
+    assign_prefetches();
     return nullptr;
 }
 
@@ -124,10 +126,43 @@ bool program_assembler_t::is_direct(int stream) const {
            (found.col_stride == 1 || place_in(stream).narrow);
 }
 
+/// A product that only a sum or a mean needs is not worth a pass of its own.
+void program_assembler_t::fuse_terms(walk_t walk) {
+    indices_t uses(terms_.size(), 0);
+    for (const auto &external : source_.externals_)
+        if (external.stored >= 0) ++uses[external.stored];
+    for (const auto &term : terms_)
+        for (const int input : term.operands.inputs)
+            if (input >= 0) ++uses[input];
+
+    for (auto &[external, opcode, operands, is_implied] : terms_) {
+        int(&inputs)[3] = operands.inputs;
+        const auto is_own_product = [&](int term) { return terms_[term].opcode == opcode_t::multiply && uses[term] == 1; };
+        if (opcode == opcode_t::add && is_own_product(inputs[1])) std::swap(inputs[0], inputs[1]);
+        // A lone division stays correctly rounded. Here the operands are rounded results already.
+        if (opcode == opcode_t::divide && (walk == walk_t::tiles || terms_[inputs[1]].external < 0))
+            opcode = opcode_t::divide_by_row;
+        if (inputs[0] < 0 || !is_own_product(inputs[0])) continue;
+
+        auto &factors = terms_[inputs[0]];
+        const int left = factors.operands.inputs[0], right = factors.operands.inputs[1];
+        if (opcode == opcode_t::add) {
+            opcode = opcode_t::multiply_add;
+            inputs[2] = std::exchange(inputs[1], right);
+        } else if (opcode == opcode_t::reduce_mean && left == right) {
+            opcode = opcode_t::reduce_mean_square;
+        } else {
+            continue;
+        }
+        inputs[0] = left;
+        factors.is_implied = true;
+    }
+}
+
 void program_assembler_t::emit_term(int term) {
-    const auto &[stream, opcode, operands, is_statistic] = source_.terms_[term];
+    const auto &[stream, opcode, operands, is_implied] = terms_[term];
     auto &places = program_.places_;
-    if (is_statistic) return;
+    if (is_implied) return;
     if (stream >= 0) {
         places[term] = place_in(stream);
         program_.cycles_per_element_ += cycles_per_element(opcode_t::copy);
@@ -156,7 +191,11 @@ void program_assembler_t::emit_compute(opcode_t opcode, const simd::operands_t &
                                       .compute = simd::block_op_for(opcode),
                                       .one_row = result.invariant,
                                       .one_col = result.narrow});
-    if (!result.narrow) program_.cycles_per_element_ += cycles_per_element(opcode);
+    if (result.narrow) return;
+    program_.cycles_per_element_ += cycles_per_element(opcode);
+    if (!result.invariant || program_.inner_rows_ == 1)
+        if (!simd::is_reduction(opcode))
+            costs_.emplace_back(cycles_per_element(opcode), static_cast<int>(program_.instructions_.size()) - 1);
 }
 
 void program_assembler_t::emit_transfer(int stream, int place, bool is_store) {
@@ -263,6 +302,28 @@ void program_assembler_t::find_inplace_pairs() {
                 !from.constant && from.same_layout(to) && is_sole_view(externals[input]))
                 program_.inplace_pairs_.push_back({from.buffer, to.buffer});
         }
+    }
+}
+
+/// Run a block at a time, a program would leave memory idle while it computes and wait for it
+/// afterwards. So the longest instructions fetch the next block of each stream that is too large to
+/// be in L2 already.
+void program_assembler_t::assign_prefetches() {
+    constexpr int64_t least_elements = 64 * 1024;
+    std::ranges::sort(costs_, std::greater());
+    size_t slot = 0;
+    for (int stream = 0; stream < std::ssize(program_.streams_) && slot < 2 * costs_.size(); ++stream) {
+        const auto &external = source_.externals_[stream];
+        if (external.kind != stream_t::kind_t::memory || !is_direct(stream) || place_in(stream).narrow ||
+            external.tensor.size() < least_elements)
+            continue;
+        // An instruction that is much longer than the next takes two.
+        const bool in_pairs = costs_.size() == 1 || costs_[0].first > 3 * costs_[1].first;
+        const size_t taker = in_pairs ? slot / 2 : slot % costs_.size();
+        int(&ahead)[2] = program_.instructions_[costs_[taker].second].operands.ahead;
+        ahead[ahead[0] < 0 ? 0 : 1] = static_cast<int>(program_.places_.size());
+        program_.places_.push_back({.stream = stream, .ahead = true});
+        ++slot;
     }
 }
 

@@ -14,7 +14,7 @@ public:
     };
 
     program_assembler_t(const program_builder_t &source, row_program_t &program)
-        : source_(source), program_(program) {}
+        : source_(source), program_(program), terms_(source.terms_) {}
 
     /// Walks the axes of `dims` in `order`.
     refusal_t assemble(const dims_t &dims, const dims_t &order, walk_t walk);
@@ -28,6 +28,7 @@ private:
     void choose_block();
     place_t place_in(int stream) const;
     bool is_direct(int stream) const;
+    void fuse_terms(walk_t walk);
     void emit_term(int term);
     void emit_compute(simd::opcode_t opcode, const simd::operands_t &operands);
     void emit_transfer(int stream, int place, bool is_store);
@@ -35,9 +36,12 @@ private:
     int emit_copy(int from, const place_t &to);
     void allocate_registers();
     void find_inplace_pairs();
+    void assign_prefetches();
 
     const program_builder_t &source_;
     row_program_t &program_;
+    decltype(program_builder_t::terms_) terms_; ///< The source's, with pairs of them fused.
+    small_vector_t<std::pair<double, int>> costs_; ///< Of the instructions that can prefetch.
 };
 
 } // namespace graft

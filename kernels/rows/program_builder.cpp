@@ -46,7 +46,7 @@ program_builder_t::term_t program_builder_t::apply(simd::opcode_t opcode,
 }
 
 program_builder_t::term_t program_builder_t::statistic(term_t result, int which) {
-    const term_t term = define({.is_statistic = true});
+    const term_t term = define({.is_implied = true});
     terms_[result].operands.statistics[which] = term;
     return term;
 }

@@ -51,7 +51,7 @@ private:
         int external = -1; ///< What it is read from, if it is not computed.
         simd::opcode_t opcode = simd::opcode_t::copy;
         simd::operands_t operands;
-        bool is_statistic = false;
+        bool is_implied = false; ///< Another term's instruction takes care of it.
     };
 
     term_t define(definition_t definition);

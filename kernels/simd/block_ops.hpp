@@ -43,6 +43,7 @@ enum class opcode_t : uint8_t {
     subtract,
     multiply,
     divide,
+    divide_by_row, ///< Likewise for a narrow y, through its reciprocal and so within two ulp.
     maximum,
     minimum,
     prelu,
@@ -50,11 +51,13 @@ enum class opcode_t : uint8_t {
     add_s32, ///< The s32 forms take the bits of their lanes for integers.
     subtract_s32,
     greater_equal_s32,
+    multiply_add,
     select, ///< x ? y : z
 
     // These read a whole row.
     reduce_sum,
     reduce_mean,
+    reduce_mean_square,
     reduce_l1,
     reduce_l2,
     reduce_max,
@@ -93,6 +96,7 @@ struct operands_t {
     int result = -1;
     int inputs[3] = {-1, -1, -1};
     int statistics[2] = {-1, -1};
+    int ahead[2] = {-1, -1}; ///< To prefetch along the way: memory that the next block uses.
     float a = 0;
     float b = 0;
 };

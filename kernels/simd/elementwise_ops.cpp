@@ -72,7 +72,8 @@ HWY_INLINE vector_t evaluate(float /*a*/, float /*b*/, vector_t x, vector_t y) {
     case op::add: return x + y;
     case op::subtract: return x - y;
     case op::multiply: return x * y;
-    case op::divide: return x / y;
+    case op::divide:
+    case op::divide_by_row: return x / y;
     case op::maximum: return maximum(x, y);
     case op::minimum: return minimum(x, y);
     case op::prelu: return hn::IfThenElse(hn::Lt(x, hn::Zero(f32s)), x * y, x);
@@ -83,8 +84,9 @@ HWY_INLINE vector_t evaluate(float /*a*/, float /*b*/, vector_t x, vector_t y) {
     }
 }
 
-template <opcode_t>
+template <opcode_t Opcode>
 HWY_INLINE vector_t evaluate(float /*a*/, float /*b*/, vector_t x, vector_t y, vector_t z) {
+    if (Opcode == opcode_t::multiply_add) return hn::MulAdd(x, y, z);
     return hn::IfThenElse(hn::Eq(x, hn::Zero(f32s)), z, y);
 }
 
@@ -98,7 +100,8 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
     const auto is_gapless = [&](const block_t &block) {
         return block.stride == cols && (!block.narrow || cols == 1);
     };
-    if (is_gapless(result) && ((is_gapless(inputs[Input]) || is_scalar(inputs[Input])) && ...)) {
+    const auto is_followed = [&](int ahead) { return ahead < 0 || is_gapless(blocks[ahead]); };
+    if (is_gapless(result) && is_followed(operands.ahead[0]) && is_followed(operands.ahead[1]) && ((is_gapless(inputs[Input]) || is_scalar(inputs[Input])) && ...)) {
         ((inputs[Input].narrow = is_scalar(inputs[Input])), ...);
         cols *= rows;
         rows = 1;
@@ -107,16 +110,26 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
     const auto function = [a = operands.a, b = operands.b](auto... x)
                               GRAFT_LAMBDA { return evaluate<Opcode>(a, b, x...); };
     HWY_ALIGN float copies[sizeof...(Input)][batch * lanes];
-    for (int64_t row = 0; row < rows; ++row)
-        map_row(result.row(row), cols, function,
+    for (int64_t row = 0; row < rows; ++row) {
+        if constexpr (Opcode == opcode_t::divide_by_row) {
+            const float factor = 1 / *inputs[1].row(row);
+            if (inputs[1].narrow && std::isnormal(factor)) {
+                map_row(result.row(row), cols, {operands, blocks, row},
+                        [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); },
+                        reader_t(inputs[0].row(row), inputs[0].narrow, copies[0]));
+                continue;
+            }
+        }
+        map_row(result.row(row), cols, {operands, blocks, row}, function,
                 reader_t(inputs[Input].row(row), inputs[Input].narrow, copies[Input])...);
+    }
 }
 
 template <opcode_t Opcode>
 constexpr block_op_t block_op() {
     if constexpr (Opcode < opcode_t::add)
         return &map_block<Opcode, 0>;
-    else if constexpr (Opcode < opcode_t::select)
+    else if constexpr (Opcode < opcode_t::multiply_add)
         return &map_block<Opcode, 0, 1>;
     else
         return &map_block<Opcode, 0, 1, 2>;

@@ -125,10 +125,12 @@ HWY_INLINE vector_t sigmoid(vector_t x) {
     return hn::IfNegativeThenElse(x, small, splat(1.0F)) / (splat(1.0F) + small);
 }
 
+/// A rational fit, which passes one just before the end of its range.
 HWY_INLINE vector_t tanh(vector_t x) {
-    const vector_t magnitude = negative_abs(x);
-    const vector_t t = expm1_of_negative(magnitude + magnitude);
-    return hn::CopySign(t / (t + splat(2.0F)), x);
+    const vector_t bounded = clamp(x, -10.0F, 10.0F), square = bounded * bounded;
+    const vector_t above = polynomial(square, 1.0F, 0.133839801F, 0.00349899614F, 2.0661264e-05F, 1.34198253e-08F);
+    const vector_t below = polynomial(square, 1.0F, 0.46717301F, 0.0258902069F, 0.000329103845F, 7.80473044e-07F);
+    return clamp(bounded * above / below, -1.0F, 1.0F);
 }
 
 /// ln(1 + e^x)

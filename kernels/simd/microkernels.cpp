@@ -24,12 +24,15 @@ constexpr int64_t segment = 16;
 /// Walks four runs side by side: memory delivers more to several streams than to one.
 class prefetcher_t {
 public:
+    prefetcher_t() = default;
     /// Spreads the region over so many calls of `advance`.
     HWY_INLINE prefetcher_t(const lookahead_t &region, int64_t calls) : region_(region) {
         if (region.runs == 0) return;
         turns_ = ceil_div(region.runs, streams) * ceil_div(region.run_bytes, cache_line);
         calls_ = std::max<int64_t>(calls, 1);
     }
+
+    HWY_INLINE bool is_idle() const { return turns_ == 0; }
 
     HWY_INLINE void advance() {
         int64_t due = due_ + turns_, offset = offset_;
@@ -75,12 +78,14 @@ HWY_INLINE void outer_tile(const product_t &job, const float *a, const T *b, flo
         b += b_stride;
     };
     int64_t left = job.depth;
-    for (; left >= segment; left -= segment) {
-        prefetcher.advance();
+    while (left >= 4) {
+        const int64_t turns = std::min(left / 4 * 4, prefetcher.is_idle() ? left : segment);
+        if (turns == segment) prefetcher.advance();
 #pragma GCC unroll 1
-        for (const float *end = a + segment; a != end; a += 4)
+        for (const float *end = a + turns; a != end; a += 4)
             GRAFT_UNROLLED(k, 4)
                 step(k);
+        left -= turns;
     }
     for (; left > 0; --left, ++a)
         step(0);
@@ -154,6 +159,7 @@ struct dot_columns_t {
     /// From the running stretch to the next. The tiles take turns to prefetch two columns of it.
     int64_t ahead;
     int64_t turn;
+    prefetcher_t prefetcher; ///< Takes their place if the caller knows what comes next.
     vector_t partial_sums[dot_band][dot_cols];
 };
 
@@ -181,6 +187,7 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
                 accumulate(sums[i][j], sources[i], weights);
         }
     };
+    b.prefetcher.advance();
     int64_t k = stretch.begin;
     if (Rows > 1 && b.turn < dot_cols) {
         const T *first = b.columns[b.turn] + b.ahead, *second = b.columns[b.turn + 1] + b.ahead;
@@ -226,6 +233,7 @@ template <class T>
 void multiply_dots(const product_t &job) {
     const int64_t stretch = job.rows <= dot_rows ? job.depth : dot_stretch;
     dot_columns_t<T> b;
+    b.prefetcher = {job.ahead, ceil_div(job.rows, dot_rows) * ceil_div(job.cols, dot_cols) * ceil_div(job.depth, stretch)};
     for (int64_t row = 0; row < job.rows; row += dot_band) {
         const range_t band = {row, std::min(dot_band, job.rows - row)};
         for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_cols) {
@@ -234,7 +242,7 @@ void multiply_dots(const product_t &job) {
                                std::min(b.first_col + j, job.cols - 1) * job.b_stride;
             for (int64_t k = 0; k < job.depth; k += stretch) {
                 b.ahead = k + stretch < job.depth ? stretch : dot_cols * job.b_stride - k;
-                b.turn = job.rows <= dot_rows ? dot_cols : 0;
+                b.turn = job.rows <= dot_rows || job.ahead.runs > 0 ? dot_cols : 0;
                 dot_stretch_of_band(job, b, band, {k, std::min(stretch, job.depth - k)});
             }
         }

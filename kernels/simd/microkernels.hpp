@@ -31,7 +31,7 @@ struct product_t {
     int64_t cols;
     int64_t depth;
     bool accumulate;
-    lookahead_t ahead; ///< `panels` only.
+    lookahead_t ahead;
 };
 
 struct microkernels_t {

@@ -64,6 +64,11 @@ HWY_INLINE double row_sum(const float *row, int64_t cols) {
     return std::isfinite(sum) ? sum : moments_in_f64(row, cols).sum;
 }
 
+HWY_INLINE double row_squares(const float *row, int64_t cols) {
+    const double squares = moments<wanted_t::squares>(row, cols).squares;
+    return std::isfinite(squares) && squares >= least_square ? squares : moments_in_f64(row, cols).squares;
+}
+
 template <bool Largest>
 HWY_INLINE float row_extreme(const float *row, int64_t cols) {
     const vector_t best = fold_row(row, cols, Largest ? -infinity : infinity,
@@ -79,12 +84,9 @@ HWY_INLINE double reduce(const float *row, int64_t cols) {
     switch (Opcode) {
     case opcode_t::reduce_sum: return row_sum(row, cols);
     case opcode_t::reduce_mean: return row_sum(row, cols) / static_cast<double>(cols);
+    case opcode_t::reduce_mean_square: return row_squares(row, cols) / static_cast<double>(cols);
     case opcode_t::reduce_l1: return moments<wanted_t::magnitudes>(row, cols).sum;
-    case opcode_t::reduce_l2: {
-        const double squares = moments<wanted_t::squares>(row, cols).squares;
-        const bool in_range = std::isfinite(squares) && squares >= least_square;
-        return std::sqrt(in_range ? squares : moments_in_f64(row, cols).squares);
-    }
+    case opcode_t::reduce_l2: return std::sqrt(row_squares(row, cols));
     case opcode_t::reduce_max: return row_extreme<true>(row, cols);
     case opcode_t::reduce_min: return row_extreme<false>(row, cols);
     default:
@@ -114,7 +116,7 @@ void softmax_block(const operands_t &operands, const block_t *blocks, int64_t ro
         double sum = 0;
         for (int64_t col = 0; col < cols; col += stretch)
             sum +=
-                exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak);
+                exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak, {operands, blocks, row, col});
         const softmax_total_t total(peak, static_cast<float>(sum), operands.a != 0);
         scale_row(result, cols, total.scale());
         if (operands.statistics[0] >= 0) put_statistic(operands, blocks, 0, row, total.log_sum());
@@ -129,10 +131,10 @@ void log_softmax_block(const operands_t &operands, const block_t *blocks, int64_
         const float peak = row_peak(source, cols);
         double sum = 0;
         for (int64_t col = 0; col < cols; col += stretch)
-            sum += exponentiate_row(source + col, terms, std::min(stretch, cols - col), peak);
+            sum += exponentiate_row(source + col, terms, std::min(stretch, cols - col), peak, {operands, blocks, row, col});
         const vector_t log_sum = splat(static_cast<float>(std::log(sum)));
         map_row(
-            blocks[operands.result].row(row), cols,
+            blocks[operands.result].row(row), cols, {},
             [&](vector_t x) GRAFT_LAMBDA { return x - splat(peak) - log_sum; }, reader_t(source));
     }
 }
@@ -184,7 +186,7 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
                 return Centered ? hn::MulAdd((x - splat(center) - offset) * factor, gain, bias)
                                 : x * factor * gain;
             };
-            map_row(result, cols, normalize, reader_t(source),
+            map_row(result, cols, {operands, blocks, row}, normalize, reader_t(source),
                     reader_t(gamma.data, gamma.narrow, copies[0]),
                     reader_t(beta.data, beta.narrow, copies[1]));
         } else {
@@ -200,6 +202,7 @@ block_op_t select_row_op(opcode_t opcode) {
     switch (opcode) {
     case reduce_sum: return &reduce_block<reduce_sum>;
     case reduce_mean: return &reduce_block<reduce_mean>;
+    case reduce_mean_square: return &reduce_block<reduce_mean_square>;
     case reduce_l1: return &reduce_block<reduce_l1>;
     case reduce_l2: return &reduce_block<reduce_l2>;
     case reduce_max: return &reduce_block<reduce_max>;

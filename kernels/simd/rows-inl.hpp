@@ -8,6 +8,7 @@
 
 #include <cmath>
 
+#include "kernels/simd/block_ops.hpp"
 #include "kernels/simd/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,8 +24,9 @@ public:
     HWY_INLINE reader_t(const float *row, bool narrow, float (&copies)[batch * lanes])
         : reader_t(row) {
         if (!narrow) return;
+        const vector_t value = splat(*row);
         GRAFT_UNROLLED(i, batch)
-            store(splat(*row), copies + i * lanes);
+            store(value, copies + i * lanes);
         next_ = copies;
         mask_ = 0;
     }
@@ -37,10 +39,38 @@ private:
     int64_t mask_;
 };
 
+/// Prefetches other rows in step with a loop, so that memory is busy while the loop computes.
+class follower_t {
+public:
+    follower_t() = default;
+    HWY_INLINE follower_t(const operands_t &operands, const block_t *blocks, int64_t row, int64_t col = 0) {
+        if (operands.ahead[0] < 0) return;
+        first_ = blocks[operands.ahead[0]].row(row) + col;
+        second_ = operands.ahead[1] < 0 ? nullptr : blocks[operands.ahead[1]].row(row) + col;
+    }
+
+    HWY_INLINE void pass_batch() {
+        if (first_ == nullptr) return;
+        prefetch_batch(first_);
+        if (second_ != nullptr) prefetch_batch(second_);
+    }
+
+private:
+    static HWY_INLINE void prefetch_batch(const float *&next) {
+        GRAFT_UNROLLED(line, batch * lanes / 16)
+            __builtin_prefetch(next + line * 16);
+        next += batch * lanes;
+    }
+
+    const float *first_ = nullptr;
+    const float *second_ = nullptr;
+};
+
 /// result[i] = function(inputs[i]...). The result may be one of the inputs.
 template <class Function, class... Readers>
-HWY_INLINE void map_row(float *result, int64_t cols, const Function &function, Readers... inputs) {
+HWY_INLINE void map_row(float *result, int64_t cols, follower_t follower, const Function &function, Readers... inputs) {
     for (; cols >= batch * lanes; cols -= batch * lanes, result += batch * lanes) {
+        follower.pass_batch();
         vector_t values[batch];
         GRAFT_UNROLLED(i, batch)
             values[i] = function(load(inputs.next() + i * lanes)...);
@@ -89,11 +119,12 @@ HWY_INLINE float row_peak(const float *row, int64_t cols) {
 }
 
 /// result[i] = e^(row[i] - peak), with their sum returned. A peak of -inf gives zeros.
-HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols, float peak) {
+HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols, float peak, follower_t follower = {}) {
     const vector_t shift = splat(peak == -infinity ? 0.0F : peak);
     vector_t sum = hn::Zero(f32s);
     int64_t col = 0;
     for (; col + batch * lanes <= cols; col += batch * lanes) {
+        follower.pass_batch();
         vector_t terms[batch];
         GRAFT_UNROLLED(i, batch)
             terms[i] = exp_of_negative(load(row + col + i * lanes) - shift);
@@ -113,7 +144,7 @@ HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols,
 }
 
 HWY_INLINE void scale_row(float *row, int64_t cols, float factor) {
-    map_row(row, cols, [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); }, reader_t(row));
+    map_row(row, cols, {}, [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); }, reader_t(row));
 }
 
 } // namespace graft::simd::HWY_NAMESPACE
