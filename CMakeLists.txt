@@ -47,6 +47,12 @@ target_link_libraries(graft_core PUBLIC
 target_compile_options(graft_core PRIVATE -fno-math-errno)
 # This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
 target_compile_definitions(graft_core PRIVATE DNNL_DLL)
+# On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_source_files_properties(
+        kernels/simd/elementwise_ops.cpp kernels/simd/row_ops.cpp kernels/simd/online_softmax.cpp
+        PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 
 add_library(graft SHARED)
 add_library(graft::graft ALIAS graft)

@@ -10,12 +10,17 @@ struct attention_kernel_t::task_t {
     const frame_t &frame;
     int worker;
     int64_t first_row; ///< Among the rows of all groups.
-    const std::byte *keys;
-    const std::byte *values;
     float *queries;
     tile_t scores;
     simd::softmax_state_t state;
     std::byte *program_scratch;
+};
+
+/// Some keys of one group with their values, where the user has them.
+struct attention_kernel_t::block_t {
+    range_t range;
+    const std::byte *keys;
+    const std::byte *values;
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
@@ -45,19 +50,27 @@ simd::softmax_state_t attention_kernel_t::state_at(const frame_t &frame, int64_t
     return {peaks, peaks + task_rows_, weighted, stride};
 }
 
-void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker) const {
-    const int64_t row_task = index / key_parts_, group = row_task / tasks_per_group_;
-    const range_t rows = rows_of(row_task),
-                  part = range_t::block(index % key_parts_, part_keys_, key_count_);
+range_t attention_kernel_t::keys_of(int64_t task) const {
+    return range_t::block(task % key_parts_, part_keys_, key_count_);
+}
+
+attention_kernel_t::block_t attention_kernel_t::block_at(const frame_t &frame, int64_t task,
+                                                         int64_t key) const {
+    const int64_t group = task / key_parts_ / tasks_per_group_;
     const auto of_group = [&](const tensor_t &tensor, const operand_t &operand) {
         return frame.at(tensor) +
                bytes_of(tensor.type, offset_of(group, group_dims_, operand.group_strides));
     };
+    return {{key, std::min(block_keys_, keys_of(task).end() - key)},
+            of_group(problem_.keys, keys_) + keys_.in_place.offset(0, key),
+            of_group(problem_.values, values_) + values_.in_place.offset(key, 0)};
+}
+
+void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker) const {
+    const range_t rows = rows_of(index / key_parts_), keys = keys_of(index);
     const task_t task{.frame = frame,
                       .worker = worker,
                       .first_row = rows.begin,
-                      .keys = of_group(problem_.keys, keys_),
-                      .values = of_group(problem_.values, values_),
                       .queries = queries_.of<float>(frame, worker),
                       .scores = {scores_.of<float>(frame, worker), block_keys_ + panel_cols_},
                       .state = state_at(frame, key_parts_ > 1 ? index : worker),
@@ -68,33 +81,50 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     std::fill_n(task.state.sums, rows.size, 0.0F);
     std::fill_n(task.state.weighted, rows.size * task.state.stride, 0.0F);
 
-    const auto pack = [&](const operand_t &operand, const std::byte *corner, int64_t depth,
-                          int64_t cols) {
-        operand.packer.pack(corner, depth, cols, operand.scratch.of<float>(frame, worker),
-                            operand.resident.offset(0, panel_cols_) / int64_t{sizeof(float)});
-    };
-    boost::container::static_vector<range_t, max_task_rows / strip_rows> strips;
+    strips_t strips;
     for (int64_t row = 0; row < rows.size; row += strip_rows)
         strips.push_back({row, std::min(strip_rows, rows.size - row)});
-    for (int64_t key = part.begin; key < part.end(); key += block_keys_) {
-        const range_t block = {key, std::min(block_keys_, part.end() - key)};
-        bool needs_packing = packs_;
-        for (range_t &strip : strips) {
-            if (strip.size == 0) continue;
-            const range_t live = may_skip_keys_ ? live_keys(task, strip, block) : block;
-            if (live.size == 0) {
-                if (mask_has_one_edge_ && probe(task, strip, {part.end() - 1, 1}).size == 0) strip.size = 0;
-                continue;
-            }
-            if (std::exchange(needs_packing, false)) {
-                pack(keys_, task.keys + keys_.in_place.offset(0, key), head_size_, block.size);
-                pack(values_, task.values + values_.in_place.offset(key, 0), block.size,
-                     value_size_);
-            }
-            attend_strip(task, strip, block, live);
-        }
+    const int64_t next_task = std::min(index + 1, split_.tasks - 1);
+    for (int64_t key = keys.begin; key < keys.end() && !strips.empty(); key += block_keys_) {
+        const block_t next = key + block_keys_ < keys.end()
+                                 ? block_at(frame, index, key + block_keys_)
+                                 : block_at(frame, next_task, keys_of(next_task).begin);
+        attend_block(task, strips, block_at(frame, index, key), next, keys.end() - 1);
     }
     if (key_parts_ == 1) finish(frame, worker, rows, task.state);
+}
+
+/// Drops the strips that need no key from here to `last_key`.
+void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, const block_t &block,
+                                      const block_t &next, int64_t last_key) const {
+    const auto pack = [&](const operand_t &operand, const std::byte *corner, int64_t depth,
+                          int64_t cols) {
+        operand.packer.pack(corner, depth, cols, operand.scratch.of<float>(task.frame, task.worker),
+                            operand.packed.offset(0, panel_cols_) / int64_t{sizeof(float)});
+    };
+    // Packed, a block has the next one arrive while its strips run. Read in place, keys and values
+    // each arrive while the other is being multiplied.
+    const block_t &coming = packs_ ? next : block;
+    const simd::lookahead_t keys_ahead =
+        keys_.in_place.lookahead(next.keys, head_size_, next.range.size);
+    const simd::lookahead_t values_ahead =
+        values_.in_place.lookahead(coming.values, coming.range.size, value_size_);
+
+    bool needs_packing = packs_;
+    for (int64_t i = 0; range_t &strip : strips) {
+        const range_t live = may_skip_keys_ ? live_keys(task, strip, block.range) : block.range;
+        if (live.size == 0) {
+            if (mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0) strip.size = 0;
+            continue;
+        }
+        if (std::exchange(needs_packing, false)) {
+            pack(keys_, block.keys, head_size_, block.range.size);
+            pack(values_, block.values, block.range.size, value_size_);
+        }
+        score(task, strip, block, live, values_ahead.part(i, std::ssize(strips)));
+        weigh(task, strip, block, live, keys_ahead.part(i++, std::ssize(strips)));
+    }
+    strips.erase(std::ranges::remove(strips, 0, &range_t::size).begin(), strips.end());
 }
 
 /// Runs the modifiers on scores that are all NaN. Any that comes out a number does not depend on
@@ -103,7 +133,8 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
 range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys) const {
     const simd::scores_t scores = {task.scores.data, task.scores.stride, rows.size, keys.size};
     softmax_.blank(scores);
-    modify_scores_.run(task.frame, task.program_scratch, {task.first_row + rows.begin, rows.size}, keys, {&task.scores, 1});
+    modify_scores_.run(task.frame, task.program_scratch, {task.first_row + rows.begin, rows.size},
+                       keys, {&task.scores, 1});
     return softmax_.live_columns(scores, task.state.peaks + rows.begin);
 }
 
@@ -115,44 +146,46 @@ range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t
     return {block.begin + first, live.end() - first};
 }
 
-void attention_kernel_t::attend_strip(const task_t &task, range_t strip, range_t block,
-                                      range_t live) const {
-    const simd::softmax_state_t state = task.state.from_row(strip.begin);
-    const auto multiply = [&](const operand_t &operand, bool is_keys, gemm_job_t job) {
-        const gemm_t &gemm = packs_ ? operand.resident : operand.in_place;
-        std::byte *scratch = operand.scratch.of(task.frame, task.worker);
-        const int64_t key = packs_ ? live.begin - block.begin : live.begin;
-        job.b = (packs_ ? scratch : job.b) + (is_keys ? gemm.offset(0, key) : gemm.offset(key, 0));
-        job.rows = strip.size;
-        // Read in place, keys and values each arrive while the other is being multiplied.
-        if (!packs_ && is_keys)
-            job.ahead = values_.in_place.lookahead(task.values + values_.in_place.offset(live.begin, 0), live.size, value_size_);
-        else if (!packs_ && block.end() < key_count_)
-            job.ahead = keys_.in_place.lookahead(task.keys + keys_.in_place.offset(0, block.end()), head_size_, block.size);
-        gemm.multiply(job, scratch);
-    };
-
-    multiply(keys_, true,
-             {.a = task.queries + strip.begin * head_size_,
-              .a_stride = head_size_,
-              .b = task.keys,
-              .c = task.scores.data,
-              .c_stride = task.scores.stride,
-              .cols = live.size,
-              .depth = head_size_});
+/// Leaves the terms of the strip's softmax in the tile of scores.
+void attention_kernel_t::score(const task_t &task, range_t strip, const block_t &block,
+                               range_t live, const simd::lookahead_t &ahead) const {
+    const gemm_t &gemm = packs_ ? keys_.packed : keys_.in_place;
+    std::byte *scratch = keys_.scratch.of(task.frame, task.worker);
+    gemm.multiply(
+        {.a = task.queries + strip.begin * head_size_,
+         .a_stride = head_size_,
+         .b = (packs_ ? scratch : block.keys) + gemm.offset(0, live.begin - block.range.begin),
+         .c = task.scores.data,
+         .c_stride = task.scores.stride,
+         .rows = strip.size,
+         .cols = live.size,
+         .depth = head_size_,
+         .ahead = ahead},
+        scratch);
     if (modifies_scores_)
         modify_scores_.run(task.frame, task.program_scratch,
                            {task.first_row + strip.begin, strip.size}, live, {&task.scores, 1});
-    softmax_.absorb({task.scores.data, task.scores.stride, strip.size, live.size}, state);
-    multiply(values_, false,
-             {.a = task.scores.data,
-              .a_stride = task.scores.stride,
-              .b = task.values,
-              .c = state.weighted,
-              .c_stride = state.stride,
-              .cols = value_size_,
-              .depth = live.size,
-              .accumulate = true});
+    softmax_.absorb({task.scores.data, task.scores.stride, strip.size, live.size},
+                    task.state.from_row(strip.begin));
+}
+
+/// Adds the values, weighted by those terms, to the strip's state.
+void attention_kernel_t::weigh(const task_t &task, range_t strip, const block_t &block,
+                               range_t live, const simd::lookahead_t &ahead) const {
+    const gemm_t &gemm = packs_ ? values_.packed : values_.in_place;
+    std::byte *scratch = values_.scratch.of(task.frame, task.worker);
+    gemm.multiply(
+        {.a = task.scores.data,
+         .a_stride = task.scores.stride,
+         .b = (packs_ ? scratch : block.values) + gemm.offset(live.begin - block.range.begin, 0),
+         .c = task.state.from_row(strip.begin).weighted,
+         .c_stride = task.state.stride,
+         .rows = strip.size,
+         .cols = value_size_,
+         .depth = live.size,
+         .accumulate = true,
+         .ahead = ahead},
+        scratch);
 }
 
 void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,

@@ -24,12 +24,14 @@ private:
     struct operand_t {
         dims_t group_strides;
         gemm_t in_place; ///< Few rows multiply with this.
-        gemm_t resident; ///< Many rows with this, on a block that was packed for them.
+        gemm_t packed;   ///< Many rows with this, on a block that was packed for them.
         panel_packer_t packer;
         worker_scratch_t scratch;
     };
 
     struct task_t;
+    struct block_t;
+    using strips_t = boost::container::static_vector<range_t, max_task_rows / strip_rows>;
 
     refusal_t compile_impl(const context_t &context) override;
     void execute_impl(const call_t &call) const override;
@@ -40,11 +42,18 @@ private:
     void plan_operand(operand_t &operand, const tensor_t &tensor, int64_t depth, int64_t cols);
 
     range_t rows_of(int64_t row_task) const;
+    range_t keys_of(int64_t task) const;
+    block_t block_at(const frame_t &frame, int64_t task, int64_t key) const;
     simd::softmax_state_t state_at(const frame_t &frame, int64_t slot) const;
     void attend(const frame_t &frame, int64_t index, int worker) const;
+    void attend_block(const task_t &task, strips_t &strips, const block_t &block,
+                      const block_t &next, int64_t last_key) const;
     range_t probe(const task_t &task, range_t rows, range_t keys) const;
     range_t live_keys(const task_t &task, range_t strip, range_t block) const;
-    void attend_strip(const task_t &task, range_t strip, range_t block, range_t live) const;
+    void score(const task_t &task, range_t strip, const block_t &block, range_t live,
+               const simd::lookahead_t &ahead) const;
+    void weigh(const task_t &task, range_t strip, const block_t &block, range_t live,
+               const simd::lookahead_t &ahead) const;
     void finish(const frame_t &frame, int worker, range_t rows,
                 const simd::softmax_state_t &state) const;
 

@@ -9,21 +9,28 @@
 namespace graft {
 namespace {
 
-/// A packed block of keys and values takes about a quarter of L2, and so do a task's rows.
-constexpr int64_t block_floats = 32 * 1024;
+/// The most that a block of keys and values takes, and likewise a task's rows. Read in place, a
+/// block is half that size, as the next one is arriving beside it.
+constexpr int64_t block_floats = 64 * 1024;
 constexpr int64_t max_block_keys = 512, least_task_rows = 48;
 
 /// Whether all that the modifiers know of a key is on which side of a threshold its index lies.
-bool has_one_edge(const context_t &context, const indices_t &modifiers, const row_program_t &program) {
+bool has_one_edge(const context_t &context, const indices_t &modifiers,
+                  const row_program_t &program) {
     int comparisons = 0;
     for (const int node : modifiers) {
         const op_t &op = context.op(node);
         const int64_t rank = context.output(node).rank();
-        if (op.kind != kind_t::GenIndex || resolve_axis(op, op.get<int64_t>(attr_t::axis), rank) != rank - 1) continue;
-        for (const int reader : context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
+        if (op.kind != kind_t::GenIndex ||
+            resolve_axis(op, op.get<int64_t>(attr_t::axis), rank) != rank - 1)
+            continue;
+        for (const int reader :
+             context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
             if (context.op(reader).kind != kind_t::GreaterEqual || ++comparisons > 1) return false;
     }
-    return std::ranges::all_of(program.inputs(), [](const tensor_t &input) { return input.rank() == 0 || input.dim(-1) == 1; });
+    return std::ranges::all_of(program.inputs(), [](const tensor_t &input) {
+        return input.rank() == 0 || input.dim(-1) == 1;
+    });
 }
 
 } // namespace
@@ -36,10 +43,11 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     panel_cols_ = panel_cols();
     if (const refusal_t refusal = compile_programs(context, arrange_rows())) return refusal;
 
-    for (const tensor_t *input : {&problem_.queries, &problem_.keys, &problem_.values})
-        will_read(*input);
-    for (const tensor_t &input : modify_scores_.inputs())
-        will_read(input);
+    will_read(problem_.keys);
+    will_read(problem_.values);
+    for (const row_program_t *program : {&load_queries_, &modify_scores_})
+        for (const tensor_t &input : program->inputs())
+            will_read(input);
     will_write(problem_.result);
     if (problem_.statistics) will_write(*problem_.statistics);
 
@@ -87,7 +95,13 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
         return builder.build(program, tensor.dims, order);
     };
     program_builder_t queries;
-    queries.store_in_tile(queries.load(problem_.queries), problem_.queries.dims);
+    program_builder_t::term_t scaled = queries.load(problem_.queries);
+    if (problem_.scaling != no_node) {
+        const bool divides = context.op(problem_.scaling).kind == kind_t::Divide;
+        scaled = queries.apply(divides ? simd::opcode_t::divide : simd::opcode_t::multiply,
+                               {scaled, queries.load(problem_.scale)});
+    }
+    queries.store_in_tile(scaled, problem_.queries.dims);
     for (const refusal_t refusal :
          {queries.build(load_queries_, problem_.queries.dims, order),
           build_store(store_result_, problem_.result),
@@ -109,7 +123,8 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
     builder.store_in_tile(region.term_of(problem_.logits), problem_.scores);
-    if (const refusal_t refusal = builder.build(modify_scores_, problem_.scores, order)) return refusal;
+    if (const refusal_t refusal = builder.build(modify_scores_, problem_.scores, order))
+        return refusal;
     mask_has_one_edge_ = has_one_edge(context, problem_.modifiers, modify_scores_);
     return nullptr;
 }
@@ -124,7 +139,7 @@ void attention_kernel_t::split_work(int threads) {
     // Several tasks for each worker even out what a causal mask makes uneven.
     const int64_t wanted = workers == 1 ? 1 : (may_skip_keys_ ? 8 : 4) * workers;
     const int64_t most_rows =
-        std::clamp(std::min(2 * block_floats / features, groups * group_rows_ / wanted),
+        std::clamp(std::min(block_floats / features, groups * group_rows_ / wanted),
                    least_task_rows, max_task_rows);
     task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
     tasks_per_group_ = ceil_div(group_rows_, task_rows_);
@@ -135,9 +150,9 @@ void attention_kernel_t::split_work(int threads) {
     const int64_t parts = tasks < 4 * workers ? workers / std::gcd<int64_t>(tasks, workers) : 1;
     part_keys_ = round_up(std::max<int64_t>(ceil_div(key_count_, parts), 64), panel_cols_);
     key_parts_ = ceil_div(key_count_, part_keys_);
-    block_keys_ = even_block(
-        std::min(part_keys_, key_count_),
-        std::min(block_floats / features, max_block_keys), panel_cols_);
+    block_keys_ = even_block(std::min(part_keys_, key_count_),
+                             std::min(block_floats / (packs_ ? 1 : 2) / features, max_block_keys),
+                             panel_cols_);
     split_ = {workers, tasks * key_parts_};
 }
 
@@ -149,9 +164,9 @@ void attention_kernel_t::plan_operand(operand_t &operand, const tensor_t &tensor
     operand.in_place = gemm_t::resident(gemm_t::direct_route(block, task_rows_), block);
     int64_t bytes = operand.in_place.scratch_bytes();
     if (packs_) {
-        operand.resident = gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols});
+        operand.packed = gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols});
         operand.packer = panel_packer_t(block);
-        bytes = operand.resident.offset(0, round_up(cols, panel_cols_));
+        bytes = operand.packed.offset(0, round_up(cols, panel_cols_));
     }
     operand.scratch = reserve_scratch(bytes, split_.workers);
 }

@@ -104,6 +104,20 @@ refusal_t describe_context(const context_t &context, const match_t &match,
     return nullptr;
 }
 
+void split_off_scaling(const context_t &context, attention_problem_t &problem) {
+    const indices_t &readers = context.graph.values[problem.raw].consumers;
+    if (problem.modifiers.empty() || readers.size() != 1) return;
+    const node_t &node = context.graph.nodes[readers[0]];
+    const bool scores_first = node.inputs[0] == problem.raw;
+    if (node.kind() != kind_t::Multiply && (node.kind() != kind_t::Divide || !scores_first)) return;
+    const tensor_t &scale = context.tensors[node.inputs[scores_first ? 1 : 0]];
+    if (scale.size() != 1) return;
+    problem.scaling = readers[0];
+    problem.scale = scale;
+    problem.raw = node.outputs[0];
+    problem.modifiers.erase(problem.modifiers.begin());
+}
+
 } // namespace
 
 refusal_t describe_attention(const context_t &context, const match_t &match,
@@ -131,6 +145,7 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     if (const refusal_t refusal = describe_context(context, match, problem)) return refusal;
     if (std::max(problem.queries.dim(-1), problem.result.dim(-1)) > max_head_size)
         return "the head size is above 1024, where separate MatMuls are faster";
+    split_off_scaling(context, problem);
     return nullptr;
 }
 

@@ -20,7 +20,11 @@ struct attention_problem_t {
     std::optional<tensor_t> statistics; ///< [outer..., 1]
     bool inf_as_zero = false;
 
-    /// The elementwise ops that take the value `raw` to the softmax's input.
+    /// A Multiply or Divide of the scores by one number, or no node. It costs less on the queries.
+    int scaling = no_node;
+    tensor_t scale;
+
+    /// The other elementwise ops, which take the value `raw` to the softmax's input.
     indices_t modifiers;
     int raw = -1;
     int logits = -1;

@@ -123,7 +123,8 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
                                   .rows = job.rows,
                                   .cols = cols,
                                   .depth = depth,
-                                  .accumulate = job.accumulate || k > 0, .ahead = job.ahead};
+                                  .accumulate = job.accumulate || k > 0,
+                                  .ahead = job.ahead};
             if (looks_ahead_ && k + depth < job.depth) {
                 block.ahead =
                     lookahead(job.b + offset(k + depth, col), job.depth - k - depth, cols);

@@ -57,10 +57,10 @@ struct gemm_job_t {
 class gemm_t {
 public:
     enum class route_t : uint8_t {
-        packed,   ///< B is all in panels already, in its own type.
-        repack,   ///< Many rows: B goes through scratch a block at a time, as f32 panels.
-        streams,  ///< Few rows, and B has contiguous rows: it is read in place, several at once.
-        dots,     ///< Few rows, and B has contiguous columns: dot products, in place too.
+        packed,  ///< B is all in panels already, in its own type.
+        repack,  ///< Many rows: B goes through scratch a block at a time, as f32 panels.
+        streams, ///< Few rows, and B has contiguous rows: it is read in place, several at once.
+        dots,    ///< Few rows, and B has contiguous columns: dot products, in place too.
     };
 
     /// The fastest way for jobs of so many rows, on a B that is not packed.

@@ -75,7 +75,9 @@ void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const po
                         place.narrow};
         } else {
             auto *data = reinterpret_cast<float *>(address_in(stream));
-            if (place.ahead) data += cols_ > block_cols_ && tiles.empty() ? cols.size : rows.size * stream.row_stride;
+            if (place.ahead)
+                data += cols_ > block_cols_ && tiles.empty() ? cols.size
+                                                             : rows.size * stream.row_stride;
             *block++ = {data, stream.row_stride, place.narrow};
         }
     }

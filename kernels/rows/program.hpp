@@ -61,7 +61,7 @@ private:
         int reg = -1;
         bool narrow = false;    ///< The same along a row.
         bool invariant = false; ///< The same in all rows of a block.
-        bool ahead = false; ///< No value, but the part of the stream that the next block uses.
+        bool ahead = false;     ///< No value, but the part of the stream that the next block uses.
     };
 
     struct instruction_t {

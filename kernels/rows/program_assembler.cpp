@@ -136,8 +136,10 @@ void program_assembler_t::fuse_terms(walk_t walk) {
             if (input >= 0) ++uses[input];
 
     for (auto &[external, opcode, operands, is_implied] : terms_) {
-        int(&inputs)[3] = operands.inputs;
-        const auto is_own_product = [&](int term) { return terms_[term].opcode == opcode_t::multiply && uses[term] == 1; };
+        int (&inputs)[3] = operands.inputs;
+        const auto is_own_product = [&](int term) {
+            return terms_[term].opcode == opcode_t::multiply && uses[term] == 1;
+        };
         if (opcode == opcode_t::add && is_own_product(inputs[1])) std::swap(inputs[0], inputs[1]);
         // A lone division stays correctly rounded. Here the operands are rounded results already.
         if (opcode == opcode_t::divide && (walk == walk_t::tiles || terms_[inputs[1]].external < 0))
@@ -195,7 +197,8 @@ void program_assembler_t::emit_compute(opcode_t opcode, const simd::operands_t &
     program_.cycles_per_element_ += cycles_per_element(opcode);
     if (!result.invariant || program_.inner_rows_ == 1)
         if (!simd::is_reduction(opcode))
-            costs_.emplace_back(cycles_per_element(opcode), static_cast<int>(program_.instructions_.size()) - 1);
+            costs_.emplace_back(cycles_per_element(opcode),
+                                static_cast<int>(program_.instructions_.size()) - 1);
 }
 
 void program_assembler_t::emit_transfer(int stream, int place, bool is_store) {
@@ -312,15 +315,16 @@ void program_assembler_t::assign_prefetches() {
     constexpr int64_t least_elements = 64 * 1024;
     std::ranges::sort(costs_, std::greater());
     size_t slot = 0;
-    for (int stream = 0; stream < std::ssize(program_.streams_) && slot < 2 * costs_.size(); ++stream) {
+    for (int stream = 0; stream < std::ssize(program_.streams_) && slot < 2 * costs_.size();
+         ++stream) {
         const auto &external = source_.externals_[stream];
-        if (external.kind != stream_t::kind_t::memory || !is_direct(stream) || place_in(stream).narrow ||
-            external.tensor.size() < least_elements)
+        if (external.kind != stream_t::kind_t::memory || !is_direct(stream) ||
+            place_in(stream).narrow || external.tensor.size() < least_elements)
             continue;
         // An instruction that is much longer than the next takes two.
         const bool in_pairs = costs_.size() == 1 || costs_[0].first > 3 * costs_[1].first;
         const size_t taker = in_pairs ? slot / 2 : slot % costs_.size();
-        int(&ahead)[2] = program_.instructions_[costs_[taker].second].operands.ahead;
+        int (&ahead)[2] = program_.instructions_[costs_[taker].second].operands.ahead;
         ahead[ahead[0] < 0 ? 0 : 1] = static_cast<int>(program_.places_.size());
         program_.places_.push_back({.stream = stream, .ahead = true});
         ++slot;

@@ -40,7 +40,7 @@ private:
 
     const program_builder_t &source_;
     row_program_t &program_;
-    decltype(program_builder_t::terms_) terms_; ///< The source's, with pairs of them fused.
+    decltype(program_builder_t::terms_) terms_;    ///< The source's, with pairs of them fused.
     small_vector_t<std::pair<double, int>> costs_; ///< Of the instructions that can prefetch.
 };
 

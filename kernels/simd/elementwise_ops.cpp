@@ -101,7 +101,8 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
         return block.stride == cols && (!block.narrow || cols == 1);
     };
     const auto is_followed = [&](int ahead) { return ahead < 0 || is_gapless(blocks[ahead]); };
-    if (is_gapless(result) && is_followed(operands.ahead[0]) && is_followed(operands.ahead[1]) && ((is_gapless(inputs[Input]) || is_scalar(inputs[Input])) && ...)) {
+    if (is_gapless(result) && is_followed(operands.ahead[0]) && is_followed(operands.ahead[1]) &&
+        ((is_gapless(inputs[Input]) || is_scalar(inputs[Input])) && ...)) {
         ((inputs[Input].narrow = is_scalar(inputs[Input])), ...);
         cols *= rows;
         rows = 1;
@@ -114,9 +115,10 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
         if constexpr (Opcode == opcode_t::divide_by_row) {
             const float factor = 1 / *inputs[1].row(row);
             if (inputs[1].narrow && std::isnormal(factor)) {
-                map_row(result.row(row), cols, {operands, blocks, row},
-                        [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); },
-                        reader_t(inputs[0].row(row), inputs[0].narrow, copies[0]));
+                map_row(
+                    result.row(row), cols, {operands, blocks, row},
+                    [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); },
+                    reader_t(inputs[0].row(row), inputs[0].narrow, copies[0]));
                 continue;
             }
         }

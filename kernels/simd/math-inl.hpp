@@ -56,7 +56,7 @@ HWY_INLINE vector_t minimum(vector_t a, vector_t b) {
 /// Added to a small number, it rounds it to an integer n and leaves n + 127 in the low bits.
 inline constexpr float exponent_rounder = 0x1.8p23F + 127;
 
-/// 2^n, from n + `exponent_rounder`, for n from -126 to 127.
+/// 2^n, from n + `exponent_rounder`, for n from -126 to 127. For -127 it is zero.
 HWY_INLINE vector_t power_of_two(vector_t rounded) {
     return hn::BitCast(f32s, hn::ShiftLeft<23>(hn::BitCast(s32s, rounded)));
 }
@@ -91,12 +91,28 @@ HWY_INLINE vector_t exp(vector_t x) {
     return exp_near_zero(remainder) * power_of_two(half) * power_of_two(rest);
 }
 
-/// For x <= 0. Below `exp_underflow`, where the result is about to be subnormal, it is zero.
-inline constexpr float exp_underflow = -87.0F;
+/// Below this, the next two functions give zero.
+inline constexpr float exp_underflow = -88.0F;
+
+/// For x <= 0.
 HWY_INLINE vector_t exp_of_negative(vector_t x) {
-    const auto [rounded, remainder] = reduce_by_ln2(x);
-    return hn::IfThenZeroElse(hn::Lt(x, splat(exp_underflow)),
-                              exp_near_zero(remainder) * power_of_two(rounded));
+    const auto [rounded, remainder] = reduce_by_ln2(at_least(x, splat(exp_underflow)));
+    return exp_near_zero(remainder) * power_of_two(rounded);
+}
+
+/// For |f| <= 1/2.
+HWY_INLINE vector_t exp2_near_zero(vector_t f) {
+    return polynomial(f, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F,
+                      0.00132647238F);
+}
+
+/// Likewise but shorter, for the terms of a softmax. Its relative error grows as they vanish.
+HWY_INLINE vector_t softmax_term(vector_t x) {
+    const vector_t bounded = at_least(x, splat(exp_underflow)),
+                   log2_e = splat(std::numbers::log2e_v<float>);
+    const vector_t rounded = hn::MulAdd(bounded, log2_e, splat(exponent_rounder));
+    return exp2_near_zero(hn::MulSub(bounded, log2_e, rounded - splat(exponent_rounder))) *
+           power_of_two(rounded);
 }
 
 /// e^x - 1 for x <= 0.
@@ -128,8 +144,10 @@ HWY_INLINE vector_t sigmoid(vector_t x) {
 /// A rational fit, which passes one just before the end of its range.
 HWY_INLINE vector_t tanh(vector_t x) {
     const vector_t bounded = clamp(x, -10.0F, 10.0F), square = bounded * bounded;
-    const vector_t above = polynomial(square, 1.0F, 0.133839801F, 0.00349899614F, 2.0661264e-05F, 1.34198253e-08F);
-    const vector_t below = polynomial(square, 1.0F, 0.46717301F, 0.0258902069F, 0.000329103845F, 7.80473044e-07F);
+    const vector_t above =
+        polynomial(square, 1.0F, 0.133839801F, 0.00349899614F, 2.0661264e-05F, 1.34198253e-08F);
+    const vector_t below =
+        polynomial(square, 1.0F, 0.46717301F, 0.0258902069F, 0.000329103845F, 7.80473044e-07F);
     return clamp(bounded * above / below, -1.0F, 1.0F);
 }
 
@@ -154,8 +172,7 @@ HWY_INLINE vector_t gelu_erf(vector_t x) {
                                           1.4635124e-05F, -1.24900942e-06F, 3.717917e-08F);
     const vector_t rounded = log2_tail + splat(exponent_rounder);
     const vector_t fraction = log2_tail - (rounded - splat(exponent_rounder));
-    const vector_t mantissa = polynomial(fraction, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F,
-                                         0.00967151299F, 0.00132647238F);
+    const vector_t mantissa = exp2_near_zero(fraction);
     return hn::NegMulAdd(a * power_of_two(rounded), mantissa, at_least(x, hn::Zero(f32s)));
 }
 

@@ -233,7 +233,8 @@ template <class T>
 void multiply_dots(const product_t &job) {
     const int64_t stretch = job.rows <= dot_rows ? job.depth : dot_stretch;
     dot_columns_t<T> b;
-    b.prefetcher = {job.ahead, ceil_div(job.rows, dot_rows) * ceil_div(job.cols, dot_cols) * ceil_div(job.depth, stretch)};
+    b.prefetcher = {job.ahead, ceil_div(job.rows, dot_rows) * ceil_div(job.cols, dot_cols) *
+                                   ceil_div(job.depth, stretch)};
     for (int64_t row = 0; row < job.rows; row += dot_band) {
         const range_t band = {row, std::min(dot_band, job.rows - row)};
         for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_cols) {

@@ -6,6 +6,8 @@
 
 #include <oneapi/dnnl/dnnl_common_types.h>
 
+#include "base/range.hpp"
+
 namespace graft::simd {
 
 /// Memory that the caller will read next, as evenly spaced runs of bytes. The microkernels ask for
@@ -15,6 +17,16 @@ struct lookahead_t {
     int64_t runs = 0;
     int64_t run_bytes = 0;
     int64_t run_stride = 0;
+
+    /// Number `index` of so many shares.
+    lookahead_t part(int64_t index, int64_t count) const {
+        if (runs > 4) {
+            const int64_t share = round_up(ceil_div(runs, count), 4);
+            return {first + index * share * run_stride, share, run_bytes, run_stride};
+        }
+        const int64_t share = round_up(ceil_div(run_bytes, count), cache_line);
+        return {first + index * share, runs, share, run_stride};
+    }
 };
 
 /// Strides count elements. The rows of A are contiguous. Those of C are too, and have room up to

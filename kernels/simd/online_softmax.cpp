@@ -49,8 +49,9 @@ void merge(const softmax_state_t &into, const softmax_state_t &other, int64_t ro
         raise_peak(part, *total.peaks);
         *total.sums += *part.sums;
         map_row(
-            total.weighted, total.stride, {}, [](vector_t a, vector_t b) GRAFT_LAMBDA { return a + b; },
-            reader_t(total.weighted), reader_t(part.weighted));
+            total.weighted, total.stride, {},
+            [](vector_t a, vector_t b) GRAFT_LAMBDA { return a + b; }, reader_t(total.weighted),
+            reader_t(part.weighted));
     }
 }
 

@@ -66,7 +66,8 @@ HWY_INLINE double row_sum(const float *row, int64_t cols) {
 
 HWY_INLINE double row_squares(const float *row, int64_t cols) {
     const double squares = moments<wanted_t::squares>(row, cols).squares;
-    return std::isfinite(squares) && squares >= least_square ? squares : moments_in_f64(row, cols).squares;
+    return std::isfinite(squares) && squares >= least_square ? squares
+                                                             : moments_in_f64(row, cols).squares;
 }
 
 template <bool Largest>
@@ -115,8 +116,8 @@ void softmax_block(const operands_t &operands, const block_t *blocks, int64_t ro
         const float peak = row_peak(source, cols);
         double sum = 0;
         for (int64_t col = 0; col < cols; col += stretch)
-            sum +=
-                exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak, {operands, blocks, row, col});
+            sum += exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak,
+                                    {operands, blocks, row, col});
         const softmax_total_t total(peak, static_cast<float>(sum), operands.a != 0);
         scale_row(result, cols, total.scale());
         if (operands.statistics[0] >= 0) put_statistic(operands, blocks, 0, row, total.log_sum());
@@ -131,7 +132,8 @@ void log_softmax_block(const operands_t &operands, const block_t *blocks, int64_
         const float peak = row_peak(source, cols);
         double sum = 0;
         for (int64_t col = 0; col < cols; col += stretch)
-            sum += exponentiate_row(source + col, terms, std::min(stretch, cols - col), peak, {operands, blocks, row, col});
+            sum += exponentiate_row(source + col, terms, std::min(stretch, cols - col), peak,
+                                    {operands, blocks, row, col});
         const vector_t log_sum = splat(static_cast<float>(std::log(sum)));
         map_row(
             blocks[operands.result].row(row), cols, {},
@@ -175,8 +177,7 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
         const moments_t around =
             moments<Centered ? wanted_t::both : wanted_t::squares>(source, cols, center);
         const double lost = around.sum / count;
-        moments_t found = {center + lost,
-                           std::max(around.squares / count - lost * lost, 0.0)};
+        moments_t found = {center + lost, std::max(around.squares / count - lost * lost, 0.0)};
 
         if (std::isfinite(around.squares) && found.squares + operands.a >= least_square) {
             const double scale = 1 / std::sqrt(found.squares + operands.a);

@@ -43,7 +43,8 @@ private:
 class follower_t {
 public:
     follower_t() = default;
-    HWY_INLINE follower_t(const operands_t &operands, const block_t *blocks, int64_t row, int64_t col = 0) {
+    HWY_INLINE follower_t(const operands_t &operands, const block_t *blocks, int64_t row,
+                          int64_t col = 0) {
         if (operands.ahead[0] < 0) return;
         first_ = blocks[operands.ahead[0]].row(row) + col;
         second_ = operands.ahead[1] < 0 ? nullptr : blocks[operands.ahead[1]].row(row) + col;
@@ -68,7 +69,8 @@ private:
 
 /// result[i] = function(inputs[i]...). The result may be one of the inputs.
 template <class Function, class... Readers>
-HWY_INLINE void map_row(float *result, int64_t cols, follower_t follower, const Function &function, Readers... inputs) {
+HWY_INLINE void map_row(float *result, int64_t cols, follower_t follower, const Function &function,
+                        Readers... inputs) {
     for (; cols >= batch * lanes; cols -= batch * lanes, result += batch * lanes) {
         follower.pass_batch();
         vector_t values[batch];
@@ -119,7 +121,8 @@ HWY_INLINE float row_peak(const float *row, int64_t cols) {
 }
 
 /// result[i] = e^(row[i] - peak), with their sum returned. A peak of -inf gives zeros.
-HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols, float peak, follower_t follower = {}) {
+HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols, float peak,
+                                  follower_t follower = {}) {
     const vector_t shift = splat(peak == -infinity ? 0.0F : peak);
     vector_t sum = hn::Zero(f32s);
     int64_t col = 0;
@@ -127,7 +130,7 @@ HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols,
         follower.pass_batch();
         vector_t terms[batch];
         GRAFT_UNROLLED(i, batch)
-            terms[i] = exp_of_negative(load(row + col + i * lanes) - shift);
+            terms[i] = softmax_term(load(row + col + i * lanes) - shift);
         GRAFT_UNROLLED(i, batch)
             store(terms[i], result + col + i * lanes);
         sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
@@ -136,7 +139,7 @@ HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols,
         const bool whole = col + lanes <= cols;
         const vector_t x =
             whole ? load(row + col) : hn::LoadNOr(splat(-infinity), f32s, row + col, cols - col);
-        const vector_t term = exp_of_negative(x - shift);
+        const vector_t term = softmax_term(x - shift);
         whole ? store(term, result + col) : store_first(term, result + col, cols - col);
         sum += term;
     }
@@ -144,7 +147,8 @@ HWY_INLINE float exponentiate_row(const float *row, float *result, int64_t cols,
 }
 
 HWY_INLINE void scale_row(float *row, int64_t cols, float factor) {
-    map_row(row, cols, {}, [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); }, reader_t(row));
+    map_row(
+        row, cols, {}, [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); }, reader_t(row));
 }
 
 } // namespace graft::simd::HWY_NAMESPACE
