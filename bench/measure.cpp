@@ -37,8 +37,9 @@ double median_seconds(runner_t &runner, double budget) {
         if (seconds < 20e-6) batch *= 2;
     }
     std::vector<double> samples;
-    for (double spent = 0; spent < budget || samples.size() < 5; spent += samples.back())
-        samples.push_back(seconds_for(runner, batch));
+    double spent = 0;
+    while (spent < budget || samples.size() < 5)
+        spent += samples.emplace_back(seconds_for(runner, batch));
     std::ranges::sort(samples);
     return samples[samples.size() / 2] / static_cast<double>(batch);
 }

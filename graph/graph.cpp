@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 
 #include "base/failure.hpp"
@@ -33,10 +34,10 @@ std::vector<int> post_order(const graph_t &graph, std::span<const int> roots,
         }
         states[node] = state_t::open;
         const indices_t dependencies = dependencies_of(node);
-        for (auto next = dependencies.rbegin(); next != dependencies.rend(); ++next) {
-            if (states[*next] == state_t::open)
+        for (const int next : std::views::reverse(dependencies)) {
+            if (states[next] == state_t::open)
                 fail(dnnl_invalid_graph, *graph.nodes[node].op, " depends on its own result");
-            if (states[*next] == state_t::unseen) stack.push_back(*next);
+            if (states[next] == state_t::unseen) stack.push_back(next);
         }
     }
     return order;

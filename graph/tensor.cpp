@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <ranges>
 
 namespace graft {
 
@@ -89,9 +90,9 @@ bool tensor_t::overlaps_itself() const {
     if (empty()) return false;
     const dims_t order = memory_order();
     int64_t reach = 0;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-        if (dims[*axis] > 1 && strides[*axis] <= reach) return true;
-        reach += (dims[*axis] - 1) * strides[*axis];
+    for (const int64_t axis : std::views::reverse(order)) {
+        if (dims[axis] > 1 && strides[axis] <= reach) return true;
+        reach += (dims[axis] - 1) * strides[axis];
     }
     return false;
 }

@@ -31,6 +31,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs) {
             keep(op.inputs[0], known.at(op.inputs[0].id));
         } else {
             std::vector<const array_t *> operands;
+            operands.reserve(op.inputs.size());
             for (const logical_tensor_t &input : op.inputs)
                 operands.push_back(&known.at(input.id));
             std::vector<array_t> outputs = evaluate(op, operands);

@@ -17,7 +17,7 @@ using row_t = std::span<const double>;
 using enum kind_t;
 
 template <class T>
-T attribute(const op_t &op, attr_t name, T otherwise = {}) {
+T attribute(const op_t &op, attr_t name, const T &otherwise = {}) {
     return op.has(name) ? op.get<T>(name) : otherwise;
 }
 
@@ -209,8 +209,8 @@ std::vector<array_t> softmax(const op_t &op, const array_t &source) {
     const auto axis = attribute<int64_t>(op, attr_t::axis, op.kind == SoftMax ? 1 : -1);
     const bool inf_as_zero = attribute<std::string>(op, attr_t::mode) == "inf_as_zero";
     const array_t peak = reduce(source, axis, [&](row_t row) {
-        const double largest = fold(row, -INFINITY, larger);
-        return inf_as_zero && largest == -INFINITY ? 0 : largest;
+        const double largest = fold(row, -HUGE_VAL, larger);
+        return inf_as_zero && largest == -HUGE_VAL ? 0 : largest;
     });
     const array_t shifted = combine(source, peak, std::minus<double>());
     const array_t log_sum = reduce(shifted, axis, [](row_t row) {

@@ -1,6 +1,7 @@
 #include "kernels/packer.hpp"
 
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <numbers>
 
@@ -58,7 +59,7 @@ packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int threa
         const auto last = static_cast<double>(tensor.size() - 1);
         double position = 0;
         for (int64_t &byte : source.sampled_bytes) {
-            const auto element = static_cast<int64_t>(position * last + 0.5);
+            const int64_t element = std::llround(position * last);
             byte = offset_of(element, tensor.dims, tensor.strides) * bits_of(tensor.type) / 8;
             position += std::numbers::phi - 1;
             if (position > 1) position -= 1;

@@ -190,8 +190,8 @@ void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool
         if (!result.is_output && result.consumers.size() == 1) join(node, result.consumers[0]);
     }
     for (int node = 0; node < graph.node_count(); ++node) {
-        if (!is_adrift(node) && !(supported[node] && graph.nodes[node].kind() == kind_t::Concat))
-            continue;
+        const bool concatenates = supported[node] && graph.nodes[node].kind() == kind_t::Concat;
+        if (!concatenates && !is_adrift(node)) continue;
         for (const int input : graph.nodes[node].inputs)
             if (graph.values[input].consumers.size() == 1) join(node, graph.values[input].producer);
     }

@@ -122,6 +122,21 @@ TEST(Attention, BottomRightMaskWithLengthsThatAreNotTheShapes) {
     }
 }
 
+TEST(Attention, EachRowMayHaveAnEdgeOfItsOwnOnEitherSide) {
+    const heads_t shape{1, 1, 30, 700};
+    for (const bool keeps_early_keys : {true, false}) {
+        builder_t g;
+        const size_t scores = shape.scores(g), edge = g.typed(dnnl_s32, {30, 1}),
+                     key = position(g, scores, -1);
+        const size_t keep =
+            g.op(GreaterEqual, {keeps_early_keys ? edge : key, keeps_early_keys ? key : edge});
+        shape.finish(g, g.op(Select, {keep, scores, g.input({1})}));
+        expect_one_kernel(g, {.prepare = [&](const runner_t &runner) {
+                              runner.set(edge, {-1, 20, 400, 650, 90, 3, 800});
+                          }});
+    }
+}
+
 TEST(Attention, MaskedKeysAreNotRead) {
     // NaN in the values would show if it met even a probability of zero.
     for (const int64_t queries : {2, 40}) {

@@ -1,5 +1,7 @@
 #include "backend/native/native_backend.hpp"
 
+#include <oneapi/dnnl/dnnl.h>
+
 #include "backend/native/native_compilable.hpp"
 #include "backend/partitioner.hpp"
 #include "patterns/matcher.hpp"
@@ -8,6 +10,27 @@
 
 namespace graft {
 namespace {
+
+bool cpu_has(dnnl_cpu_isa_t isa) {
+    return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
+/// Graft multiplies in f32. Stock is right and faster where the CPU has narrower products that the
+/// types or the fpmath mode let it use.
+refusal_t why_stock_is_faster(const partitioner_t &partitioner, int index) {
+    const node_t &node = partitioner.graph().nodes[index];
+    if (node.kind() != kind_t::MatMul || !partitioner.has_stock() ||
+        !partitioner.unit_of(index).handle)
+        return nullptr;
+    const data_type_t type = node.op->inputs[0].data_type;
+    const dnnl_fpmath_mode_t fpmath = partitioner.graph().settings.fpmath;
+    const bool may_narrow = fpmath == dnnl_fpmath_mode_bf16 || fpmath == dnnl_fpmath_mode_any;
+    if ((type == dnnl_bf16 && cpu_has(dnnl_cpu_isa_avx512_core_bf16)) ||
+        (type == dnnl_f16 && cpu_has(dnnl_cpu_isa_avx512_core_amx_fp16)) ||
+        (may_narrow && cpu_has(dnnl_cpu_isa_avx512_core_amx)))
+        return "stock has 16-bit matrix instructions on this CPU";
+    return nullptr;
+}
 
 /// The ops of the free groups in which Graft can run every op.
 std::vector<bool> supported_ops(partitioner_t &partitioner) {
@@ -20,7 +43,8 @@ std::vector<bool> supported_ops(partitioner_t &partitioner) {
     for (const int group : partitioner.free_groups()) {
         const indices_t &nodes = partitioner.groups().members(group);
         const bool is_supported = std::ranges::all_of(nodes, [&](int node) {
-            const refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+            refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+            if (refusal == nullptr) refusal = why_stock_is_faster(partitioner, node);
             if (refusal)
                 log("leaves ", *graph.nodes[node].op,
                     nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ", refusal);

@@ -80,7 +80,7 @@ void stock_executable_t::execute(const execute_request_t &request) const {
     if (is_stranded) std::call_once(uncached_once_, [&] { uncached_ = compile(); });
     const auto *compiled = is_stranded ? uncached_.get() : compiled_.get();
 
-    const auto &[stream, inputs, outputs, scratchpad] = request;
+    auto [stream, inputs, outputs, scratchpad] = request;
     // Where stock has both, its first version calls the second by name and so lands in Graft.
     if (GRAFT_STOCK(compiled_partition_execute_v2) == nullptr)
         GRAFT_CALL_STOCK(compiled_partition_execute, compiled, stream, inputs.size(), inputs.data(),

@@ -140,7 +140,13 @@ range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys
 
 range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t block) const {
     // One row that needs the whole block settles it.
-    if (probe(task, {strip.end() - 1, 1}, block).size == block.size) return block;
+    const range_t last_row = probe(task, {strip.end() - 1, 1}, block);
+    if (last_row.size == block.size) return block;
+    // Under a causal mask that row reaches furthest, which two columns are enough to confirm.
+    const auto is_masked = [&](int64_t key) { return probe(task, strip, {key, 1}).size == 0; };
+    if (mask_has_one_edge_ && last_row.begin == 0 && is_masked(block.begin + last_row.size) &&
+        is_masked(block.end() - 1))
+        return {block.begin, last_row.size};
     const range_t live = probe(task, strip, block);
     const int64_t first = live.begin / panel_cols_ * panel_cols_;
     return {block.begin + first, live.end() - first};

@@ -14,8 +14,14 @@ struct blocking_t {
     bool looks_ahead;
 };
 
+/// Whether all of B, gaps included, fits in L1.
+bool is_small(const matrix_t &b) {
+    return bytes_of(b.type, b.depth * std::max(b.depth_stride, b.cols)) <= 16 * 1024;
+}
+
 blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) {
     using enum gemm_t::route_t;
+    if (route == streams && is_small(b)) return {b.depth, 256, false};
     // The microkernel then walks along eight rows of B at once.
     if (route == streams) return {8, rows <= 2 ? 4096 : 1024, false};
     // These read B just once, and leave it to the hardware to follow its long streams.
@@ -77,7 +83,7 @@ gemm_t::route_t gemm_t::direct_route(const matrix_t &b, int64_t rows) {
     // A dot product ends in a sum across lanes, which a short one does not make up for.
     const bool suits_dots = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
     if (b.depth_stride == 1 && suits_dots) return route_t::dots;
-    if (b.col_stride == 1 && rows <= few_rows) return route_t::streams;
+    if (b.col_stride == 1 && (rows <= few_rows || is_small(b))) return route_t::streams;
     return route_t::repack;
 }
 

@@ -158,11 +158,10 @@ matmul_kernel_t::plan_t matmul_kernel_t::make_plan(bool packed, int threads) con
         return 15 * share * workers <= 16 * batches * rows_ * round_up(cols_, panel);
     };
     while (!is_even(count_tasks()) && workers > 1) {
-        if (plan.task_cols > 4 * panel)
-            plan.task_cols = round_up(plan.task_cols / 2, panel);
-        else if (plan.task_rows >= 8 * strip_rows)
+        const bool is_wide = plan.task_cols > 4 * panel;
+        if (!is_wide && plan.task_rows >= 8 * strip_rows)
             plan.task_rows = even_block(rows_, plan.task_rows / 2, strip_rows);
-        else if (plan.task_cols > panel && plan.col_tasks < 2 * workers)
+        else if (is_wide || (plan.task_cols > panel && plan.col_tasks < 2 * workers))
             plan.task_cols = round_up(plan.task_cols / 2, panel);
         else
             break;

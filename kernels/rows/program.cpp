@@ -9,11 +9,13 @@ void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_
                   int64_t row_step, int64_t col_step) {
     for (int64_t row = 0; row < rows; ++row) {
         float *lanes = block.row(row);
-        auto index = static_cast<uint32_t>(first + row * row_step);
-#pragma omp simd linear(index : static_cast<uint32_t>(col_step))
+        const int64_t start = first + row * row_step;
+        const auto step = static_cast<uint32_t>(col_step);
+        auto index = static_cast<uint32_t>(start);
+#pragma omp simd linear(index : step)
         for (int64_t col = 0; col < cols; ++col) {
             lanes[col] = std::bit_cast<float>(index);
-            index += static_cast<uint32_t>(col_step);
+            index += step;
         }
     }
 }

@@ -7,7 +7,8 @@ namespace {
 
 using simd::opcode_t;
 
-/// A few registers of this size, and the streams' share of a block, fit in L1.
+/// A few registers of this size, and the streams' share of a block, fit in L1. Programs that read
+/// whole rows take twice as much, to have several rows whose reductions can overlap.
 constexpr int64_t block_floats = 1024;
 /// The width of a block that is transposed on the way in or out.
 constexpr int64_t transposed_cols = 32;
@@ -107,7 +108,8 @@ void program_assembler_t::choose_block() {
     program_.block_cols_ =
         program_.whole_rows_ ? cols : std::min(cols, even_block(cols, limit, 32));
     program_.block_floats_ =
-        std::max(program_.block_cols_, std::min(block_floats, program_.inner_rows_ * cols));
+        std::max(program_.block_cols_, std::min(block_floats * (program_.whole_rows_ ? 2 : 1),
+                                                program_.inner_rows_ * cols));
 }
 
 program_assembler_t::place_t program_assembler_t::place_in(int stream) const {

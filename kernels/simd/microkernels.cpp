@@ -164,7 +164,7 @@ struct dot_columns_t {
 };
 
 /// The dot products of some rows of A with the columns, with a partial sum in each lane.
-template <class T, int64_t Rows>
+template <class T, int64_t Rows, int64_t Cols>
 HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row, range_t stretch) {
     const int64_t a_stride = job.a_stride, end = stretch.end();
     const float *a = job.a + row * a_stride;
@@ -181,7 +181,7 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
         vector_t sources[Rows];
         GRAFT_UNROLLED(i, Rows)
             sources[i] = read(a + i * a_stride);
-        GRAFT_UNROLLED(j, dot_cols) {
+        GRAFT_UNROLLED(j, Cols) {
             const vector_t weights = read(columns[j]);
             GRAFT_UNROLLED(i, Rows)
                 accumulate(sums[i][j], sources[i], weights);
@@ -217,21 +217,21 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
     }
 }
 
-template <class T>
+template <class T, int64_t Cols>
 HWY_INLINE void dot_stretch_of_band(const product_t &job, dot_columns_t<T> &b, range_t band,
                                     range_t stretch) {
     int64_t row = band.begin;
     // Four rows go as two and two, since a single one would wait on its own sums.
     for (; band.end() - row >= dot_rows && band.end() - row != dot_rows + 1; row += dot_rows)
-        dot_tile<T, dot_rows>(job, b, row, stretch);
+        dot_tile<T, dot_rows, Cols>(job, b, row, stretch);
     for (; band.end() - row >= 2; row += 2)
-        dot_tile<T, 2>(job, b, row, stretch);
-    if (row < band.end()) dot_tile<T, 1>(job, b, row, stretch);
+        dot_tile<T, 2, Cols>(job, b, row, stretch);
+    if (row < band.end()) dot_tile<T, 1, Cols>(job, b, row, stretch);
 }
 
-template <class T>
-void multiply_dots(const product_t &job) {
-    const int64_t stretch = job.rows <= dot_rows ? job.depth : dot_stretch;
+template <class T, int64_t Cols>
+void dot_columns(const product_t &job) {
+    const int64_t stretch = job.rows <= dot_rows || Cols == 1 ? job.depth : dot_stretch;
     dot_columns_t<T> b;
     b.prefetcher = {job.ahead, ceil_div(job.rows, dot_rows) * ceil_div(job.cols, dot_cols) *
                                    ceil_div(job.depth, stretch)};
@@ -244,10 +244,15 @@ void multiply_dots(const product_t &job) {
             for (int64_t k = 0; k < job.depth; k += stretch) {
                 b.ahead = k + stretch < job.depth ? stretch : dot_cols * job.b_stride - k;
                 b.turn = job.rows <= dot_rows || job.ahead.runs > 0 ? dot_cols : 0;
-                dot_stretch_of_band(job, b, band, {k, std::min(stretch, job.depth - k)});
+                dot_stretch_of_band<T, Cols>(job, b, band, {k, std::min(stretch, job.depth - k)});
             }
         }
     }
+}
+
+template <class T>
+void multiply_dots(const product_t &job) {
+    job.cols == 1 ? dot_columns<T, 1>(job) : dot_columns<T, dot_cols>(job);
 }
 
 template <class T>

@@ -21,23 +21,22 @@ constexpr int64_t stretch = 4096;
 constexpr double least_square = 1e-30;
 
 struct moments_t {
-    double sum = 0;
-    double squares = 0;
+    double sum;
+    double squares;
 };
 
-enum class wanted_t : uint8_t { sum, magnitudes, squares, both };
+enum class wanted_t : uint8_t { sum, magnitudes, squares, both, around_center };
 
-/// Of the elements less `center`.
 template <wanted_t Wanted>
 HWY_INLINE moments_t moments(const float *row, int64_t cols, float center = 0) {
-    moments_t total;
+    moments_t total{};
     for (int64_t col = 0; col < cols; col += stretch) {
         vector_t sums[batch], squares[batch];
         GRAFT_UNROLLED(i, batch)
             sums[i] = squares[i] = hn::Zero(f32s);
         scan_row(row + col, std::min(stretch, cols - col), center,
                  [&](int64_t i, vector_t x) GRAFT_LAMBDA {
-                     if (Wanted == wanted_t::both) x -= splat(center);
+                     if (Wanted == wanted_t::around_center) x -= splat(center);
                      sums[i] += Wanted == wanted_t::magnitudes ? hn::Abs(x) : x;
                      squares[i] = hn::MulAdd(x, x, squares[i]);
                  });
@@ -51,7 +50,7 @@ HWY_INLINE moments_t moments(const float *row, int64_t cols, float center = 0) {
 }
 
 HWY_NOINLINE moments_t moments_in_f64(const float *row, int64_t cols, double center = 0) {
-    moments_t total;
+    moments_t total{};
     for (int64_t col = 0; col < cols; ++col) {
         total.sum += row[col] - center;
         total.squares += (row[col] - center) * (row[col] - center);
@@ -156,45 +155,81 @@ HWY_NOINLINE moments_t normalize_in_f64(const float *source, float *result, int6
     return {mean, variance};
 }
 
+/// What normalizes one row: (x - center - offset) * scale.
+struct row_norm_t {
+    float center, offset, scale;
+    moments_t statistics; ///< The mean and the variance.
+    bool needs_f64;
+};
+
+/// `raw` are the row's moments around zero, which serve unless the mean is large beside the spread.
+/// Then a second pass goes around the mean, and `offset` is the part of it that f32 cannot hold.
+template <bool Centered>
+HWY_INLINE row_norm_t plan_norm(const float *row, int64_t cols, moments_t raw, float epsilon) {
+    const auto count = static_cast<double>(cols);
+    double center = 0, offset = raw.sum / count, mean_square = raw.squares / count;
+    if (Centered && 2 * offset * offset > mean_square) {
+        center = static_cast<float>(offset);
+        raw = moments<wanted_t::around_center>(row, cols, static_cast<float>(center));
+        offset = raw.sum / count;
+        mean_square = raw.squares / count;
+    }
+    const double variance = std::max(mean_square - offset * offset, 0.0);
+    return {static_cast<float>(center),
+            static_cast<float>(offset),
+            1 / std::sqrt(static_cast<float>(variance + epsilon)),
+            {center + offset, variance},
+            !std::isfinite(mean_square) || variance + epsilon < least_square};
+}
+
+template <bool Centered>
+HWY_INLINE void normalize_row(const operands_t &operands, const block_t *blocks, int64_t row,
+                              int64_t cols, const row_norm_t &norm) {
+    float neutral[] = {1.0F, 0.0F};
+    const auto affine = [&](int which) -> block_t {
+        const int input = operands.inputs[1 + which];
+        if (input < 0) return {neutral + which, 0, true};
+        return {blocks[input].row(row), 0, blocks[input].narrow};
+    };
+    const block_t gamma = affine(0), beta = affine(1);
+    const float *source = blocks[operands.inputs[0]].row(row);
+    float *result = blocks[operands.result].row(row);
+
+    moments_t found = norm.statistics;
+    if (norm.needs_f64) {
+        found = normalize_in_f64<Centered>(source, result, cols, operands.a, gamma, beta);
+    } else {
+        const vector_t center = splat(norm.center), scale = splat(norm.scale),
+                       shift = splat(norm.offset * norm.scale);
+        const auto normalize = [&](vector_t x, vector_t gain, vector_t bias) GRAFT_LAMBDA {
+            return Centered ? hn::MulAdd(hn::MulSub(x - center, scale, shift), gain, bias)
+                            : x * scale * gain;
+        };
+        HWY_ALIGN float copies[2][batch * lanes];
+        map_row(result, cols, {operands, blocks, row}, normalize, reader_t(source),
+                reader_t(gamma.data, gamma.narrow, copies[0]),
+                reader_t(beta.data, beta.narrow, copies[1]));
+    }
+    put_statistic(operands, blocks, 0, row, found.sum);
+    put_statistic(operands, blocks, 1, row, found.squares);
+}
+
+/// Each stage runs over several rows, so that their long chains of latencies overlap.
 template <bool Centered>
 void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
-    float neutral[] = {1.0F, 0.0F};
-    HWY_ALIGN float copies[2][batch * lanes];
-    const auto count = static_cast<double>(cols);
-    for (int64_t row = 0; row < rows; ++row) {
-        const auto affine = [&](int which) -> block_t {
-            const int input = operands.inputs[1 + which];
-            if (input < 0) return {neutral + which, 0, true};
-            return {blocks[input].row(row), 0, blocks[input].narrow};
-        };
-        const block_t gamma = affine(0), beta = affine(1);
-        const float *source = blocks[operands.inputs[0]].row(row);
-        float *result = blocks[operands.result].row(row);
-
-        // Far from zero, the mean rounded to f32 is coarse beside the spread. The second pass finds
-        // the part that was lost.
-        const float center = Centered ? static_cast<float>(row_sum(source, cols) / count) : 0;
-        const moments_t around =
-            moments<Centered ? wanted_t::both : wanted_t::squares>(source, cols, center);
-        const double lost = around.sum / count;
-        moments_t found = {center + lost, std::max(around.squares / count - lost * lost, 0.0)};
-
-        if (std::isfinite(around.squares) && found.squares + operands.a >= least_square) {
-            const double scale = 1 / std::sqrt(found.squares + operands.a);
-            const vector_t factor = splat(static_cast<float>(scale));
-            const vector_t offset = splat(static_cast<float>(lost));
-            const auto normalize = [&](vector_t x, vector_t gain, vector_t bias) GRAFT_LAMBDA {
-                return Centered ? hn::MulAdd((x - splat(center) - offset) * factor, gain, bias)
-                                : x * factor * gain;
-            };
-            map_row(result, cols, {operands, blocks, row}, normalize, reader_t(source),
-                    reader_t(gamma.data, gamma.narrow, copies[0]),
-                    reader_t(beta.data, beta.narrow, copies[1]));
-        } else {
-            found = normalize_in_f64<Centered>(source, result, cols, operands.a, gamma, beta);
-        }
-        put_statistic(operands, blocks, 0, row, found.sum);
-        put_statistic(operands, blocks, 1, row, found.squares);
+    constexpr int64_t band = 16;
+    const block_t source = blocks[operands.inputs[0]];
+    for (int64_t first = 0; first < rows; first += band) {
+        const int64_t count = std::min(band, rows - first);
+        row_norm_t norms[band];
+        for (int64_t i = 0; i < count; ++i)
+            norms[i].statistics =
+                moments<Centered ? wanted_t::both : wanted_t::squares>(source.row(first + i), cols);
+        for (int64_t i = 0; i < count; ++i)
+            norms[i] =
+                plan_norm<Centered>(source.row(first + i), cols, norms[i].statistics, operands.a);
+        for (int64_t i = 0; i < count; ++i)
+            normalize_row<Centered>(operands, blocks, first + i, cols, norms[i]);
     }
 }
 
