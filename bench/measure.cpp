@@ -73,10 +73,11 @@ void check(const graph_file_t &file, const runner_t &runner, measurement_t &resu
         // JSON has no infinity.
         result.error =
             std::max(result.error, std::min(relative_error(actual.at(id), expected), 1e9));
-        result.tolerance = std::max(
-            result.tolerance, file.settings.fpmath == dnnl_fpmath_mode_any
-                                  ? 3e-2
-                                  : tolerance_for(runner.storage(id).description().data_type));
+        result.tolerance =
+            std::max(result.tolerance,
+                     file.settings.fpmath == dnnl_fpmath_mode_any
+                         ? 3e-2
+                         : tolerance_for(runner.storage(id).description().data_type, expected));
     }
 }
 

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "graph/names.hpp"
+#include "graph/op_classes.hpp"
 
 namespace graft {
 namespace {
@@ -21,7 +22,7 @@ const std::vector<default_t> &defaults() {
         Convolution,   ConvolutionBackwardData,   ConvolutionBackwardWeights,
         ConvTranspose, ConvTransposeBackwardData, ConvTransposeBackwardWeights};
     constexpr kinds_t pools = {AvgPool, AvgPoolBackward, MaxPool, MaxPoolBackward};
-    constexpr kinds_t quantizers = {Quantize, Dequantize, DynamicQuantize, DynamicDequantize};
+    constexpr kinds_t quantizers = {ops::quantizers, ops::dequantizers};
     constexpr kinds_t channel_ops = {convolutions,
                                      pools,
                                      BiasAdd,

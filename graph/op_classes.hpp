@@ -14,8 +14,11 @@ inline constexpr kinds_t commutative = {Add, Multiply, Maximum, Minimum, Squared
 inline constexpr kinds_t binary = {commutative, Subtract, Divide, GreaterEqual};
 /// Their second input runs along the channel axis of the first.
 inline constexpr kinds_t per_channel = {BiasAdd, PReLU};
+inline constexpr kinds_t quantizers = {Quantize, DynamicQuantize};
+inline constexpr kinds_t dequantizers = {Dequantize, DynamicDequantize};
 /// Each element of the result depends on one element of each input at most.
-inline constexpr kinds_t elementwise = {unary, binary, per_channel, Select, GenIndex, TypeCast};
+inline constexpr kinds_t elementwise = {unary,    binary,   per_channel, Select,
+                                        GenIndex, TypeCast, quantizers,  dequantizers};
 
 inline constexpr kinds_t reductions = {ReduceL1,  ReduceL2,   ReduceMax, ReduceMean,
                                        ReduceMin, ReduceProd, ReduceSum};

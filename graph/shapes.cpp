@@ -99,6 +99,23 @@ dims_t concatenated_shape(const op_t &op, const inputs_t &inputs) {
     return result;
 }
 
+void check_quantization(const op_t &op, const inputs_t &inputs) {
+    const dims_t grid = quantization_grid(inputs[0]->dims, quantization_group(op, inputs[0]->dims));
+    const auto check = [&](const char *role, const dims_t &dims) {
+        const bool is_list =
+            dims.size() == 1 && contains(grid, dims[0]) && dims[0] == product(grid);
+        if (product(dims) != 1 && dims != grid && !is_list)
+            bad_shape(op, role, " of shape ", to_text(dims), " do not fit groups of ",
+                      to_text(grid));
+    };
+    if (op.has(attr_t::scales))
+        check("scales", {std::ssize(op.get<std::vector<float>>(attr_t::scales))});
+    if (op.has(attr_t::zps) && !op.get<axes_t>(attr_t::zps).empty())
+        check("zero points", {std::ssize(op.get<axes_t>(attr_t::zps))});
+    if (inputs.size() > 1) check("scales", inputs[1]->dims);
+    if (inputs.size() > 2) check("zero points", inputs[2]->dims);
+}
+
 dims_t result_shape(const op_t &op, const inputs_t &inputs) {
     const tensor_t &source = *inputs[0];
     if (op.kind == ops::MatMul) return matmul_shape(op, inputs);
@@ -117,6 +134,7 @@ dims_t result_shape(const op_t &op, const inputs_t &inputs) {
 
     if (op.kind == ops::GenIndex || ops::softmaxes.has(op.kind))
         resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
+    if (kinds_t{ops::quantizers, ops::dequantizers}.has(op.kind)) check_quantization(op, inputs);
     if (ops::per_channel.has(op.kind))
         check_fits(op, "input", along_channels(op, *inputs[1], source.rank()).dims, source.dims);
     if (ops::norms.has(op.kind))
@@ -212,6 +230,30 @@ tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank) {
         while (view.rank() < rank - 1)
             view = view.unsqueezed(1);
     return view;
+}
+
+dims_t quantization_group(const op_t &op, const dims_t &data) {
+    const auto &granularity = op.get<std::string>(attr_t::qtype);
+    dims_t group = data;
+    if (granularity == "per_channel") {
+        group[resolve_axis(op, op.get<int64_t>(attr_t::axis), std::ssize(data))] = 1;
+    } else if (granularity == "per_group") {
+        const auto divides = [](int64_t size, int64_t dim) { return size > 0 && dim % size == 0; };
+        if (!op.has(attr_t::group_shape) ||
+            !std::ranges::equal(op.get<axes_t>(attr_t::group_shape), data, divides))
+            bad_shape(op, "group_shape does not divide ", to_text(data));
+        std::ranges::copy(op.get<axes_t>(attr_t::group_shape), group.begin());
+    } else if (granularity != "per_tensor") {
+        fail(dnnl_invalid_graph_op, op, ": unknown qtype ", granularity);
+    }
+    return group;
+}
+
+dims_t quantization_grid(const dims_t &data, const dims_t &group) {
+    dims_t grid(data.size());
+    std::ranges::transform(data, group, grid.begin(),
+                           [](int64_t dim, int64_t size) { return size == 0 ? 1 : dim / size; });
+    return grid;
 }
 
 tensor_t left_matrix(const op_t &matmul, const tensor_t &source) {

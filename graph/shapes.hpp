@@ -29,6 +29,11 @@ dims_t transpose_order(const op_t &op, int64_t rank);
 /// The second input of BiasAdd or PReLU as it broadcasts against a first input of that rank.
 tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank);
 
+/// For each axis of the data, how many neighbours share a scale and a zero point.
+dims_t quantization_group(const op_t &op, const dims_t &data);
+/// How many groups there are along each axis.
+dims_t quantization_grid(const dims_t &data, const dims_t &group);
+
 /// The inputs of a MatMul as [..., M, K] and [..., K, N], whatever their rank and transposition.
 tensor_t left_matrix(const op_t &matmul, const tensor_t &source);
 tensor_t right_matrix(const op_t &matmul, const tensor_t &weights);

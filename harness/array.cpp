@@ -45,8 +45,15 @@ double relative_error(const array_t &actual, const array_t &expected) {
     return error / largest;
 }
 
-double tolerance_for(dnnl_data_type_t type) {
+double tolerance_for(dnnl_data_type_t type, const array_t &expected) {
     switch (type) {
+    case dnnl_s8:
+    case dnnl_u8: {
+        double largest = 0;
+        for (const double value : expected.values)
+            largest = std::max(largest, std::abs(value));
+        return largest == 0 ? 0 : 1 / largest;
+    }
     case dnnl_f32: return 2e-5;
     case dnnl_f16: return 2e-3;
     case dnnl_bf16: return 1.6e-2;

@@ -313,6 +313,43 @@ array_t concatenate(const op_t &op, const inputs_t &inputs) {
     return swap_axes(result, axis, 0);
 }
 
+/// One scale or zero point for each element of the data.
+array_t per_element(const op_t &op, const array_t &data, const std::vector<double> &parameters) {
+    const auto granularity = attribute<std::string>(op, attr_t::qtype, "per_tensor");
+    shape_t group = granularity == "per_group" ? op.get<shape_t>(attr_t::group_shape) : data.shape;
+    if (granularity == "per_channel")
+        group[from_front(attribute<int64_t>(op, attr_t::axis, 1), data)] = 1;
+    // Each axis becomes two: which group, and where in it.
+    shape_t grid, split;
+    for (size_t axis = 0; axis < group.size(); ++axis) {
+        const int64_t groups = parameters.size() == 1 ? 1 : data.shape[axis] / group[axis];
+        grid.insert(grid.end(), {groups, 1});
+        split.insert(split.end(), {groups, data.shape[axis] / groups});
+    }
+    return {data.shape, expand({grid, parameters}, split).values};
+}
+
+array_t quantization(const op_t &op, const inputs_t &inputs) {
+    const auto listed = [&]<class T>(attr_t name, size_t input, T /*element*/) {
+        const auto list = attribute<std::vector<T>>(op, name);
+        const auto values = inputs.size() > input ? inputs[input]->values
+                                                  : std::vector<double>(list.begin(), list.end());
+        return per_element(op, *inputs[0], values.empty() ? std::vector{0.0} : values);
+    };
+    const array_t scales = listed(attr_t::scales, 1, float{}),
+                  zeros = listed(attr_t::zps, 2, int64_t{});
+    const double lowest = op.outputs[0].data_type == dnnl_s8 ? -128 : 0;
+    const bool decodes = op.kind == Dequantize || op.kind == DynamicDequantize;
+    array_t result = *inputs[0];
+    for (size_t i = 0; double &x : result.values) {
+        x = decodes ? (x - zeros.values[i]) * scales.values[i]
+                    : std::clamp(std::nearbyint(x / scales.values[i] + zeros.values[i]), lowest,
+                                 lowest + 255);
+        ++i;
+    }
+    return result;
+}
+
 } // namespace
 
 std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
@@ -337,6 +374,10 @@ std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
     case LogSoftmax: return softmax(op, source);
     case LayerNorm:
     case RMSNorm: return norm(op, inputs);
+    case Quantize:
+    case Dequantize:
+    case DynamicQuantize:
+    case DynamicDequantize: return {quantization(op, inputs)};
     case Select: return {select(inputs)};
     case GenIndex: return {coordinates(op, source)};
     case StaticReshape: return {reshape(op, source)};

@@ -7,12 +7,19 @@
 
 namespace graft {
 
+/// A list in an op's attributes, as a buffer that kernels can read.
+struct literal_t {
+    int buffer;
+    std::shared_ptr<const void> data;
+};
+
 struct context_t {
     const graph_t &graph;
     /// One for each value of the graph, then the temporaries. Unless a tensor is a view into
     /// another's buffer, its buffer has its own number.
     std::vector<tensor_t> tensors;
     int threads = 1;
+    std::vector<literal_t> literals;
 
     const tensor_t &input(int node, size_t index) const {
         return tensors[graph.nodes[node].inputs[index]];

@@ -20,6 +20,9 @@ refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
         work_bytes = std::max(work_bytes, steps_[step]->scratch_bytes());
     }
 
+    literals_ = context.literals;
+    for (const literal_t &literal : literals_)
+        lifetimes[literal.buffer] = {};
     for (lifetime_t &lifetime : lifetimes)
         if (lifetime.buffer >= 0 && !context.is_port(lifetime.buffer))
             temporaries_.push_back(std::exchange(lifetime, {}));
@@ -66,6 +69,8 @@ void sequence_kernel_t::execute_impl(const call_t &call) const {
     frame_t &frame = call.frame();
     for (const lifetime_t &temporary : temporaries_)
         frame.buffers[temporary.buffer] = frame.scratch + temporary.offset;
+    for (const auto &[buffer, data] : literals_)
+        frame.buffers[buffer] = static_cast<std::byte *>(const_cast<void *>(data.get()));
     for (const auto &step : steps_)
         step->execute(call);
 }

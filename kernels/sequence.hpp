@@ -33,6 +33,7 @@ private:
     kernel_list_t steps_;
     std::vector<lifetime_t> ports_; ///< By buffer.
     std::vector<lifetime_t> temporaries_;
+    std::vector<literal_t> literals_;
 };
 
 } // namespace graft

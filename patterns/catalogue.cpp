@@ -2,6 +2,7 @@
 #include "graph/op_classes.hpp"
 #include "kernels/attention/attention_kernel.hpp"
 #include "kernels/matmul/matmul_kernel.hpp"
+#include "kernels/quantization/quantization.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 #include "kernels/views/views.hpp"
 #include "patterns/pattern.hpp"
@@ -23,22 +24,31 @@ pattern_t attention() {
         lower_attention};
 }
 
+/// Quantized weights stay so until they are in registers.
+formula_t linear(const formula_t &source) {
+    return op(MatMul, source, one_of(maybe(TypeCast, op(dequantizers)), any()));
+}
+
 /// down(activation(x Wg) * x Wu), with any binary op in place of the product.
 pattern_t gated_mlp() {
-    const formula_t gate = chain(elementwise, op(MatMul, any("x")).as("gate"));
-    const formula_t up = op(MatMul, any("x")).as("up");
+    const formula_t gate = chain(elementwise, linear(any("x")).as("gate"));
+    const formula_t up = linear(any("x")).as("up");
     const formula_t hidden = one_of(op(binary, gate, up), op({Subtract, Divide}, up, gate));
-    return {"gated_mlp", op(MatMul, maybe(TypeCast, hidden)).as("down"), then_any(elementwise),
+    return {"gated_mlp", linear(maybe(TypeCast, hidden)).as("down"), then_any(elementwise),
             lower_gated_mlp};
 }
 
 pattern_t matmul() {
-    return {"matmul", op(MatMul), then_any(elementwise), lower_matmul};
+    return {"matmul", linear(any()), then_any(elementwise), lower_matmul};
 }
 
 pattern_t rows() {
     constexpr kinds_t row_ops = {elementwise, along_rows};
     return {"rows", op(row_ops), and_connected(row_ops), lower_rows};
+}
+
+pattern_t grouped_dequantize() {
+    return {"grouped_dequantize", op(DynamicDequantize), {}, lower_grouped_dequantize};
 }
 
 pattern_t view() {
@@ -48,8 +58,8 @@ pattern_t view() {
 } // namespace
 
 const pattern_list_t &patterns() {
-    static const auto &list =
-        *new pattern_list_t({attention(), gated_mlp(), matmul(), rows(), view()});
+    static const auto &list = *new pattern_list_t(
+        {attention(), gated_mlp(), matmul(), rows(), grouped_dequantize(), view()});
     return list;
 }
 

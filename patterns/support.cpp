@@ -19,6 +19,8 @@ constexpr types_t only(data_type_t type) {
 constexpr types_t floats = only(dnnl_f32) | only(dnnl_bf16) | only(dnnl_f16);
 constexpr types_t s32 = only(dnnl_s32), boolean = only(dnnl_boolean);
 
+constexpr types_t bytes = only(dnnl_s8) | only(dnnl_u8), nibbles = only(dnnl_s4) | only(dnnl_u4);
+
 struct overload_t {
     kinds_t kinds;
     types_t first_input;
@@ -39,6 +41,8 @@ constexpr overload_t overloads[] = {
     {GreaterEqual, s32, s32, boolean},
     {Select, boolean, floats, floats},
     {GenIndex, floats, 0, s32},
+    {quantizers, floats, floats | bytes | s32, bytes},
+    {dequantizers, bytes | nibbles, floats | bytes | nibbles | s32, floats},
 };
 
 /// For each op kind, a bit for each of its overloads.

@@ -29,6 +29,13 @@ refusal_t why_stock_is_faster(const partitioner_t &partitioner, int index) {
         (type == dnnl_f16 && cpu_has(dnnl_cpu_isa_avx512_core_amx_fp16)) ||
         (may_narrow && cpu_has(dnnl_cpu_isa_avx512_core_amx)))
         return "stock has 16-bit matrix instructions on this CPU";
+    const int producer = partitioner.graph().values[node.inputs[0]].producer;
+    const bool is_int8 = contains(partitioner.unit_of(index).nodes, producer) &&
+                         kinds_t{kind_t::Dequantize, kind_t::TypeCast}.has(
+                             partitioner.graph().nodes[producer].kind());
+    // Without VNNI, stock's 8-bit products saturate.
+    if (is_int8 && (cpu_has(dnnl_cpu_isa_avx2_vnni) || cpu_has(dnnl_cpu_isa_avx512_core_vnni)))
+        return "stock has exact 8-bit dot products on this CPU";
     return nullptr;
 }
 

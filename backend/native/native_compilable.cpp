@@ -2,6 +2,7 @@
 
 #include "backend/native/native_executable.hpp"
 #include "backend/stock/stock_fallback.hpp"
+#include "kernels/quantization/quantization.hpp"
 #include "kernels/views/layout.hpp"
 #include "patterns/matcher.hpp"
 #include "patterns/support.hpp"
@@ -90,6 +91,7 @@ native_compilable_t::compile(const compile_request_t &request) const {
         for (const port_t &port : ports)
             fixed[port.value] = port.has_layout();
         assign_layouts(context, std::move(fixed));
+        add_quantization_literals(context);
 
         kernel_list_t kernels;
         if (const std::string reason = lower_with_patterns(context, kernels); !reason.empty()) {

@@ -40,46 +40,8 @@ simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, i
 
 } // namespace
 
-matrix_t matrix_t::of(const tensor_t &tensor) {
-    // The stride of an axis of size one means nothing, so it may as well be the convenient one.
-    const auto stride = [&](int64_t axis) {
-        return tensor.dim(axis) == 1 ? 1 : tensor.stride(axis);
-    };
-    return {tensor.type, tensor.dim(-2), tensor.dim(-1), stride(-2), stride(-1)};
-}
-
-int64_t panel_cols() {
-    return simd::microkernels_for(dnnl_f32).panel_cols;
-}
-
-int64_t packed_depth(int64_t depth) {
-    // Panels are read side by side. A large power of two apart, they would share cache sets.
-    return depth >= 1024 && depth % 256 == 0 ? depth + 17 : depth;
-}
-
-panel_packer_t::panel_packer_t(const matrix_t &matrix)
-    : matrix_(matrix), panel_cols_(panel_cols()), converter_(simd::converter_for(matrix.type)) {}
-
-void panel_packer_t::pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
-                          int64_t panel_stride) const {
-    if (cols % panel_cols_ != 0)
-        std::fill_n(panels + cols / panel_cols_ * panel_stride, depth * panel_cols_, 0.0F);
-    // Contiguous rows are taken a few at a time across all panels, so that each is read in one go.
-    const int64_t band = matrix_.col_stride == 1 ? 16 : depth;
-    const int64_t element = bytes_of(matrix_.type, 1);
-    for (int64_t k = 0; k < depth; k += band) {
-        float *panel = panels + k * panel_cols_;
-        for (int64_t col = 0; col < cols; col += panel_cols_, panel += panel_stride) {
-            const std::byte *from =
-                corner + (k * matrix_.depth_stride + col * matrix_.col_stride) * element;
-            converter_.load({const_cast<std::byte *>(from), matrix_.depth_stride,
-                             matrix_.col_stride, panel, panel_cols_, std::min(band, depth - k),
-                             std::min(panel_cols_, cols - col)});
-        }
-    }
-}
-
 gemm_t::route_t gemm_t::direct_route(const matrix_t &b, int64_t rows) {
+    if (b.is_quantized()) return route_t::repack;
     // A dot product ends in a sum across lanes, which a short one does not make up for.
     const bool suits_dots = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
     if (b.depth_stride == 1 && suits_dots) return route_t::dots;
@@ -87,16 +49,19 @@ gemm_t::route_t gemm_t::direct_route(const matrix_t &b, int64_t rows) {
     return route_t::repack;
 }
 
-gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows)
+gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows,
+               std::shared_ptr<const decoder_t> decoder)
     : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
-      f32_(simd::microkernels_for(dnnl_f32)), packer_(b) {
-    const int64_t element = bytes_of(b.type, 1);
+      f32_(simd::microkernels_for(dnnl_f32)), packer_(b), decoder_(std::move(decoder)) {
     const bool in_panels = route == route_t::packed;
-    depth_bytes_ = element * (in_panels ? typed_.panel_cols : b.depth_stride);
-    col_bytes_ = element * (in_panels ? packed_depth(b.depth) : b.col_stride);
+    depth_bits_ = bits_of(b.type) * (in_panels ? typed_.panel_cols : b.depth_stride);
+    col_bits_ = bits_of(b.type) * (in_panels ? packed_depth(b.type, b.depth) : b.col_stride);
 
-    const blocking_t blocking = blocking_for(route, b, rows);
-    block_depth_ = even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
+    const blocking_t blocking =
+        decoder_ ? blocking_t{decoder_->block_depth(rows), 64, true} : blocking_for(route, b, rows);
+    block_depth_ = decoder_
+                       ? std::min(blocking.depth, round_up(b.depth, 16))
+                       : even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
     block_cols_ = std::min(blocking.cols, round_up(b.cols, typed_.panel_cols));
     looks_ahead_ = blocking.looks_ahead;
 }
@@ -110,6 +75,7 @@ gemm_t gemm_t::resident(route_t route, const matrix_t &b) {
 }
 
 int64_t gemm_t::scratch_bytes() const {
+    if (decoder_) return decoder_->scratch_bytes(block_depth_, block_cols_);
     const int64_t cols = route_ == route_t::repack    ? block_cols_
                          : route_ == route_t::streams ? f32_.panel_cols
                                                       : 0;
@@ -139,7 +105,11 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
                 block.ahead = lookahead(is_last ? job.next_b : job.b + offset(0, col + cols),
                                         job.depth, cols);
             }
-            multiply_block(block, scratch);
+            if (decoder_)
+                decoder_->multiply(block, route_ == route_t::packed, job.parameters, k, col,
+                                   scratch);
+            else
+                multiply_block(block, scratch);
         }
     }
 }
@@ -150,8 +120,8 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
     if (route_ == route_t::packed)
         return {corner, ceil_div(cols, typed_.panel_cols), offset(depth, 0),
                 offset(0, typed_.panel_cols)};
-    if (b_.depth_stride == 1) return runs_of(corner, cols, offset(depth, 0), col_bytes_);
-    if (b_.col_stride == 1) return runs_of(corner, depth, offset(0, cols), depth_bytes_);
+    if (b_.depth_stride == 1) return runs_of(corner, cols, offset(depth, 0), offset(0, 1));
+    if (b_.col_stride == 1) return runs_of(corner, depth, offset(0, cols), offset(1, 0));
     return {};
 }
 
@@ -159,7 +129,7 @@ void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
     case route_t::packed:
         block.b_stride = typed_.panel_cols;
-        block.panel_stride = packed_depth(b_.depth) * typed_.panel_cols;
+        block.panel_stride = packed_depth(b_.type, b_.depth) * typed_.panel_cols;
         typed_.panels(block);
         break;
     case route_t::repack: repack_and_multiply(block, scratch); break;

@@ -1,44 +1,10 @@
 // The loops around the microkernels: C (+)= A B on one thread, in blocks that fit its caches.
 #pragma once
 
-#include "graph/tensor.hpp"
-#include "kernels/simd/convert.hpp"
+#include "kernels/matmul/decoder.hpp"
 #include "kernels/simd/microkernels.hpp"
 
 namespace graft {
-
-/// A right operand [depth, cols] as it lies in memory.
-struct matrix_t {
-    data_type_t type = dnnl_f32;
-    int64_t depth = 0;
-    int64_t cols = 0;
-    int64_t depth_stride = 0;
-    int64_t col_stride = 0;
-
-    /// Of the last two axes.
-    static matrix_t of(const tensor_t &tensor);
-};
-
-/// The columns of one panel of packed weights, on this CPU.
-int64_t panel_cols();
-/// The rows that such a panel takes up, for weights of this depth.
-int64_t packed_depth(int64_t depth);
-
-/// Copies a part of a matrix into f32 panels of [depth, panel_cols()], `panel_stride` apart.
-/// Columns past the last are zero.
-class panel_packer_t {
-public:
-    panel_packer_t() = default;
-    explicit panel_packer_t(const matrix_t &matrix);
-
-    void pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
-              int64_t panel_stride) const;
-
-private:
-    matrix_t matrix_;
-    int64_t panel_cols_ = 0;
-    simd::converter_t converter_{};
-};
 
 struct gemm_job_t {
     const float *a; ///< Its rows are contiguous.
@@ -52,6 +18,7 @@ struct gemm_job_t {
     bool accumulate = false;
     const std::byte *next_b = nullptr; ///< Where this thread's next job is likely to start.
     simd::lookahead_t ahead;
+    parameters_t parameters; ///< Of a quantized B.
 };
 
 class gemm_t {
@@ -67,7 +34,9 @@ public:
     static route_t direct_route(const matrix_t &b, int64_t rows);
 
     gemm_t() = default;
-    gemm_t(route_t route, const matrix_t &b, int64_t rows);
+    /// A quantized B comes with its decoder, and takes the first two routes only.
+    gemm_t(route_t route, const matrix_t &b, int64_t rows,
+           std::shared_ptr<const decoder_t> decoder = nullptr);
     /// For a B that is in L2 as a whole: a job is one block, which prefetches the job's `ahead`.
     static gemm_t resident(route_t route, const matrix_t &b);
 
@@ -75,7 +44,9 @@ public:
     int64_t block_cols() const { return block_cols_; }
     int64_t scratch_bytes() const;
     /// The bytes from the corner of B to an element. If B is packed, `col` starts a panel.
-    int64_t offset(int64_t k, int64_t col) const { return k * depth_bytes_ + col * col_bytes_; }
+    int64_t offset(int64_t k, int64_t col) const {
+        return (k * depth_bits_ + col * col_bits_) >> 3;
+    }
 
     void multiply(const gemm_job_t &job, std::byte *scratch) const;
 
@@ -88,14 +59,15 @@ private:
 
     route_t route_ = route_t::repack;
     matrix_t b_;
-    int64_t depth_bytes_ = 0;
-    int64_t col_bytes_ = 0;
+    int64_t depth_bits_ = 0;
+    int64_t col_bits_ = 0;
     int64_t block_depth_ = 0;
     int64_t block_cols_ = 0;
     bool looks_ahead_ = false;
     simd::microkernels_t typed_{}; ///< For B's own type.
     simd::microkernels_t f32_{};
     panel_packer_t packer_;
+    std::shared_ptr<const decoder_t> decoder_;
 };
 
 } // namespace graft

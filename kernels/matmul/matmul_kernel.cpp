@@ -1,6 +1,7 @@
 #include "kernels/matmul/matmul_kernel.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/shapes.hpp"
 #include "kernels/matmul/weights_packer.hpp"
@@ -26,11 +27,11 @@ const char *matmul_kernel_t::name() const {
 }
 
 refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
-    indices_t products;
+    indices_t products, epilogue = nodes_;
     for (const int node : nodes_) {
         if (context.op(node).kind != kind_t::MatMul) continue;
         products.push_back(node);
-        weights_.push_back({right_matrix(context.op(node), context.input(node, 1))});
+        if (const refusal_t refusal = add_weights(context, node, epilogue)) return refusal;
         if (context.output(node).dims != context.output(products[0]).dims ||
             context.input(node, 1).rank() != context.input(products[0], 1).rank())
             return "the products differ in shape";
@@ -38,12 +39,10 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     if (context.output(products[0]).empty()) return "the product is empty";
     depth_ = source_.dim(-1);
     cols_ = weights_[0].tensor.dim(-1);
-    if (const refusal_t refusal = compile_epilogue(context, products)) return refusal;
+    if (const refusal_t refusal = compile_epilogue(context, products, epilogue)) return refusal;
     fold_batches(*broadcast(batches_of(source_).dims, batches_of(weights_[0].tensor).dims));
 
     will_read(source_);
-    for (const weights_t &weights : weights_)
-        will_read(weights.tensor);
     for (const tensor_t &input : epilogue_.inputs())
         will_read(input);
     for (const tensor_t &output : epilogue_.outputs())
@@ -72,7 +71,33 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     return nullptr;
 }
 
-refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indices_t &products) {
+/// Takes the MatMul, and the ops that make its weights, out of the epilogue.
+refusal_t matmul_kernel_t::add_weights(const context_t &context, int product, indices_t &epilogue) {
+    const graph_t &graph = context.graph;
+    int first = product;
+    for (int node = product; contains(nodes_, node);
+         node = graph.values[graph.nodes[node].inputs[node == product ? 1 : 0]].producer) {
+        epilogue.erase(std::ranges::find(epilogue, node));
+        first = node;
+    }
+    const op_t &op = context.op(product);
+    weights_t &weights =
+        weights_.emplace_back(right_matrix(op, context.input(first, first == product ? 1 : 0)));
+    will_read(weights.tensor);
+    if (first == product) return nullptr;
+
+    if (context.input(first, 0).rank() != 2) return "quantized weights are not one matrix";
+    if (weights.tensor.empty()) return "the product is empty";
+    quantization_t quantization = quantization_of(context, first);
+    quantization.rearrange([&](const tensor_t &tensor) { return right_matrix(op, tensor); });
+    will_read(quantization.scales);
+    if (quantization.zero_points) will_read(*quantization.zero_points);
+    weights.decoder = std::make_shared<decoder_t>(matrix_t::of(weights.tensor), quantization);
+    return nullptr;
+}
+
+refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indices_t &products,
+                                            const indices_t &epilogue) {
     // Weights of rank 1 leave the result without its axis of columns.
     const bool lacks_columns = context.input(products[0], 1).rank() == 1;
     dims_t dims = context.output(products[0]).dims;
@@ -90,9 +115,8 @@ refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indi
         }
         region.define(context.graph.nodes[node].outputs[0], term, lacks_columns);
     }
-    for (const int node : nodes_)
-        if (!contains(products, node))
-            if (const refusal_t refusal = region.add(node)) return refusal;
+    for (const int node : epilogue)
+        if (const refusal_t refusal = region.add(node)) return refusal;
     region.store_results(span_of(nodes_));
     return builder.build(epilogue_, dims, identity_order(std::ssize(dims) - 1));
 }
@@ -140,7 +164,7 @@ matmul_kernel_t::plan_t matmul_kernel_t::make_plan(bool packed, int threads) con
         const matrix_t matrix = matrix_t::of(weights.tensor);
         plan.gemms.emplace_back(packed ? gemm_t::route_t::packed
                                        : gemm_t::direct_route(matrix, rows_),
-                                matrix, plan.task_rows);
+                                matrix, plan.task_rows, weights.decoder);
     }
     plan.task_cols = plan.gemms[0].block_cols();
 
@@ -214,19 +238,22 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
     std::array<tile_t, frame_t::max_packed> tiles{};
     for (size_t i = 0; i < weights_.size(); ++i) {
         tiles[i] = {tiles_.of<float>(frame, worker) + i * plan.tile_floats(), plan.tile_stride};
+        const decoder_t *decoder = weights_[i].decoder.get();
         const std::byte *next = i + 1 < weights_.size() ? weights_at(i + 1, cols.begin)
                                 : cols.end() < cols_    ? weights_at(0, cols.end())
                                                         : nullptr;
-        plan.gemms[i].multiply({.a = source,
-                                .a_stride = source_stride_,
-                                .b = weights_at(i, cols.begin),
-                                .c = tiles[i].data,
-                                .c_stride = plan.tile_stride,
-                                .rows = rows.size,
-                                .cols = cols.size,
-                                .depth = depth_,
-                                .next_b = next},
-                               gemm_scratch_.of(frame, worker));
+        plan.gemms[i].multiply(
+            {.a = source,
+             .a_stride = source_stride_,
+             .b = weights_at(i, cols.begin),
+             .c = tiles[i].data,
+             .c_stride = plan.tile_stride,
+             .rows = rows.size,
+             .cols = cols.size,
+             .depth = depth_,
+             .next_b = next,
+             .parameters = decoder ? decoder->parameters_at(frame, cols.begin) : parameters_t{}},
+            gemm_scratch_.of(frame, worker));
     }
     epilogue_.run(frame, epilogue_scratch_.of(frame, worker),
                   {batch * rows_ + rows.begin, rows.size}, cols, tiles);
@@ -250,11 +277,19 @@ refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &
 }
 
 refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    const auto down =
-        std::ranges::find(match.nodes, context.graph.values[match.value("down")].producer);
-    if (const refusal_t refusal = lower_matmul(context, {{match.nodes.begin(), down}}, kernels))
-        return refusal;
-    return lower_matmul(context, {{down, match.nodes.end()}}, kernels);
+    // The first half is all that the last MatMul's source depends on.
+    const graph_t &graph = context.graph;
+    indices_t needed = {graph.nodes[graph.values[match.value("down")].producer].inputs[0]};
+    match_t first, second;
+    for (const int node : std::views::reverse(match.nodes)) {
+        const node_t &found = graph.nodes[node];
+        const bool is_needed = contains(needed, found.outputs[0]);
+        if (is_needed) needed.insert(needed.end(), found.inputs.begin(), found.inputs.end());
+        indices_t &half = is_needed ? first.nodes : second.nodes;
+        half.insert(half.begin(), node);
+    }
+    if (const refusal_t refusal = lower_matmul(context, first, kernels)) return refusal;
+    return lower_matmul(context, second, kernels);
 }
 
 } // namespace graft

@@ -10,8 +10,8 @@ namespace graft {
 /// cache. The result is written once and never read, so it may share memory with a residual.
 class matmul_kernel_t final : public kernel_base_t {
 public:
-    /// `nodes` are the MatMuls and their epilogue, in dependency order. `source` is their common
-    /// left operand as f32 [..., M, K] with contiguous rows.
+    /// `nodes` are the MatMuls, what dequantizes their weights, and their epilogue, in dependency
+    /// order. `source` is their common left operand as f32 [..., M, K] with contiguous rows.
     matmul_kernel_t(indices_t nodes, tensor_t source)
         : nodes_(std::move(nodes)), source_(std::move(source)) {}
 
@@ -20,6 +20,7 @@ public:
 private:
     struct weights_t {
         tensor_t tensor;
+        std::shared_ptr<const decoder_t> decoder; ///< If the tensor holds codes.
         dims_t batch_strides;
         dims_t packed_batch_strides;
     };
@@ -41,7 +42,9 @@ private:
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     void execute_impl(const call_t &call) const override;
 
-    refusal_t compile_epilogue(const context_t &context, const indices_t &products);
+    refusal_t add_weights(const context_t &context, int product, indices_t &epilogue);
+    refusal_t compile_epilogue(const context_t &context, const indices_t &products,
+                               const indices_t &epilogue);
     void fold_batches(const dims_t &batches);
     plan_t make_plan(bool packed, int threads) const;
     void run_task(const plan_t &plan, const frame_t &frame, int64_t task, int worker) const;

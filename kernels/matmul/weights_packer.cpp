@@ -16,7 +16,7 @@ weights_packer_t::weights_packer_t(const tensor_t &weights)
 tensor_t weights_packer_t::packed_batches(const tensor_t &weights) {
     tensor_t packed{weights.type, weights.dims};
     packed.dims.back() = round_up(weights.dim(-1), panel_cols());
-    packed.dims[packed.rank() - 2] = packed_depth(weights.dim(-2));
+    packed.dims[packed.rank() - 2] = packed_depth(weights.type, weights.dim(-2));
     packed.strides = dense_strides(packed.dims);
     return packed.sliced(-1).sliced(-1);
 }
@@ -26,7 +26,7 @@ void weights_packer_t::describe(signature_t &signature) const {
 }
 
 int64_t weights_packer_t::packed_bytes() const {
-    return bytes_of(matrix_.type, batches_.size() * packed_depth(matrix_.depth) *
+    return bytes_of(matrix_.type, batches_.size() * packed_depth(matrix_.type, matrix_.depth) *
                                       round_up(matrix_.cols, panel_cols_));
 }
 
@@ -41,7 +41,14 @@ void weights_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t tas
     const int64_t source =
         offset_of(batch, batches_.dims, batches_.strides) + cols.begin * col_stride;
     const int64_t target =
-        (batch * round_up(all_cols, panel_cols_) + cols.begin) * packed_depth(depth);
+        (batch * round_up(all_cols, panel_cols_) + cols.begin) * packed_depth(type, depth);
+
+    if (matrix_.is_quantized()) {
+        code_packer_t(matrix_).pack(frame.at(weights_), source, depth, cols.size,
+                                    reinterpret_cast<uint32_t *>(packed + bytes_of(type, target)),
+                                    packed_depth(type, depth) * panel_cols_ * bits_of(type) / 32);
+        return;
+    }
 
     alignas(cache_line) float panels[task_cols * band];
     for (int64_t k = 0; k < depth; k += band) {
@@ -49,7 +56,7 @@ void weights_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t tas
         to_panels_.pack(frame.at(weights_) + bytes_of(type, source + k * depth_stride), rows,
                         cols.size, panels, panel_size);
         converter_.store({packed + bytes_of(type, target + k * panel_cols_),
-                          packed_depth(depth) * panel_cols_, 1, panels, panel_size,
+                          packed_depth(type, depth) * panel_cols_, 1, panels, panel_size,
                           ceil_div(cols.size, panel_cols_), panel_size});
     }
 }

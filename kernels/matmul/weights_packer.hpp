@@ -1,7 +1,7 @@
 // Weights as the constant cache holds them.
 #pragma once
 
-#include "kernels/matmul/gemm.hpp"
+#include "kernels/matmul/panels.hpp"
 #include "kernels/packer.hpp"
 
 namespace graft {

@@ -60,7 +60,7 @@ int64_t row_program_t::offset_in(const stream_t &stream, const position_t &at) c
 void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const position_t &at,
                               range_t rows, range_t cols, std::span<const tile_t> tiles) const {
     const auto address_in = [&](const stream_t &stream) {
-        return frame.buffers[stream.source] + offset_in(stream, at) * stream.element_bytes;
+        return frame.buffers[stream.source] + (offset_in(stream, at) * stream.element_bits >> 3);
     };
 
     const int64_t register_size = register_floats();
@@ -98,7 +98,8 @@ void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const po
                          stream.col_stride);
         else
             instruction.transfer({address_in(stream), stream.row_stride, stream.col_stride,
-                                  block.data, block.stride, height, width});
+                                  block.data, block.stride, height, width,
+                                  stream.element_bits == 4 && offset_in(stream, at) % 2 != 0});
     }
 }
 

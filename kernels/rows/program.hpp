@@ -49,7 +49,7 @@ private:
         kind_t kind = kind_t::memory;
         int source = 0; ///< The buffer, or the tile.
         int64_t offset = 0;
-        int64_t element_bytes = 0;
+        int64_t element_bits = 0;
         dims_t outer_strides;
         int64_t row_stride = 0;
         int64_t col_stride = 0;

@@ -70,7 +70,7 @@ void program_assembler_t::lay_out_streams(const dims_t &dims, const dims_t &orde
     streams.reserve(source_.externals_.size());
     small_vector_t<dims_t *> stride_lists;
     for (const auto &[kind, tensor, stored] : source_.externals_) {
-        streams.push_back({kind, tensor.buffer, tensor.offset, bytes_of(tensor.type, 1),
+        streams.push_back({kind, tensor.buffer, tensor.offset, bits_of(tensor.type),
                            permuted(tensor.broadcast_to(dims).strides, order)});
         stride_lists.push_back(&streams.back().outer_strides);
     }
@@ -124,7 +124,7 @@ program_assembler_t::place_t program_assembler_t::place_in(int stream) const {
 /// Whether instructions can work right on the stream's memory.
 bool program_assembler_t::is_direct(int stream) const {
     const stream_t &found = program_.streams_[stream];
-    return found.kind != stream_t::kind_t::index && found.element_bytes == sizeof(float) &&
+    return found.kind != stream_t::kind_t::index && found.element_bits == 32 &&
            (found.col_stride == 1 || place_in(stream).narrow);
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
+#include "kernels/quantization/quantization.hpp"
 
 namespace graft {
 namespace {
@@ -123,6 +124,8 @@ refusal_t region_t::add(int node_index) {
     const bool lacks_columns = inherited.value_or(false);
     if (lacks_columns && ops::along_rows.has(op.kind)) return "a second axis is reduced";
 
+    if (kinds_t{ops::quantizers, ops::dequantizers}.has(op.kind))
+        return add_quantization(node_index, lacks_columns);
     if (op.kind == kind_t::GenIndex) {
         const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
         define(node.outputs[0], builder_.index(with_columns(source, lacks_columns).dims, axis),
@@ -153,6 +156,31 @@ refusal_t region_t::add(int node_index) {
     for (size_t i = 1; i < node.outputs.size(); ++i)
         define(node.outputs[i], builder_.statistic(term, static_cast<int>(i) - 1),
                drops_columns(i));
+    return nullptr;
+}
+
+refusal_t region_t::add_quantization(int node_index, bool lacks_columns) {
+    const node_t &node = context_.graph.nodes[node_index];
+    const tensor_t &source = context_.input(node_index, 0);
+    quantization_t quantization = quantization_of(context_, node_index);
+    if (std::any_of(node.inputs.begin() + 1, node.inputs.end(),
+                    [&](int input) { return find(input) != nullptr; }))
+        return "scales or zero points are computed in the same region";
+    const auto broadcasts = [&](const tensor_t &tensor) {
+        return broadcast(tensor.dims, source.dims) == source.dims;
+    };
+    if (!broadcasts(quantization.scales) || !broadcasts(quantization.zero_points.value_or(source)))
+        return "its groups need axes of their own";
+    quantization.rearrange(
+        [&](const tensor_t &tensor) { return with_columns(tensor, lacks_columns); });
+
+    const known_t *known = find(node.inputs[0]);
+    const term_t data = known ? known->term : builder_.load(with_columns(source, lacks_columns));
+    define(node.outputs[0],
+           ops::dequantizers.has(node.kind())
+               ? dequantize(builder_, data, quantization)
+               : quantize(builder_, data, quantization, context_.output(node_index).type),
+           lacks_columns);
     return nullptr;
 }
 

@@ -32,6 +32,7 @@ private:
     };
 
     const known_t *find(int value) const;
+    refusal_t add_quantization(int node, bool lacks_columns);
 
     const context_t &context_;
     program_builder_t &builder_;

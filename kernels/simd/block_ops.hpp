@@ -22,6 +22,7 @@ enum class opcode_t : uint8_t {
     clamp, ///< To [a, b].
     elu,
     exp,
+    from_s32,
     gelu_erf,
     gelu_tanh,
     hard_sigmoid, ///< a x + b, clamped to [0, 1].

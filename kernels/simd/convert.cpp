@@ -90,7 +90,7 @@ void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_s
 
 template <class T>
 void load_matrix(const transfer_t &job) {
-    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols] = job;
+    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols, mid_byte] = job;
     const T *from = static_cast<const T *>(data);
     if (col_stride == 1)
         copy_rows(from, row_stride, floats, floats_stride, rows, cols);
@@ -102,7 +102,7 @@ void load_matrix(const transfer_t &job) {
 
 template <class T>
 void store_matrix(const transfer_t &job) {
-    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols] = job;
+    const auto &[data, row_stride, col_stride, floats, floats_stride, rows, cols, mid_byte] = job;
     T *to = static_cast<T *>(data);
     if (col_stride == 1)
         copy_rows(floats, floats_stride, to, row_stride, rows, cols);
@@ -112,6 +112,21 @@ void store_matrix(const transfer_t &job) {
         copy_scattered(floats, floats_stride, 1, to, row_stride, col_stride, rows, cols);
 }
 
+/// The even element of a byte is its low half.
+template <bool Signed>
+void load_nibbles(const transfer_t &job) {
+    const auto *bytes = static_cast<const uint8_t *>(job.data);
+    for (int64_t row = 0; row < job.rows; ++row) {
+        for (int64_t col = 0; col < job.cols; ++col) {
+            const int64_t element =
+                row * job.row_stride + col * job.col_stride + (job.starts_mid_byte ? 1 : 0);
+            const int nibble = bytes[element >> 1] >> (element & 1) * 4 & 15;
+            job.floats[row * job.floats_stride + col] =
+                static_cast<float>(Signed ? (nibble ^ 8) - 8 : nibble);
+        }
+    }
+}
+
 template <class T>
 constexpr converter_t converter = {&load_matrix<T>, &store_matrix<T>};
 
@@ -119,6 +134,8 @@ converter_t select_converter(dnnl_data_type_t type) {
     switch (type) {
     case dnnl_bf16: return converter<hwy::bfloat16_t>;
     case dnnl_f16: return converter<hwy::float16_t>;
+    case dnnl_s4: return {&load_nibbles<true>, nullptr};
+    case dnnl_u4: return {&load_nibbles<false>, nullptr};
     case dnnl_s8: return converter<int8_t>;
     case dnnl_u8:
     case dnnl_boolean: return converter<uint8_t>;

@@ -15,6 +15,7 @@ struct transfer_t {
     int64_t floats_stride;
     int64_t rows;
     int64_t cols;
+    bool starts_mid_byte = false; ///< For 4-bit types, which can only be loaded.
 };
 
 /// Narrowing rounds to nearest even and saturates integers. s32 is carried bit for bit, and a

@@ -36,6 +36,7 @@ HWY_INLINE vector_t evaluate([[maybe_unused]] float a, [[maybe_unused]] float b,
     case op::elu:
         return hn::IfNegativeThenElse(x, splat(a) * expm1_of_negative(negative_abs(x)), x);
     case op::exp: return exp(x);
+    case op::from_s32: return hn::ConvertTo(f32s, hn::BitCast(s32s, x));
     case op::gelu_erf: return gelu_erf(x);
     case op::gelu_tanh: return gelu_tanh(x);
     case op::hard_sigmoid: return hard_sigmoid(x, a, b);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/range.hpp"
+#include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/microkernels.cpp"
@@ -14,46 +14,11 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t panel_cols = 2 * lanes;
 constexpr int64_t max_tile_rows = 6;
 constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
 
 /// The turns of an inner loop between two rounds of prefetching.
 constexpr int64_t segment = 16;
-
-/// Walks four runs side by side: memory delivers more to several streams than to one.
-class prefetcher_t {
-public:
-    prefetcher_t() = default;
-    /// Spreads the region over so many calls of `advance`.
-    HWY_INLINE prefetcher_t(const lookahead_t &region, int64_t calls) : region_(region) {
-        if (region.runs == 0) return;
-        turns_ = ceil_div(region.runs, streams) * ceil_div(region.run_bytes, cache_line);
-        calls_ = std::max<int64_t>(calls, 1);
-    }
-
-    HWY_INLINE bool is_idle() const { return turns_ == 0; }
-
-    HWY_INLINE void advance() {
-        int64_t due = due_ + turns_, offset = offset_;
-        for (; due > 0; due -= calls_) {
-            GRAFT_UNROLLED(run, streams)
-                __builtin_prefetch(region_.first + run * region_.run_stride + offset, 0, 2);
-            offset += cache_line;
-            if (offset < region_.run_bytes) continue;
-            offset = 0;
-            region_.first += streams * region_.run_stride;
-        }
-        due_ = due;
-        offset_ = offset;
-    }
-
-private:
-    static constexpr int64_t streams = 4;
-
-    lookahead_t region_;
-    int64_t turns_ = 0, calls_ = 1, due_ = 0, offset_ = 0;
-};
 
 /// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
 template <class T, int64_t Rows, int64_t Vectors>

@@ -22,6 +22,8 @@ using vector_t = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr hn::ScalableTag<float> f32s;
 inline constexpr hn::ScalableTag<int32_t> s32s;
 inline constexpr int64_t lanes = hn::MaxLanes(f32s);
+/// The columns of a panel of packed weights.
+inline constexpr int64_t panel_cols = 2 * lanes;
 
 /// A loop that is unrolled in full, so that the arrays it indexes live in registers.
 #define GRAFT_UNROLLED(index, count)                                                               \
@@ -44,27 +46,44 @@ HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
 #endif
 }
 
+/// Where Highway has to emulate f16, it takes infinity and NaN for large numbers.
+template <class T>
+inline constexpr bool is_emulated_f16 =
+    std::is_same_v<T, hwy::float16_t> && (HWY_TARGET == HWY_SSE2 || HWY_TARGET >= HWY_EMU128);
+
 template <class D, class V>
 HWY_INLINE hn::Vec<D> widen(D floats, V narrow) {
     using element_t = hn::TFromV<V>;
-    if constexpr (std::is_same_v<element_t, float>)
+    if constexpr (std::is_same_v<element_t, float>) {
         return narrow;
-    else if constexpr (hwy::IsSpecialFloat<element_t>())
+    } else if constexpr (is_emulated_f16<element_t>) {
+        const auto wide = hn::PromoteTo(floats, narrow);
+        return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(floats, 0x1p16F)),
+                              hn::Or(wide, hn::Inf(floats)), wide);
+    } else if constexpr (hwy::IsSpecialFloat<element_t>()) {
         return hn::PromoteTo(floats, narrow);
-    else
+    } else {
         return hn::ConvertTo(floats, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
+    }
 }
 
 /// Rounds to nearest even.
 template <class T>
 HWY_INLINE auto narrow(vector_t value) {
     const hn::Rebind<T, decltype(f32s)> elements;
-    if constexpr (std::is_same_v<T, float>)
+    if constexpr (std::is_same_v<T, float>) {
         return value;
-    else if constexpr (hwy::IsSpecialFloat<T>())
+    } else if constexpr (is_emulated_f16<T>) {
+        const hn::Rebind<int16_t, decltype(f32s)> bits;
+        const auto quiet_nans =
+            hn::IfThenElseZero(hn::RebindMask(s32s, hn::IsNaN(value)), hn::Set(s32s, 0x7E00));
+        return hn::BitCast(elements, hn::Or(hn::BitCast(bits, hn::DemoteTo(elements, value)),
+                                            hn::DemoteTo(bits, quiet_nans)));
+    } else if constexpr (hwy::IsSpecialFloat<T>()) {
         return hn::DemoteTo(elements, value);
-    else
+    } else {
         return hn::DemoteTo(elements, hn::NearestInt(value));
+    }
 }
 
 template <class T, class D = hn::ScalableTag<float>>

@@ -36,10 +36,10 @@ void run_and_write(const std::string &path, bool check) {
     double tolerance = 0, excess = 0;
     for (const op_t &op : file.ops)
         for (const logical_tensor_t &output : op.outputs)
-            tolerance =
-                std::max(tolerance, output.data_type == dnnl_s8 || output.data_type == dnnl_u8
-                                        ? 1.0 / 127
-                                        : tolerance_for(output.data_type));
+            tolerance = std::max(tolerance, tolerance_for(output.data_type));
+    for (const auto &[id, result] : results)
+        tolerance =
+            std::max(tolerance, tolerance_for(runner.storage(id).description().data_type, result));
     if (check)
         for (const auto &[id, expected] : evaluate(file.ops, runner.inputs()))
             excess = std::max(excess, relative_error(results.at(id), expected) - tolerance);

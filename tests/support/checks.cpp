@@ -92,7 +92,10 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
         if (options.pointwise > 0)
             expect_pointwise(actual.at(id), expected, options);
         else
-            EXPECT_LE(harness::relative_error(actual.at(id), expected), tolerance);
+            EXPECT_LE(harness::relative_error(actual.at(id), expected),
+                      std::max(tolerance,
+                               harness::tolerance_for(runner.storage(id).description().data_type,
+                                                      expected)));
         EXPECT_TRUE(runner.storage(id).surroundings_are_intact());
     }
     for (const auto &[id, after] : runner.inputs()) {

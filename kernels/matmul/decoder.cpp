@@ -1,0 +1,143 @@
+#include "kernels/matmul/decoder.hpp"
+
+#include <bit>
+
+namespace graft {
+namespace {
+
+constexpr int64_t decoded_depth = 512, longest_depth = 4096;
+
+bool is_signed(data_type_t type) {
+    return type == dnnl_s4 || type == dnnl_s8;
+}
+
+matrix_t broadcast_matrix(const tensor_t &tensor, int64_t cols) {
+    matrix_t matrix = matrix_t::of(tensor);
+    if (matrix.depth == 1) matrix.depth_stride = 0;
+    if (matrix.cols == 1 && cols > 1) matrix.col_stride = 0;
+    return matrix;
+}
+
+} // namespace
+
+decoder_t::parameter_t::parameter_t(const tensor_t &tensor, int64_t cols)
+    : tensor_(tensor), matrix_(broadcast_matrix(tensor, cols)),
+      cols_per_element_(matrix_.cols == 1 ? 1 : cols / matrix_.cols),
+      converter_(simd::converter_for(tensor.type)), packer_(matrix_), code_packer_(matrix_) {}
+
+void decoder_t::parameter_t::read(const std::byte *data, range_t groups, range_t cols,
+                                  float *panels, uint32_t *scratch) const {
+    const int64_t bits = bits_of(matrix_.type), panel_stride = groups.size * panel_cols_;
+    const auto element_at = [&](int64_t col) {
+        return groups.begin * matrix_.depth_stride + col / cols_per_element_ * matrix_.col_stride;
+    };
+    const int64_t floats = groups.size * round_up(cols.size, panel_cols_);
+    if (cols_per_element_ > 1) {
+        std::fill_n(panels, floats, 0.0F);
+        for (int64_t col = 0; col < cols.size;) {
+            // As far as both the group of columns and the panel go.
+            const int64_t element = element_at(cols.begin + col);
+            const int64_t count =
+                std::min({cols_per_element_ - (cols.begin + col) % cols_per_element_,
+                          panel_cols_ - col % panel_cols_, cols.size - col});
+            converter_.load({const_cast<std::byte *>(data) + element * bits / 8,
+                             matrix_.depth_stride, 0,
+                             panels + col / panel_cols_ * panel_stride + col % panel_cols_,
+                             panel_cols_, groups.size, count, element * bits % 8 != 0});
+            col += count;
+        }
+    } else if (bits == 4) {
+        code_packer_.pack(data, element_at(cols.begin), groups.size, cols.size, scratch,
+                          panel_stride);
+        nibbles_.decode({scratch, panel_stride, is_signed(matrix_.type)}, groups.size, cols.size,
+                        panels, panel_stride);
+    } else {
+        packer_.pack(data + element_at(cols.begin) * bits / 8, groups.size, cols.size, panels,
+                     panel_stride);
+    }
+    if (matrix_.type == dnnl_s32)
+        for (float &value : std::span(panels, floats))
+            value = static_cast<float>(std::bit_cast<int32_t>(value));
+}
+
+decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization)
+    : codes_(codes), scales_(quantization.scales, codes.cols), packer_(codes),
+      microkernels_(simd::code_microkernels_for(bits_of(codes.type))),
+      f32_(simd::microkernels_for(dnnl_f32)) {
+    int64_t groups = quantization.scales.dim(0);
+    if (quantization.zero_points) {
+        zero_points_.emplace(*quantization.zero_points, codes.cols);
+        groups = std::max(groups, quantization.zero_points->dim(0));
+    }
+    // A single group may as well end on a whole word.
+    group_ = groups == 1 ? round_up(codes.depth, longest_depth) : codes.depth / groups;
+}
+
+parameters_t decoder_t::parameters_at(const frame_t &frame, int64_t first_col) const {
+    return {frame.at(scales_.tensor()), zero_points_ ? frame.at(zero_points_->tensor()) : nullptr,
+            first_col};
+}
+
+bool decoder_t::decodes_in_registers(int64_t rows) const {
+    return rows <= simd::code_microkernels_t::max_rows && group_ * bits_of(codes_.type) % 32 == 0;
+}
+
+int64_t decoder_t::block_depth(int64_t rows) const {
+    return decodes_in_registers(rows)
+               ? std::min(64 * group_, longest_depth * 4 / bits_of(codes_.type))
+               : decoded_depth;
+}
+
+int64_t decoder_t::most_groups(int64_t depth) const {
+    return std::min(depth, depth / group_ + 2);
+}
+
+// Scratch holds words, scales, zero points, and then either decoded panels or the prepared rows.
+int64_t decoder_t::scratch_bytes(int64_t depth, int64_t cols) const {
+    const int64_t groups = most_groups(depth);
+    const int64_t last = std::max({std::min(depth, decoded_depth) * cols, groups * cols,
+                                   2 * simd::code_microkernels_t::max_rows * depth});
+    return bytes_of(codes_.type, depth * cols) + bytes_of(dnnl_f32, 2 * groups * cols + last);
+}
+
+void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters_t &parameters,
+                         int64_t k, int64_t col, std::byte *scratch) const {
+    const int64_t panel = f32_.panel_cols, cols = round_up(block.cols, panel),
+                  per_word = 32 / bits_of(codes_.type);
+    const int64_t word_rows = ceil_div(block.depth, per_word);
+    const range_t groups = {k / group_, (k + block.depth - 1) / group_ - k / group_ + 1};
+    auto *words = reinterpret_cast<uint32_t *>(scratch);
+    auto *scales = reinterpret_cast<float *>(words + word_rows * cols);
+    float *zero_points = scales + groups.size * cols, *rest = zero_points + groups.size * cols;
+
+    const simd::codes_t codes{
+        .words = is_packed ? static_cast<const uint32_t *>(block.b) : words,
+        .word_stride =
+            (is_packed ? packed_depth(codes_.type, codes_.depth) / per_word : word_rows) * panel,
+        .is_signed = is_signed(codes_.type),
+        .scales = scales,
+        .zero_points = zero_points_ ? zero_points : nullptr,
+        .parameter_stride = groups.size * panel,
+        .group = group_,
+        .phase = k % group_};
+    if (!is_packed)
+        packer_.pack(static_cast<const std::byte *>(block.b), 0, block.depth, block.cols, words,
+                     codes.word_stride);
+    const range_t own_cols = {parameters.first_col + col, block.cols};
+    scales_.read(parameters.scales, groups, own_cols, scales, reinterpret_cast<uint32_t *>(rest));
+    if (zero_points_)
+        zero_points_->read(parameters.zero_points, groups, own_cols, zero_points,
+                           reinterpret_cast<uint32_t *>(rest));
+
+    if (decodes_in_registers(block.rows)) {
+        microkernels_.multiply(codes, block, rest);
+        return;
+    }
+    block.b = rest;
+    block.b_stride = panel;
+    block.panel_stride = block.depth * panel;
+    microkernels_.decode(codes, block.depth, block.cols, rest, block.panel_stride);
+    f32_.panels(block);
+}
+
+} // namespace graft

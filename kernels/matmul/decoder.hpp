@@ -1,0 +1,67 @@
+// One block of a product whose weights are 4- or 8-bit codes.
+#pragma once
+
+#include "kernels/matmul/panels.hpp"
+#include "kernels/quantization/quantization.hpp"
+#include "kernels/simd/codes.hpp"
+
+namespace graft {
+
+/// Where the scales and zero points are in one execute, and the column that a job starts at.
+struct parameters_t {
+    const std::byte *scales = nullptr;
+    const std::byte *zero_points = nullptr;
+    int64_t first_col = 0;
+};
+
+/// A few rows decode the weights in registers. More have them decoded into f32 panels, for the
+/// usual microkernel. Scales and zero points are read afresh each time, so they may vary while the
+/// codes are cached.
+class decoder_t {
+public:
+    /// The parameters are oriented like the codes, as [K, N].
+    decoder_t(const matrix_t &codes, const quantization_t &quantization);
+
+    parameters_t parameters_at(const frame_t &frame, int64_t first_col) const;
+    int64_t block_depth(int64_t rows) const;
+    int64_t scratch_bytes(int64_t depth, int64_t cols) const;
+
+    /// `k` and `col` say where in the job the block's B is.
+    void multiply(simd::product_t block, bool is_packed, const parameters_t &parameters, int64_t k,
+                  int64_t col, std::byte *scratch) const;
+
+private:
+    /// Scales or zero points, as a matrix with a row for each group along K.
+    class parameter_t {
+    public:
+        parameter_t(const tensor_t &tensor, int64_t cols);
+
+        const tensor_t &tensor() const { return tensor_; }
+        /// Into f32 panels, `groups.size` rows each. `scratch` is as large as they are.
+        void read(const std::byte *data, range_t groups, range_t cols, float *panels,
+                  uint32_t *scratch) const;
+
+    private:
+        tensor_t tensor_;
+        matrix_t matrix_;
+        int64_t cols_per_element_;
+        int64_t panel_cols_ = panel_cols();
+        simd::converter_t converter_;
+        panel_packer_t packer_;
+        code_packer_t code_packer_;
+        simd::code_microkernels_t nibbles_ = simd::code_microkernels_for(4);
+    };
+
+    bool decodes_in_registers(int64_t rows) const;
+    int64_t most_groups(int64_t depth) const;
+
+    matrix_t codes_;
+    int64_t group_; ///< Along K.
+    parameter_t scales_;
+    std::optional<parameter_t> zero_points_;
+    code_packer_t packer_;
+    simd::code_microkernels_t microkernels_;
+    simd::microkernels_t f32_;
+};
+
+} // namespace graft

@@ -1,0 +1,62 @@
+// Right operands, and the panels that the microkernels read them from.
+#pragma once
+
+#include "graph/tensor.hpp"
+#include "kernels/simd/convert.hpp"
+
+namespace graft {
+
+/// A right operand [depth, cols] as it lies in memory.
+struct matrix_t {
+    data_type_t type = dnnl_f32;
+    int64_t depth = 0;
+    int64_t cols = 0;
+    int64_t depth_stride = 0;
+    int64_t col_stride = 0;
+
+    /// Of the last two axes.
+    static matrix_t of(const tensor_t &tensor);
+
+    /// Whether it holds 4- or 8-bit codes.
+    bool is_quantized() const { return !is_float(type); }
+};
+
+/// The columns of one panel of packed weights, on this CPU.
+int64_t panel_cols();
+/// The rows that such a panel takes up, for weights of this depth.
+int64_t packed_depth(data_type_t type, int64_t depth);
+
+/// Copies a part of a matrix into f32 panels of [depth, panel_cols()], `panel_stride` apart.
+/// Columns past the last are zero.
+class panel_packer_t {
+public:
+    panel_packer_t() = default;
+    explicit panel_packer_t(const matrix_t &matrix);
+
+    void pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
+              int64_t panel_stride) const;
+
+private:
+    matrix_t matrix_;
+    int64_t panel_cols_ = 0;
+    simd::converter_t converter_{};
+};
+
+/// Likewise for codes, which stay as they are. An element of a panel is then a 32-bit word with
+/// four or eight codes of one column, the first in its low bits. Codes past the last are zero.
+class code_packer_t {
+public:
+    code_packer_t() = default;
+    explicit code_packer_t(const matrix_t &matrix);
+
+    /// The part starts at element number `first` of `data`.
+    void pack(const std::byte *data, int64_t first, int64_t depth, int64_t cols, uint32_t *panels,
+              int64_t panel_stride) const;
+
+private:
+    matrix_t matrix_;
+    int64_t panel_cols_ = 0;
+    panel_packer_t whole_words_;
+};
+
+} // namespace graft

@@ -1,0 +1,106 @@
+#include "kernels/quantization/quantization.hpp"
+
+#include <bit>
+
+#include "graph/shapes.hpp"
+#include "kernels/rows/rows_kernel.hpp"
+
+namespace graft {
+namespace {
+
+using simd::opcode_t;
+using term_t = program_builder_t::term_t;
+
+/// Null if the op has no such list, or all of it is zero.
+template <class T>
+const std::vector<T> *list_of(const op_t &op, attr_t name) {
+    if (!op.has(name)) return nullptr;
+    const auto &list = op.get<std::vector<T>>(name);
+    return name == attr_t::zps && std::ranges::count(list, 0) == std::ssize(list) ? nullptr : &list;
+}
+
+template <class T>
+std::optional<tensor_t> parameter(const context_t &context, int node, size_t input, attr_t name) {
+    if (context.graph.nodes[node].inputs.size() > input) return context.input(node, input);
+    const std::vector<T> *list = list_of<T>(context.op(node), name);
+    for (const literal_t &literal : context.literals)
+        if (list != nullptr && literal.data.get() == list->data())
+            return context.tensors[literal.buffer];
+    return std::nullopt;
+}
+
+term_t load_zero_points(program_builder_t &builder, const tensor_t &tensor) {
+    const term_t term = builder.load(tensor);
+    return tensor.type == dnnl_s32 ? builder.apply(opcode_t::from_s32, {term}) : term;
+}
+
+} // namespace
+
+void add_quantization_literals(context_t &context) {
+    // Zero points are s64, of which the low halves are read.
+    static_assert(std::endian::native == std::endian::little);
+    for (const node_t &node : context.graph.nodes) {
+        const auto add = [&]<class T>(const std::vector<T> *list, data_type_t type) {
+            if (list == nullptr) return;
+            const int buffer = context.temporary(type, {std::ssize(*list)}).buffer;
+            context.tensors[buffer].strides = {sizeof(T) / sizeof(float)};
+            context.literals.push_back({buffer, {node.op, list->data()}});
+        };
+        add(list_of<float>(*node.op, attr_t::scales), dnnl_f32);
+        add(list_of<int64_t>(*node.op, attr_t::zps), dnnl_s32);
+    }
+}
+
+quantization_t quantization_of(const context_t &context, int node) {
+    const dims_t &data = context.input(node, 0).dims;
+    const dims_t grid = quantization_grid(data, quantization_group(context.op(node), data));
+    quantization_t quantization{parameter<float>(context, node, 1, attr_t::scales).value(),
+                                parameter<int64_t>(context, node, 2, attr_t::zps)};
+    quantization.rearrange([&](const tensor_t &tensor) {
+        return tensor.reshaped(tensor.size() == 1 ? dims_t(data.size(), 1) : grid).value();
+    });
+    return quantization;
+}
+
+term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t &quantization) {
+    if (quantization.zero_points)
+        codes = builder.apply(opcode_t::subtract,
+                              {codes, load_zero_points(builder, *quantization.zero_points)});
+    return builder.apply(opcode_t::multiply, {codes, builder.load(quantization.scales)});
+}
+
+term_t quantize(program_builder_t &builder, term_t values, const quantization_t &quantization,
+                data_type_t type) {
+    values = builder.apply(opcode_t::divide, {values, builder.load(quantization.scales)});
+    if (quantization.zero_points)
+        values = builder.apply(opcode_t::add,
+                               {values, load_zero_points(builder, *quantization.zero_points)});
+    const float lowest = type == dnnl_s8 ? -128 : 0;
+    return builder.apply(opcode_t::round,
+                         {builder.apply(opcode_t::clamp, {values}, lowest, lowest + 255)});
+}
+
+refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
+                                   kernel_list_t &kernels) {
+    const int node = match.nodes[0];
+    const dims_t &data = context.input(node, 0).dims,
+                 group = quantization_group(context.op(node), data);
+    if (2 * data.size() > dims_t::static_capacity) return "the rank is above 8";
+    // With each axis split into its groups and the places within one, the parameters broadcast.
+    const auto split = [&](const tensor_t &tensor) {
+        dims_t shape;
+        for (size_t axis = 0; axis < data.size(); ++axis) {
+            const int64_t within = tensor.dims[axis] == data[axis] ? group[axis] : 1;
+            shape.insert(shape.end(), {tensor.dims[axis] / within, within});
+        }
+        return tensor.reshaped(shape).value();
+    };
+    quantization_t quantization = quantization_of(context, node);
+    quantization.rearrange(split);
+    program_builder_t builder;
+    builder.store(dequantize(builder, builder.load(split(context.input(node, 0))), quantization),
+                  split(context.output(node)));
+    return emit<rows_kernel_t>(context, kernels, "dequantize", builder);
+}
+
+} // namespace graft

@@ -1,0 +1,38 @@
+// Quantize and Dequantize, static or dynamic and of any granularity, in one form.
+#pragma once
+
+#include <optional>
+
+#include "kernels/rows/program_builder.hpp"
+
+namespace graft {
+
+/// Scales and zero points have the rank of the data. Along an axis, each of their elements serves
+/// an equal share of it.
+struct quantization_t {
+    tensor_t scales;
+    std::optional<tensor_t> zero_points;
+
+    void rearrange(function_ref_t<tensor_t(const tensor_t &)> view) {
+        scales = view(scales);
+        if (zero_points) zero_points = view(*zero_points);
+    }
+};
+
+/// Gives a buffer to the scales and zero points that are attributes. `quantization_of` needs them.
+void add_quantization_literals(context_t &context);
+
+quantization_t quantization_of(const context_t &context, int node);
+
+// For parameters that broadcast against the data.
+
+program_builder_t::term_t dequantize(program_builder_t &builder, program_builder_t::term_t codes,
+                                     const quantization_t &quantization);
+program_builder_t::term_t quantize(program_builder_t &builder, program_builder_t::term_t values,
+                                   const quantization_t &quantization, data_type_t type);
+
+/// A DynamicDequantize on its own, whose groups are parts of an axis.
+refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
+                                   kernel_list_t &kernels);
+
+} // namespace graft
