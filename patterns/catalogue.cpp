@@ -1,7 +1,7 @@
 // Every pattern that Graft fuses, in order of preference.
 #include "graph/op_classes.hpp"
 #include "kernels/attention/attention_kernel.hpp"
-#include "kernels/matmul/matmul_kernel.hpp"
+#include "kernels/matmul/lowering.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 #include "kernels/views/views.hpp"

@@ -131,6 +131,25 @@ TEST(QuantizedWeights, TheCacheHoldsJustTheCodesWhileTheScalesVary) {
     api::set_constant_tensor_cache(0);
 }
 
+TEST(QuantizedWeights, OnlyFpmathAnyRoundsTheActivations) {
+    for (const data_type_t type : {dnnl_u4, dnnl_s8})
+        for (const int64_t depth : {34, 1122}) {
+            builder_t g;
+            const size_t x = g.input({2, 11, depth});
+            times(g, x, grouped(g, type, {75, depth}, {1, 34}, type), true);
+            EXPECT_EQ(kernels_of(g), "matmul");
+            g.settings.fpmath = dnnl_fpmath_mode_any;
+            EXPECT_EQ(kernels_of(g), "to_integers,matmul");
+            expect_right_every_way(g);
+            expect_right_every_way(g, {.prepare = [&](const runner_t &runner) {
+                                       auto *values =
+                                           reinterpret_cast<float *>(runner.storage(x).data());
+                                       std::fill_n(values, depth, 0.0F);
+                                       values[depth + 5] = NAN;
+                                   }});
+        }
+}
+
 TEST(Dequantize, FifteenNibblesAtTheEndOfAPageAndRowsThatStartMidByte) {
     builder_t g;
     grouped(g, dnnl_u4, {3, 5}, {1, 5}, dnnl_u4);
@@ -178,6 +197,20 @@ TEST(Int8, ProductsAtTheEndsOfTheRangeDoNotSaturate) {
     };
     EXPECT_EQ(product({255, 255}, dnnl_s8, {127, 127}), 64770);
     EXPECT_EQ(product({1}, dnnl_u8, {200}), 200);
+}
+
+TEST(Int8, ManyRowsSumTheirProductsExactly) {
+    builder_t g;
+    const size_t x = g.typed(dnnl_u8, {9, 512}), w = g.constant({512, 20}, {}, dnnl_s8);
+    times(g, per_tensor(g, Dequantize, x, dnnl_f32, 1), per_tensor(g, Dequantize, w, dnnl_f32, 1),
+          false);
+    expect_right_every_way(g, {[&](const runner_t &runner) {
+                                   runner.set(x, {255});
+                                   runner.set(w, {127, -128, 125});
+                               },
+                               1e-30, 0});
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    EXPECT_EQ(kernels_of(g), "rows,to_integers,matmul");
 }
 
 TEST(Int8, EitherSignOnEitherSideWithZeroPointsAndAnEpilogue) {

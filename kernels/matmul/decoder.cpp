@@ -5,7 +5,7 @@
 namespace graft {
 namespace {
 
-constexpr int64_t decoded_depth = 512, longest_depth = 4096;
+constexpr int64_t decoded_depth = simd::pair_block, longest_depth = 4096;
 
 bool is_signed(data_type_t type) {
     return type == dnnl_s4 || type == dnnl_s8;
@@ -60,9 +60,10 @@ void decoder_t::parameter_t::read(const std::byte *data, range_t groups, range_t
             value = static_cast<float>(std::bit_cast<int32_t>(value));
 }
 
-decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization)
-    : codes_(codes), scales_(quantization.scales, codes.cols), packer_(codes),
-      microkernels_(simd::code_microkernels_for(bits_of(codes.type))),
+decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization,
+                     arithmetic_t arithmetic)
+    : codes_(codes), arithmetic_(arithmetic), scales_(quantization.scales, codes.cols),
+      packer_(codes), microkernels_(simd::code_microkernels_for(bits_of(codes.type))),
       f32_(simd::microkernels_for(dnnl_f32)) {
     int64_t groups = quantization.scales.dim(0);
     if (quantization.zero_points) {
@@ -79,7 +80,8 @@ parameters_t decoder_t::parameters_at(const frame_t &frame, int64_t first_col) c
 }
 
 bool decoder_t::decodes_in_registers(int64_t rows) const {
-    return rows <= simd::code_microkernels_t::max_rows && group_ * bits_of(codes_.type) % 32 == 0;
+    return arithmetic_ == arithmetic_t::f32 && rows <= simd::code_microkernels_t::max_rows &&
+           group_ * bits_of(codes_.type) % 32 == 0;
 }
 
 int64_t decoder_t::block_depth(int64_t rows) const {
@@ -135,9 +137,17 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
     }
     block.b = rest;
     block.b_stride = panel;
-    block.panel_stride = block.depth * panel;
-    microkernels_.decode(codes, block.depth, block.cols, rest, block.panel_stride);
-    f32_.panels(block);
+    if (arithmetic_ == arithmetic_t::f32) {
+        block.panel_stride = block.depth * panel;
+        microkernels_.decode(codes, block.depth, block.cols, rest, block.panel_stride);
+        f32_.panels(block);
+    } else {
+        const int64_t depth = std::exchange(block.depth, ceil_div(block.depth, 2));
+        block.panel_stride = (block.depth + 1) * panel;
+        microkernels_.decode_pairs(codes, depth, block.cols, rest, block.panel_stride,
+                                   arithmetic_ == arithmetic_t::exact_integers);
+        f32_.pairs(block);
+    }
 }
 
 } // namespace graft

@@ -14,13 +14,20 @@ struct parameters_t {
     int64_t first_col = 0;
 };
 
+/// How codes are multiplied.
+enum class arithmetic_t : uint8_t {
+    f32,
+    exact_integers,   ///< The source is 8-bit too.
+    rounded_integers, ///< Both sides are rounded to 12 bits, which fpmath `any` allows.
+};
+
 /// A few rows decode the weights in registers. More have them decoded into f32 panels, for the
 /// usual microkernel. Scales and zero points are read afresh each time, so they may vary while the
 /// codes are cached.
 class decoder_t {
 public:
-    /// The parameters are oriented like the codes, as [K, N].
-    decoder_t(const matrix_t &codes, const quantization_t &quantization);
+    /// The parameters are oriented like the codes, as [K, N]. With integers, A is in pairs.
+    decoder_t(const matrix_t &codes, const quantization_t &quantization, arithmetic_t arithmetic);
 
     parameters_t parameters_at(const frame_t &frame, int64_t first_col) const;
     int64_t block_depth(int64_t rows) const;
@@ -56,6 +63,7 @@ private:
     int64_t most_groups(int64_t depth) const;
 
     matrix_t codes_;
+    arithmetic_t arithmetic_;
     int64_t group_; ///< Along K.
     parameter_t scales_;
     std::optional<parameter_t> zero_points_;

@@ -1,12 +1,10 @@
 #include "kernels/matmul/matmul_kernel.hpp"
 
 #include <algorithm>
-#include <ranges>
 
 #include "graph/shapes.hpp"
 #include "kernels/matmul/weights_packer.hpp"
 #include "kernels/rows/region.hpp"
-#include "kernels/rows/rows_kernel.hpp"
 
 namespace graft {
 namespace {
@@ -21,6 +19,14 @@ tensor_t batches_of(const tensor_t &matrices) {
 }
 
 } // namespace
+
+indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product) {
+    indices_t makers;
+    for (int value = graph.nodes[product].inputs[1]; contains(nodes, graph.values[value].producer);
+         value = graph.nodes[makers.back()].inputs[0])
+        makers.push_back(graph.values[value].producer);
+    return makers;
+}
 
 const char *matmul_kernel_t::name() const {
     return weights_.size() > 1 ? "gated_matmul" : "matmul";
@@ -73,13 +79,10 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
 
 /// Takes the MatMul, and the ops that make its weights, out of the epilogue.
 refusal_t matmul_kernel_t::add_weights(const context_t &context, int product, indices_t &epilogue) {
-    const graph_t &graph = context.graph;
     int first = product;
-    for (int node = product; contains(nodes_, node);
-         node = graph.values[graph.nodes[node].inputs[node == product ? 1 : 0]].producer) {
-        epilogue.erase(std::ranges::find(epilogue, node));
-        first = node;
-    }
+    epilogue.erase(std::ranges::find(epilogue, product));
+    for (const int maker : weight_makers(context.graph, nodes_, product))
+        epilogue.erase(std::ranges::find(epilogue, first = maker));
     const op_t &op = context.op(product);
     weights_t &weights =
         weights_.emplace_back(right_matrix(op, context.input(first, first == product ? 1 : 0)));
@@ -92,7 +95,8 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product, in
     quantization.rearrange([&](const tensor_t &tensor) { return right_matrix(op, tensor); });
     will_read(quantization.scales);
     if (quantization.zero_points) will_read(*quantization.zero_points);
-    weights.decoder = std::make_shared<decoder_t>(matrix_t::of(weights.tensor), quantization);
+    weights.decoder =
+        std::make_shared<decoder_t>(matrix_t::of(weights.tensor), quantization, arithmetic_);
     return nullptr;
 }
 
@@ -257,39 +261,6 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
     }
     epilogue_.run(frame, epilogue_scratch_.of(frame, worker),
                   {batch * rows_ + rows.begin, rows.size}, cols, tiles);
-}
-
-refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    std::optional<tensor_t> source;
-    for (const int node : match.nodes) {
-        if (context.op(node).kind != kind_t::MatMul) continue;
-        const tensor_t left = left_matrix(context.op(node), context.input(node, 0));
-        if (source && !source->same_place(left))
-            return "the products read their source differently";
-        source = left;
-    }
-    if (source->type != dnnl_f32 || (source->stride(-1) != 1 && source->dim(-1) > 1)) {
-        const tensor_t staged = context.temporary(dnnl_f32, source->dims);
-        if (const refusal_t refusal = emit_copy(context, kernels, *source, staged)) return refusal;
-        source = staged;
-    }
-    return emit<matmul_kernel_t>(context, kernels, match.nodes, *source);
-}
-
-refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    // The first half is all that the last MatMul's source depends on.
-    const graph_t &graph = context.graph;
-    indices_t needed = {graph.nodes[graph.values[match.value("down")].producer].inputs[0]};
-    match_t first, second;
-    for (const int node : std::views::reverse(match.nodes)) {
-        const node_t &found = graph.nodes[node];
-        const bool is_needed = contains(needed, found.outputs[0]);
-        if (is_needed) needed.insert(needed.end(), found.inputs.begin(), found.inputs.end());
-        indices_t &half = is_needed ? first.nodes : second.nodes;
-        half.insert(half.begin(), node);
-    }
-    if (const refusal_t refusal = lower_matmul(context, first, kernels)) return refusal;
-    return lower_matmul(context, second, kernels);
 }
 
 } // namespace graft

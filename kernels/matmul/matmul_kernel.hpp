@@ -11,9 +11,10 @@ namespace graft {
 class matmul_kernel_t final : public kernel_base_t {
 public:
     /// `nodes` are the MatMuls, what dequantizes their weights, and their epilogue, in dependency
-    /// order. `source` is their common left operand as f32 [..., M, K] with contiguous rows.
-    matmul_kernel_t(indices_t nodes, tensor_t source)
-        : nodes_(std::move(nodes)), source_(std::move(source)) {}
+    /// order. `source` is their common left operand as f32 [..., M, K] with contiguous rows, which
+    /// hold pairs if the arithmetic is in integers.
+    matmul_kernel_t(indices_t nodes, tensor_t source, arithmetic_t arithmetic)
+        : nodes_(std::move(nodes)), source_(std::move(source)), arithmetic_(arithmetic) {}
 
     const char *name() const override;
 
@@ -51,6 +52,7 @@ private:
 
     indices_t nodes_;
     tensor_t source_;
+    arithmetic_t arithmetic_;
     small_vector_t<weights_t, frame_t::max_packed> weights_;
     dims_t batch_dims_;
     dims_t source_batch_strides_;
@@ -63,10 +65,7 @@ private:
     worker_scratch_t tiles_, gemm_scratch_, epilogue_scratch_;
 };
 
-/// One MatMul and its epilogue.
-refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels);
-
-/// Gate and up in one pass over the input, then the MatMul captured as "down" with its epilogue.
-refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels);
+/// The ops among `nodes` that make the weights of a MatMul, from the last to the dequantizer.
+indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product);
 
 } // namespace graft

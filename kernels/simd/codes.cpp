@@ -1,5 +1,7 @@
 #include "kernels/simd/codes.hpp"
 
+#include <cstring>
+
 #include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -64,31 +66,102 @@ HWY_INLINE void for_each_stretch(const codes_t &codes, int64_t depth, int64_t lo
     }
 }
 
-template <int Bits>
-void decode(const codes_t &codes, int64_t depth, int64_t cols, float *panels,
-            int64_t panel_stride) {
+/// Calls `put(k, j, values)` with (code - zero point) * scale * factors[j], for the two vectors of
+/// one panel and `Step` values of k at a time.
+template <int Bits, int64_t Step, class Put>
+HWY_INLINE void decode_panel(const codes_t &codes, int64_t panel, int64_t depth,
+                             const vector_t (&factors)[2], const Put &put) {
     constexpr uint64_t per_word = 32 / Bits;
     const code_reader_t<Bits> reader(codes);
     const words_t mask = hn::Set(s32s, (1 << Bits) - 1);
-    for (int64_t vector = 0; vector * lanes < cols; vector += 2, panels += panel_stride) {
-        for_each_stretch(
-            codes, depth, depth, [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
-                vector_t scales[2], zero_points[2];
+    for_each_stretch(
+        codes, depth, depth, [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
+            vector_t scales[2], zero_points[2];
+            GRAFT_UNROLLED(j, 2) {
+                scales[j] = reader.scales(2 * panel + j, group) * factors[j];
+                zero_points[j] = reader.zero_points(2 * panel + j, group);
+            }
+            for (auto k = static_cast<uint64_t>(begin); std::cmp_less(k, end); k += Step) {
                 GRAFT_UNROLLED(j, 2) {
-                    scales[j] = reader.scales(vector + j, group);
-                    zero_points[j] = reader.zero_points(vector + j, group);
-                }
-                for (auto k = static_cast<uint64_t>(begin); std::cmp_less(k, end); ++k) {
-                    GRAFT_UNROLLED(j, 2) {
-                        const words_t words =
-                            reader.words(vector + j, static_cast<int64_t>(k / per_word));
-                        const words_t code = hn::And(
-                            hn::ShiftRightSame(words, static_cast<int>(k % per_word) * Bits), mask);
-                        store((hn::ConvertTo(f32s, code) - zero_points[j]) * scales[j],
-                              panels + k * panel_cols + j * lanes);
+                    words_t words = hn::ShiftRightSame(
+                        reader.words(2 * panel + j, static_cast<int64_t>(k / per_word)),
+                        static_cast<int>(k % per_word) * Bits);
+                    vector_t values[Step];
+                    GRAFT_UNROLLED(i, Step) {
+                        values[i] = (hn::ConvertTo(f32s, hn::And(words, mask)) - zero_points[j]) *
+                                    scales[j];
+                        words = hn::ShiftRight<Bits>(words);
                     }
+                    put(k, j, values);
                 }
+            }
+        });
+}
+
+template <int Bits>
+void decode(const codes_t &codes, int64_t depth, int64_t cols, float *panels,
+            int64_t panel_stride) {
+    for (int64_t panel = 0; panel * panel_cols < cols; ++panel, panels += panel_stride)
+        decode_panel<Bits, 1>(codes, panel, depth, {splat(1), splat(1)},
+                              [=](uint64_t k, int64_t j, const vector_t *values) GRAFT_LAMBDA {
+                                  store(values[0], panels + k * panel_cols + j * lanes);
+                              });
+}
+
+/// A sum of `pair_block` products of integers up to this size just fits in 32 bits.
+constexpr float largest_integer = 2047;
+constexpr float least_magnitude = 1e-30F;
+
+template <int Bits>
+void decode_pairs(const codes_t &codes, int64_t depth, int64_t cols, float *panels,
+                  int64_t panel_stride, bool exact) {
+    const code_reader_t<Bits> reader(codes);
+    codes_t unscaled = codes;
+    unscaled.scales = nullptr;
+    for (int64_t panel = 0; panel * panel_cols < cols; ++panel, panels += panel_stride) {
+        vector_t factors[2];
+        GRAFT_UNROLLED(j, 2) {
+            vector_t bound = splat(least_magnitude);
+            for_each_stretch(
+                codes, depth, depth, [&](int64_t group, int64_t, int64_t) GRAFT_LAMBDA {
+                    const vector_t zero = reader.zero_points(2 * panel + j, group);
+                    const vector_t reach =
+                        hn::Max(hn::Abs(zero), hn::Abs(splat((1 << Bits) - 1) - zero));
+                    bound = maximum(bound, reach * hn::Abs(reader.scales(2 * panel + j, group)));
+                });
+            const vector_t step =
+                exact ? reader.scales(2 * panel + j, 0) : bound / splat(largest_integer);
+            factors[j] = exact ? splat(1) : splat(1) / step;
+            store(step, panels + ceil_div(depth, 2) * panel_cols + j * lanes);
+        }
+        decode_panel<Bits, 2>(
+            exact ? unscaled : codes, panel, depth, factors,
+            [=](uint64_t k, int64_t j, const vector_t *values) GRAFT_LAMBDA {
+                const words_t low = hn::And(hn::NearestInt(values[0]), hn::Set(s32s, 0xFFFF));
+                const words_t pairs = hn::Or(low, hn::ShiftLeft<16>(hn::NearestInt(values[1])));
+                store(hn::BitCast(f32s, pairs), panels + k / 2 * panel_cols + j * lanes);
             });
+    }
+}
+
+void to_pairs(const float *row, int64_t depth, float step, float *pairs) {
+    for (int64_t k = 0; k < depth; k += pair_block, row += pair_block, pairs += pair_block) {
+        const int64_t count = std::min(pair_block, depth - k);
+        float own_step = step;
+        if (step == 0) {
+            const vector_t largest = fold_row(row, count, least_magnitude,
+                                              [](vector_t a, vector_t b)
+                                                  GRAFT_LAMBDA { return maximum(a, hn::Abs(b)); });
+            own_step = hn::AllFalse(f32s, hn::IsNaN(largest))
+                           ? hn::ReduceMax(f32s, largest) / largest_integer
+                           : not_a_number;
+        }
+        auto *integers = reinterpret_cast<int16_t *>(pairs);
+        const vector_t factor = splat(1 / own_step);
+        for (int64_t i = 0; i < count; i += lanes)
+            store((i + lanes <= count ? load(row + i) : load_first(row + i, count - i)) * factor,
+                  integers + i);
+        std::memcpy(pairs + ceil_div(count, 2), &own_step, sizeof(float));
     }
 }
 
@@ -137,12 +210,12 @@ HWY_INLINE void code_tile(const codes_t &codes, const product_t &job, const prep
     for_each_stretch(
         codes, job.depth, longest_stretch,
         [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
-            prefetcher.advance();
             vector_t sums[Rows][Vectors];
             GRAFT_UNROLLED(i, Rows)
                 GRAFT_UNROLLED(j, Vectors)
                     sums[i][j] = hn::Zero(f32s);
             for (int64_t k = begin, word = begin / per_word; k < end; k += per_word, ++word) {
+                prefetcher.advance();
                 words_t words[Vectors];
                 GRAFT_UNROLLED(j, Vectors)
                     words[j] = reader.words(vector + j, word);
@@ -176,9 +249,7 @@ template <int Bits, int64_t Rows>
 HWY_NOINLINE void code_strip(const codes_t &codes, const product_t &job, const prepared_t &a) {
     constexpr int64_t wide = Rows == 1 ? 2 : 1;
     const int64_t panels = ceil_div(job.cols, panel_cols);
-    prefetcher_t prefetcher(job.ahead,
-                            ceil_div(panels, wide) *
-                                ceil_div(job.depth, std::min(codes.group, longest_stretch)));
+    prefetcher_t prefetcher(job.ahead, ceil_div(panels, wide) * ceil_div(job.depth, 32 / Bits));
     int64_t panel = 0;
     for (; panel + wide <= panels; panel += wide)
         code_tile<Bits, Rows, 2 * wide>(codes, job, a, 2 * panel, prefetcher);
@@ -193,8 +264,8 @@ void multiply(const codes_t &codes, const product_t &job, float *scratch) {
 }
 
 code_microkernels_t select_code_microkernels(int64_t bits) {
-    return bits == 4 ? code_microkernels_t{&decode<4>, &multiply<4>}
-                     : code_microkernels_t{&decode<8>, &multiply<8>};
+    if (bits == 4) return {&decode<4>, &multiply<4>, &decode_pairs<4>, &to_pairs};
+    return {&decode<8>, &multiply<8>, &decode_pairs<8>, &to_pairs};
 }
 
 } // namespace

@@ -20,16 +20,38 @@ constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
 /// The turns of an inner loop between two rounds of prefetching.
 constexpr int64_t segment = 16;
 
+/// In place of an element type: two s16 in the bits of an f32.
+struct pair_t {};
+template <class T>
+constexpr bool is_pair = std::is_same_v<T, pair_t>;
+template <class T>
+using stored_t = std::conditional_t<is_pair<T>, float, T>;
+
+HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
+#if HWY_TARGET == HWY_AVX2
+    vector_t products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+x"(sum.raw), "=&x"(products.raw)
+                 : "x"(a.raw), "x"(b.raw));
+#else
+    const hn::Repartition<int16_t, decltype(s32s)> s16s;
+    sum = hn::BitCast(f32s,
+                      hn::BitCast(s32s, sum) + hn::WidenMulPairwiseAdd(s32s, hn::BitCast(s16s, a),
+                                                                       hn::BitCast(s16s, b)));
+#endif
+}
+
 /// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
 template <class T, int64_t Rows, int64_t Vectors>
-HWY_INLINE void outer_tile(const product_t &job, const float *a, const T *b, float *c,
+HWY_INLINE void outer_tile(const product_t &job, const float *a, const stored_t<T> *b, float *c,
                            prefetcher_t &prefetcher) {
     const int64_t a_stride = job.a_stride, b_stride = job.b_stride, c_stride = job.c_stride;
     const int64_t panel_stride = job.panel_stride;
     vector_t sums[Rows][Vectors];
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
-            sums[i][j] = job.accumulate ? load(c + i * c_stride + j * lanes) : hn::Zero(f32s);
+            sums[i][j] =
+                job.accumulate && !is_pair<T> ? load(c + i * c_stride + j * lanes) : hn::Zero(f32s);
 
     const auto step = [&](int64_t k) GRAFT_LAMBDA {
         vector_t weights[Vectors];
@@ -38,7 +60,8 @@ HWY_INLINE void outer_tile(const product_t &job, const float *a, const T *b, flo
         GRAFT_UNROLLED(i, Rows) {
             const vector_t source = splat(a[i * a_stride + k]);
             GRAFT_UNROLLED(j, Vectors)
-                accumulate(sums[i][j], source, weights[j]);
+                is_pair<T> ? accumulate_pairs(sums[i][j], source, weights[j])
+                           : accumulate(sums[i][j], source, weights[j]);
         }
         b += b_stride;
     };
@@ -55,9 +78,18 @@ HWY_INLINE void outer_tile(const product_t &job, const float *a, const T *b, flo
     for (; left > 0; --left, ++a)
         step(0);
 
-    GRAFT_UNROLLED(i, Rows)
-        GRAFT_UNROLLED(j, Vectors)
-            store(sums[i][j], c + i * c_stride + j * lanes);
+    GRAFT_UNROLLED(i, Rows) {
+        GRAFT_UNROLLED(j, Vectors) {
+            float *to = c + i * c_stride + j * lanes;
+            if constexpr (is_pair<T>) {
+                const vector_t scaled = hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) *
+                                        load(b + j / 2 * panel_stride + j % 2 * lanes);
+                sums[i][j] = hn::MulAdd(scaled, splat(a[i * a_stride]),
+                                        job.accumulate ? load(to) : hn::Zero(f32s));
+            }
+            store(sums[i][j], to);
+        }
+    }
 }
 
 /// Few rows take several panels at once, to have enough independent sums and memory streams.
@@ -71,7 +103,7 @@ template <class T, int64_t Rows>
 HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
     constexpr int64_t wide = panels_per_tile(Rows);
     const float *a = job.a + row * job.a_stride;
-    const T *b = static_cast<const T *>(job.b);
+    const auto *b = static_cast<const stored_t<T> *>(job.b);
     float *c = job.c + row * job.c_stride;
     int64_t vectors = ceil_div(job.cols, lanes);
     for (; vectors >= 2 * wide; vectors -= 2 * wide) {
@@ -221,7 +253,8 @@ void multiply_dots(const product_t &job) {
 }
 
 template <class T>
-constexpr microkernels_t microkernels = {lanes, panel_cols, &multiply_panels<T>, &multiply_dots<T>};
+constexpr microkernels_t microkernels = {lanes, panel_cols, &multiply_panels<T>, &multiply_dots<T>,
+                                         &multiply_panels<pair_t>};
 
 microkernels_t select_microkernels(dnnl_data_type_t type) {
     switch (type) {

@@ -81,7 +81,7 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
     runner.run();
 
     // A result can be no better than the narrowest type on the way to it.
-    double tolerance = 0;
+    double tolerance = file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3 : 0;
     for (const op_t &op : file.ops)
         for (const logical_tensor_t &output : op.outputs)
             tolerance = std::max(tolerance, harness::tolerance_for(output.data_type));

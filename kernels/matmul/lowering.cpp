@@ -1,0 +1,137 @@
+#include "kernels/matmul/lowering.hpp"
+
+#include <cmath>
+#include <ranges>
+
+#include "graph/shapes.hpp"
+#include "kernels/matmul/matmul_kernel.hpp"
+#include "kernels/rows/rows_kernel.hpp"
+
+namespace graft {
+namespace {
+
+/// Turns f32 rows into the pairs that integer products take.
+class pairs_kernel_t final : public kernel_base_t {
+public:
+    pairs_kernel_t(const tensor_t &from, tensor_t to, float step)
+        : from_(from), rows_(from.sliced(-1)), to_(std::move(to)), step_(step) {}
+
+    const char *name() const override { return "to_integers"; }
+
+private:
+    refusal_t compile_impl(const context_t &context) override {
+        will_read(from_);
+        will_write(to_);
+        split_ = {workers_for(static_cast<double>(from_.size()), context.threads), rows_.size()};
+        return nullptr;
+    }
+
+    void execute_impl(const call_t &call) const override {
+        call.parallel_for(split_, [this](const frame_t &frame, int64_t row, int) {
+            to_pairs_(reinterpret_cast<const float *>(frame.at(from_)) +
+                          offset_of(row, rows_.dims, rows_.strides),
+                      from_.dim(-1), step_,
+                      reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1));
+        });
+    }
+
+    tensor_t from_, rows_, to_;
+    float step_;
+    split_t split_;
+    decltype(simd::code_microkernels_t::to_pairs) to_pairs_ =
+        simd::code_microkernels_for(8).to_pairs;
+};
+
+/// Whether code - zero point is sure to be small enough for an integer product.
+bool has_small_zero_points(const context_t &context, int node) {
+    const op_t &op = context.op(node);
+    if (context.graph.nodes[node].inputs.size() > 2) return context.input(node, 2).type != dnnl_s32;
+    return !op.has(attr_t::zps) ||
+           std::ranges::all_of(op.get<std::vector<int64_t>>(attr_t::zps),
+                               [](int64_t zero) { return zero > -1024 && zero < 1024; });
+}
+
+/// The scale of a source that is dequantized per tensor, or zero. Dividing by it gives back the
+/// integers exactly.
+float step_of_source(const context_t &context, int product) {
+    const int node = context.graph.values[context.graph.nodes[product].inputs[0]].producer;
+    if (node == no_node || context.op(node).kind != kind_t::Dequantize ||
+        !has_small_zero_points(context, node))
+        return 0;
+    const auto &scales = context.op(node).get<std::vector<float>>(attr_t::scales);
+    return scales.size() == 1 && std::abs(scales[0]) > 1e-30F && std::abs(scales[0]) < 1e30F
+               ? scales[0]
+               : 0;
+}
+
+/// Integer products are twice as fast, once there are enough rows to pay for decoding the weights.
+arithmetic_t choose_arithmetic(const context_t &context, const match_t &match,
+                               const indices_t &products, const tensor_t &source) {
+    if (source.empty() || source.size() / source.dim(-1) <= simd::code_microkernels_t::max_rows)
+        return arithmetic_t::f32;
+    bool is_exact = step_of_source(context, products[0]) != 0;
+    for (const int product : products) {
+        const indices_t makers = weight_makers(context.graph, match.nodes, product);
+        if (makers.empty()) return arithmetic_t::f32;
+        tensor_t group = context.input(makers.back(), 0);
+        group.dims = quantization_group(context.op(makers.back()), group.dims);
+        const int64_t along_k =
+            group.rank() == 2 ? right_matrix(context.op(product), group).dim(-2) : 1;
+        if (along_k % 2 != 0 && along_k != source.dim(-1)) return arithmetic_t::f32;
+        is_exact &= along_k == source.dim(-1) && has_small_zero_points(context, makers.back());
+    }
+    if (is_exact) return arithmetic_t::exact_integers;
+    return context.graph.settings.fpmath == dnnl_fpmath_mode_any ? arithmetic_t::rounded_integers
+                                                                 : arithmetic_t::f32;
+}
+
+} // namespace
+
+refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    std::optional<tensor_t> source;
+    indices_t products;
+    for (const int node : match.nodes) {
+        if (context.op(node).kind != kind_t::MatMul) continue;
+        const tensor_t left = left_matrix(context.op(node), context.input(node, 0));
+        if (source && !source->same_place(left))
+            return "the products read their source differently";
+        source = left;
+        products.push_back(node);
+    }
+    if (source->type != dnnl_f32 || (source->stride(-1) != 1 && source->dim(-1) > 1)) {
+        const tensor_t staged = context.temporary(dnnl_f32, source->dims);
+        if (const refusal_t refusal = emit_copy(context, kernels, *source, staged)) return refusal;
+        source = staged;
+    }
+
+    const arithmetic_t arithmetic = choose_arithmetic(context, match, products, *source);
+    if (arithmetic != arithmetic_t::f32) {
+        dims_t padded = source->dims;
+        padded.back() = round_up(padded.back(), 16) + 16;
+        tensor_t pairs = context.temporary(dnnl_f32, padded);
+        emit<pairs_kernel_t>(
+            context, kernels, *source, pairs,
+            arithmetic == arithmetic_t::exact_integers ? step_of_source(context, products[0]) : 0);
+        pairs.dims = source->dims;
+        source = pairs;
+    }
+    return emit<matmul_kernel_t>(context, kernels, match.nodes, *source, arithmetic);
+}
+
+refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    // The first half is all that the last MatMul's source depends on.
+    const graph_t &graph = context.graph;
+    indices_t needed = {graph.nodes[graph.values[match.value("down")].producer].inputs[0]};
+    match_t first, second;
+    for (const int node : std::views::reverse(match.nodes)) {
+        const node_t &found = graph.nodes[node];
+        const bool is_needed = contains(needed, found.outputs[0]);
+        if (is_needed) needed.insert(needed.end(), found.inputs.begin(), found.inputs.end());
+        indices_t &half = is_needed ? first.nodes : second.nodes;
+        half.insert(half.begin(), node);
+    }
+    if (const refusal_t refusal = lower_matmul(context, first, kernels)) return refusal;
+    return lower_matmul(context, second, kernels);
+}
+
+} // namespace graft
