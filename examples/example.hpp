@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <map>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -59,6 +60,27 @@ inline std::vector<dnnl::graph::partition> partitions_of(const std::vector<op> &
         graph.add_op(each);
     graph.finalize();
     return graph.get_partitions();
+}
+
+/// Compiles and executes each partition in turn. A tensor that `data` lacks starts out random.
+inline void run_all(const std::vector<dnnl::graph::partition> &partitions,
+                    std::map<size_t, floats_t> &data, const dnnl::engine &engine,
+                    dnnl::stream &stream) {
+    const auto tensors_for = [&](const std::vector<logical_tensor> &ports) {
+        std::vector<tensor> tensors;
+        for (const logical_tensor &port : ports) {
+            const auto count = static_cast<int64_t>(port.get_mem_size() / sizeof(float));
+            floats_t &values = data.try_emplace(port.get_id(), random_floats(count)).first->second;
+            tensors.emplace_back(port, engine, values.data());
+        }
+        return tensors;
+    };
+    for (const auto &partition : partitions) {
+        const auto inputs = partition.get_input_ports(), outputs = partition.get_output_ports();
+        partition.compile(inputs, outputs, engine)
+            .execute(stream, tensors_for(inputs), tensors_for(outputs));
+        stream.wait();
+    }
 }
 
 inline int run(void (*body)(const dnnl::engine &, dnnl::stream &)) {

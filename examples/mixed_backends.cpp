@@ -1,7 +1,5 @@
 // A MaxPool, which stock oneDNN runs, feeds a MatMul, which Graft runs. The program cannot tell
 // them apart; GRAFT_VERBOSE=1 can.
-#include <map>
-
 #include "example.hpp"
 
 using namespace example;
@@ -23,21 +21,7 @@ static void pool_then_project(const dnnl::engine &engine, dnnl::stream &stream) 
           "two partitions come in dependency order");
 
     std::map<size_t, floats_t> data;
-    const auto tensors_for = [&](const std::vector<logical_tensor> &ports) {
-        std::vector<tensor> tensors;
-        for (const logical_tensor &port : ports) {
-            const auto count = static_cast<int64_t>(port.get_mem_size() / sizeof(float));
-            floats_t &values = data.try_emplace(port.get_id(), random_floats(count)).first->second;
-            tensors.emplace_back(port, engine, values.data());
-        }
-        return tensors;
-    };
-    for (const auto &partition : partitions) {
-        const auto inputs = partition.get_input_ports(), outputs = partition.get_output_ports();
-        partition.compile(inputs, outputs, engine)
-            .execute(stream, tensors_for(inputs), tensors_for(outputs));
-        stream.wait();
-    }
+    run_all(partitions, data, engine, stream);
 
     floats_t maxima(length / 2 * channels);
     for (size_t i = 0; i < maxima.size(); ++i) {

@@ -106,9 +106,11 @@ graph_file_t read_graph(const std::filesystem::path &path) {
         graph_file_t file;
         file.settings.engine_kind = field<dnnl_engine_kind_t>(top, "engine_kind");
         file.settings.fpmath = field<dnnl_fpmath_mode_t>(top, "fpmath_mode");
-        if (top.contains("fpmath_mode_apply_to_int"))
-            file.settings.fpmath_applies_to_int =
-                field<std::string>(top, "fpmath_mode_apply_to_int") == "true";
+        if (constexpr const char *name = "fpmath_mode_apply_to_int"; top.contains(name)) {
+            const auto flag = field<std::string>(top, name);
+            require(flag == "true" || flag == "false", name, ": neither true nor false");
+            file.settings.fpmath_applies_to_int = flag == "true";
+        }
         for (const json_t &entry : top.at("graph"))
             file.ops.push_back(
                 within(text("graph[", file.ops.size(), ']'), [&] { return read_op(entry); }));

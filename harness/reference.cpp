@@ -6,16 +6,16 @@
 
 namespace graft::harness {
 
-arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs) {
+arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
     arrays_t known = std::move(inputs), results;
     std::map<size_t, int> reads_left;
     for (const op_t &op : ops)
         for (const logical_tensor_t &input : op.inputs)
             ++reads_left[input.id];
-    const auto keep = [&](const logical_tensor_t &tensor, array_t array) {
+    const auto rounded = [](const logical_tensor_t &tensor, array_t array) {
         for (double &value : array.values)
             value = rounded_to(tensor.data_type, value);
-        results[tensor.id] = std::move(array);
+        return array;
     };
 
     while (!ops.empty()) {
@@ -28,7 +28,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs) {
         ops.erase(ready);
 
         if (op.kind == kind_t::End) {
-            keep(op.inputs[0], known.at(op.inputs[0].id));
+            results[op.inputs[0].id] = rounded(op.inputs[0], known.at(op.inputs[0].id));
         } else {
             std::vector<const array_t *> operands;
             operands.reserve(op.inputs.size());
@@ -36,10 +36,10 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs) {
                 operands.push_back(&known.at(input.id));
             std::vector<array_t> outputs = evaluate(op, operands);
             for (size_t i = 0; i < op.outputs.size(); ++i) {
-                if (reads_left[op.outputs[i].id] == 0)
-                    keep(op.outputs[i], std::move(outputs[i]));
-                else
-                    known[op.outputs[i].id] = std::move(outputs[i]);
+                const bool is_result = reads_left[op.outputs[i].id] == 0;
+                if (is_result || rounds_all)
+                    outputs[i] = rounded(op.outputs[i], std::move(outputs[i]));
+                (is_result ? results : known)[op.outputs[i].id] = std::move(outputs[i]);
             }
         }
         for (const logical_tensor_t &input : op.inputs)

@@ -11,7 +11,7 @@ namespace graft::harness {
 std::vector<array_t> evaluate(const op_t &op, const std::vector<const array_t *> &inputs);
 
 /// The tensors that nothing but an End reads, each rounded to its type. Nothing else is rounded,
-/// except by a TypeCast or a Quantize.
-arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs);
+/// except by a TypeCast or a Quantize, or with `rounds_all`.
+arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all = false);
 
 } // namespace graft::harness

@@ -87,7 +87,7 @@ refusal_t matcher_t::check(const pattern_t &pattern, const match_t &match, judge
 /// Takes all that it can, then gives ops back until one result is left and the kernel agrees.
 refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const {
     const int root = match.nodes.back();
-    indices_t grown = grow(pattern, match, [](const match_t &) { return true; });
+    indices_t grown = grow(pattern, match, [](const match_t &) { return refusal_t{}; });
     for (; !grown.empty(); grown.pop_back()) {
         const auto results = std::ranges::count_if(match.nodes, [&](int node) {
             return graph_.escapes(graph_.nodes[node].outputs[0], span_of(match.nodes));
@@ -106,19 +106,17 @@ refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, jud
 refusal_t matcher_t::grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const {
     const match_t core = match;
     grow(pattern, match,
-         [&](const match_t &larger) { return groups_.obstacle(span_of(larger.nodes)) == nullptr; });
+         [&](const match_t &larger) { return groups_.obstacle(span_of(larger.nodes)); });
     const refusal_t refusal = check(pattern, match, judge);
     if (refusal == nullptr || match.nodes == core.nodes) return refusal;
-    if (verbose_) report(pattern, core.nodes.back(), match.nodes.back(), refusal);
     match = core;
-    grow(pattern, match,
-         [&](const match_t &larger) { return check(pattern, larger, judge) == nullptr; });
+    grow(pattern, match, [&](const match_t &larger) { return check(pattern, larger, judge); });
     return check(pattern, match, judge);
 }
 
 /// Adds neighbours, the earliest first, and returns them in that order.
 indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
-                          function_ref_t<bool(const match_t &)> admits) const {
+                          function_ref_t<refusal_t(const match_t &)> objection) const {
     indices_t frontier, grown;
     const auto add_readers = [&](int value) {
         const indices_t &readers = graph_.values[value].consumers;
@@ -135,17 +133,19 @@ indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
         }
     };
 
-    add_neighbours(match.nodes.back());
+    const int root = match.nodes.back();
+    add_neighbours(root);
     while (!frontier.empty() && grown.size() < max_grown_ops) {
         const int node = frontier.front();
         frontier.erase(frontier.begin());
         if (!may_join(node, match, pattern.growth.kinds)) continue;
         insert_sorted(match.nodes, node);
-        if (admits(match)) {
+        if (const refusal_t refusal = objection(match)) {
+            if (verbose_) report(pattern, root, node, refusal);
+            remove(match.nodes, node);
+        } else {
             grown.push_back(node);
             add_neighbours(node);
-        } else {
-            remove(match.nodes, node);
         }
     }
     return grown;

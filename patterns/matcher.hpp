@@ -31,7 +31,7 @@ private:
     refusal_t grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const;
     refusal_t grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const;
     indices_t grow(const pattern_t &pattern, match_t &match,
-                   function_ref_t<bool(const match_t &)> admits) const;
+                   function_ref_t<refusal_t(const match_t &)> objection) const;
     bool may_join(int node, const match_t &match, kinds_t kinds) const;
     void report(const pattern_t &pattern, int root, int node, const std::string &reason) const;
 

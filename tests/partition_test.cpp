@@ -86,6 +86,8 @@ TEST(Partitions, NoPartitionClosesACycleThroughAnother) {
     const size_t first = g.op(Exp, {g.input({4, 4})});
     g.op(Add, {first, g.op(Wildcard, {first})});
     EXPECT_EQ(partitions_of(g), "Exp | !Wildcard | Add");
+    EXPECT_THAT(log_of(g),
+                HasSubstr("refuses Add \"op2\" (op 2): an op outside the match both feeds it"));
 }
 
 TEST(Partitions, AnUnsupportedOneHasPortsButDoesNotCompile) {

@@ -114,7 +114,7 @@ dnnl_status_t dnnl_graph_graph_get_partitions(dnnl_graph_graph_t graph, size_t n
     return guarded([&] {
         if (graph == nullptr || partitions == nullptr || num == 0 || !graph->finalized)
             fail(dnnl_invalid_graph, "it takes a filtered graph and room for its partitions");
-        require(num == graph->partitions.size(), "the graph has ", graph->partitions.size(),
+        require(num >= graph->partitions.size(), "the graph has ", graph->partitions.size(),
                 " partitions, not ", num);
         dump_partitioning(graph->id, *graph->finalized, graph->partitions);
         std::vector<std::unique_ptr<dnnl_graph_partition>> handles;
@@ -122,6 +122,7 @@ dnnl_status_t dnnl_graph_graph_get_partitions(dnnl_graph_graph_t graph, size_t n
         for (const auto &partition : graph->partitions)
             handles.push_back(
                 std::make_unique<dnnl_graph_partition>(dnnl_graph_partition{partition}));
+        handles.resize(num);
         for (auto &handle : handles)
             *partitions++ = handle.release();
     });

@@ -21,8 +21,26 @@ graph_file_t read_for_cpu(const std::string &path) {
     return file;
 }
 
-/// Writes, as doubles: the number of partitions, the tolerance, how far past it the results are
-/// from the reference if `check` asks for that, and the results.
+enum agreement_t : uint8_t { matches, differs, undecided };
+
+/// A backend may round any value to its declared type, or keep it wider. If that choice alone moves
+/// the reference past the tolerance, the graph cannot tell a right result from a wrong one.
+agreement_t compare_with_reference(const graph_file_t &file, const runner_t &runner,
+                                   double tolerance) {
+    const auto are_close = [&](const arrays_t &actual, const arrays_t &expected) {
+        return std::ranges::all_of(expected, [&](const auto &entry) {
+            return relative_error(actual.at(entry.first), entry.second) <= tolerance;
+        });
+    };
+    const arrays_t exact = evaluate(file.ops, runner.inputs());
+    if (are_close(runner.results(), exact)) return matches;
+    const arrays_t rounded = evaluate(file.ops, runner.inputs(), true);
+    if (are_close(runner.results(), rounded)) return matches;
+    return are_close(rounded, exact) ? differs : undecided;
+}
+
+/// Writes, as doubles: the number of partitions, the tolerance, the agreement with the reference if
+/// `check` asks for that, and the results.
 void run_and_write(const std::string &path, bool check) {
     // oneDNN's own messages must not get among the numbers.
     FILE *out = fdopen(dup(STDOUT_FILENO), "w");
@@ -33,19 +51,18 @@ void run_and_write(const std::string &path, bool check) {
     runner.run();
     const arrays_t results = runner.results();
 
-    double tolerance = 0, excess = 0;
+    double tolerance = 0;
     for (const op_t &op : file.ops)
         for (const logical_tensor_t &output : op.outputs)
             tolerance = std::max(tolerance, tolerance_for(output.data_type));
     for (const auto &[id, result] : results)
         tolerance =
             std::max(tolerance, tolerance_for(runner.storage(id).description().data_type, result));
-    if (check)
-        for (const auto &[id, expected] : evaluate(file.ops, runner.inputs()))
-            excess = std::max(excess, relative_error(results.at(id), expected) - tolerance);
+    const agreement_t agreement =
+        check ? compare_with_reference(file, runner, tolerance) : undecided;
 
     std::vector<double> numbers = {static_cast<double>(runner.partitions().size()), tolerance,
-                                   excess};
+                                   static_cast<double>(agreement)};
     for (const auto &[id, result] : results)
         numbers.insert(numbers.end(), result.values.begin(), result.values.end());
     std::fwrite(numbers.data(), sizeof(double), numbers.size(), out);
@@ -53,7 +70,8 @@ void run_and_write(const std::string &path, bool check) {
 }
 
 struct outcome_t {
-    double partitions, tolerance, excess;
+    double partitions, tolerance;
+    agreement_t agreement;
     array_t values;
 };
 
@@ -63,8 +81,10 @@ std::optional<outcome_t> run_on(const std::string &path, const char *backends,
     if (!bytes) return std::nullopt;
     std::vector<double> numbers(bytes->size() / sizeof(double));
     std::memcpy(numbers.data(), bytes->data(), bytes->size());
-    return outcome_t{
-        numbers.at(0), numbers.at(1), numbers.at(2), {{}, {numbers.begin() + 3, numbers.end()}}};
+    return outcome_t{numbers.at(0),
+                     numbers.at(1),
+                     static_cast<agreement_t>(numbers.at(2)),
+                     {{}, {numbers.begin() + 3, numbers.end()}}};
 }
 
 enum verdict_t : uint8_t { passed, failed, skipped };
@@ -77,12 +97,13 @@ std::pair<verdict_t, std::string> judge(const std::string &path) {
     const bool agrees = stock && relative_error(mixed->values, stock->values) <= mixed->tolerance;
 
     // Stock is a second opinion. Where Graft runs all of a graph, the reference decides.
-    if (const auto alone = run_on(path, "graft", "--check"))
-        return {alone->excess > 0 ? failed : passed,
-                text("native, ", alone->excess > 0 ? "differs from" : "matches", " the reference",
-                     agrees  ? " and stock"
-                     : stock ? "; stock differs"
-                             : "; stock does not run it")};
+    const auto alone = run_on(path, "graft", "--check");
+    if (alone && alone->agreement == differs) return {failed, "native, differs from the reference"};
+    if (alone && alone->agreement == matches)
+        return {passed, text("native, matches the reference", agrees  ? " and stock"
+                                                              : stock ? "; stock differs"
+                                                                      : "; stock does not run it")};
+    if (alone && !stock) return {skipped, "native, but its declared types leave the result open"};
     if (!stock) return {skipped, "stock does not run it"};
     return {agrees ? passed : failed,
             agrees ? "matches stock"
