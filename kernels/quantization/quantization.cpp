@@ -43,7 +43,7 @@ void add_quantization_literals(context_t &context) {
         const auto add = [&]<class T>(const std::vector<T> *list, data_type_t type) {
             if (list == nullptr) return;
             const int buffer = context.temporary(type, {std::ssize(*list)}).buffer;
-            context.tensors[buffer].strides = {sizeof(T) / sizeof(float)};
+            context.tensors[buffer].strides = {std::is_same_v<T, int64_t> ? 2 : 1};
             context.literals.push_back({buffer, {node.op, list->data()}});
         };
         add(list_of<float>(*node.op, attr_t::scales), dnnl_f32);

@@ -7,16 +7,14 @@ namespace {
 
 void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_t first,
                   int64_t row_step, int64_t col_step) {
+    const auto count = static_cast<int>(cols);
     for (int64_t row = 0; row < rows; ++row) {
         float *lanes = block.row(row);
-        const int64_t start = first + row * row_step;
+        const auto start = static_cast<uint32_t>(first + row * row_step);
         const auto step = static_cast<uint32_t>(col_step);
-        auto index = static_cast<uint32_t>(start);
-#pragma omp simd linear(index : step)
-        for (int64_t col = 0; col < cols; ++col) {
-            lanes[col] = std::bit_cast<float>(index);
-            index += step;
-        }
+#pragma omp simd
+        for (int col = 0; col < count; ++col)
+            lanes[col] = std::bit_cast<float>(start + col * step);
     }
 }
 
