@@ -64,7 +64,7 @@ float step_of_source(const context_t &context, int product) {
                : 0;
 }
 
-/// Integer products are twice as fast, once there are enough rows to pay for decoding the weights.
+/// Integer products are faster, once there are enough rows to pay for decoding the weights.
 arithmetic_t choose_arithmetic(const context_t &context, const match_t &match,
                                const indices_t &products, const tensor_t &source) {
     if (source.empty() || source.size() / source.dim(-1) <= simd::code_microkernels_t::max_rows)
