@@ -31,8 +31,8 @@ target_include_directories(graft_headers SYSTEM INTERFACE ${BOOST_INCLUDE_DIR}
 # the kernels use, or have vectors without a fixed size.
 add_library(graft_highway INTERFACE)
 target_link_libraries(graft_highway INTERFACE hwy::hwy)
-target_compile_definitions(graft_highway INTERFACE
-    "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
+set(simd_targets HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)
+target_compile_definitions(graft_highway INTERFACE "HWY_DISABLED_TARGETS=(~(${simd_targets}))")
 
 # Ops, tensors and graph files, which the benchmarks use without the rest.
 file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cpp)
@@ -47,6 +47,10 @@ target_link_libraries(graft_core PUBLIC
 target_compile_options(graft_core PRIVATE -fno-math-errno)
 # This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
 target_compile_definitions(graft_core PRIVATE DNNL_DLL)
+# Integer products are built for VNNI as well.
+set_source_files_properties(kernels/simd/microkernels.cpp kernels/simd/integer_products.cpp
+    PROPERTIES COMPILE_OPTIONS
+    "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|${simd_targets}))")
 # On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(

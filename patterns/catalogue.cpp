@@ -14,12 +14,13 @@ using namespace ops;
 
 /// softmax(Q K) V. Scale, masks and soft cap are whatever elementwise ops come before the softmax.
 pattern_t attention() {
-    const formula_t scores = chain(views, op(MatMul).as("scores")).as("raw");
+    const formula_t cache = one_of(chain({views, TypeCast}, op(dequantizers)), any());
+    const formula_t scores = chain(views, op(MatMul, any(), cache).as("scores")).as("raw");
     const formula_t softmax = op(SoftMax, chain(elementwise, scores)).as("softmax");
     const formula_t probabilities = chain({views, TypeCast}, softmax).as("probabilities");
     return {
         "attention",
-        one_of(op(MatMul, probabilities, any()), op(MatMul, any(), probabilities)).as("context"),
+        one_of(op(MatMul, probabilities, cache), op(MatMul, any(), probabilities)).as("context"),
         {},
         lower_attention};
 }

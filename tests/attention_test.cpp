@@ -56,6 +56,54 @@ TEST(Attention, RaggedSizes) {
     }
 }
 
+TEST(Attention, CompressedKeysAndValuesAreDecodedInside) {
+    // Groups along the head, of the whole head, by channel, along the keys, and ragged.
+    const std::vector<std::pair<shape_t, shape_t>> cases = {{{2, 2, 300, 64}, {1, 1, 1, 32}},
+                                                            {{1, 2, 70, 40}, {1, 1, 1, 40}},
+                                                            {{2, 2, 70, 40}, {2, 1, 70, 1}},
+                                                            {{1, 2, 640, 64}, {1, 2, 40, 1}},
+                                                            {{1, 3, 35, 15}, {1, 1, 7, 5}}};
+    for (const auto &[shape, group] : cases)
+        for (const data_type_t type : {dnnl_s4, dnnl_u4, dnnl_s8, dnnl_u8})
+            for (const int64_t queries : {1, 20}) {
+                SCOPED_TRACE(text(testing::PrintToString(group), ", type ", type, ", ", queries,
+                                  " queries"));
+                const data_type_t zeros = type == dnnl_s8   ? no_type
+                                          : type == dnnl_u4 ? dnnl_s32
+                                                            : type;
+                builder_t g;
+                const size_t q = g.input({shape[0], shape[1], queries, shape[3]});
+                const size_t scores = scores_of(g, q, g.grouped(type, shape, group, zeros));
+                const size_t masked = queries == 1 ? scores : causal(g, scores, g.input({1}));
+                g.op(MatMul, {g.softmax(masked), g.grouped(type, shape, group, zeros)});
+                expect_one_kernel(g, {.prepare = [](const runner_t &runner) {
+                                      runner.set(2, {0.02, 0.01, 0.03, 0.015, 0.025, 0.005, 0.012});
+                                  }});
+            }
+}
+
+TEST(Attention, CompressedKeysAreSharedByHeadsThroughViews) {
+    builder_t g;
+    const auto cache = [&] {
+        const size_t by_token =
+            g.grouped(dnnl_s4, {2, 50, 3, 64}, {1, 1, 1, 32}, dnnl_s4, dnnl_f16);
+        return g.reshape(g.transpose(by_token, {0, 2, 1, 3}), {2, 3, 1, 50, 64});
+    };
+    const size_t q = g.typed(dnnl_f16, {2, 3, 4, 1, 64});
+    const size_t probabilities = g.softmax(scores_of(g, q, cache()), "none", dnnl_f16);
+    g.op(MatMul, {probabilities, cache()});
+    expect_one_kernel(g);
+}
+
+TEST(Attention, CodesThatAReshapeCutsAcrossAreDecodedBeforehand) {
+    builder_t g;
+    const size_t q = g.input({1, 2, 3, 16});
+    const size_t keys = g.reshape(g.grouped(dnnl_u8, {10, 64}, {1, 32}, no_type), {1, 2, 20, 16});
+    g.op(MatMul, {g.softmax(scores_of(g, q, keys)), g.input({1, 2, 20, 16})});
+    EXPECT_EQ(kernels_of(g), "dequantize,attention");
+    expect_right_every_way(g);
+}
+
 TEST(Attention, ScaleByAnyOpOrNone) {
     const heads_t shape;
     for (const kind_t kind : {Multiply, Divide, Wildcard}) {

@@ -8,24 +8,6 @@
 namespace graft::test {
 namespace {
 
-constexpr data_type_t no_type = dnnl_data_type_undef;
-
-/// Constant codes of a matrix, dequantized in groups of the given shape.
-size_t grouped(builder_t &g, data_type_t type, const shape_t &shape, const shape_t &group,
-               data_type_t zeros, data_type_t floats = dnnl_f32) {
-    const shape_t grid = {shape[0] / group[0], shape[1] / group[1]};
-    std::vector inputs = {g.constant(shape, {}, type), g.constant(grid, {}, floats)};
-    if (zeros != no_type) inputs.push_back(g.constant(grid, {}, zeros));
-    return g.op(DynamicDequantize, inputs,
-                {{attr_t::qtype, std::string("per_group")}, {attr_t::group_shape, group}}, floats);
-}
-
-size_t per_tensor(builder_t &g, kind_t kind, size_t x, data_type_t type, float scale,
-                  int64_t zero_point = 0) {
-    return g.op(kind, {x},
-                {{attr_t::scales, std::vector{scale}}, {attr_t::zps, shape_t{zero_point}}}, type);
-}
-
 size_t times(builder_t &g, size_t x, size_t weights, bool transposed) {
     return g.op(MatMul, {x, weights}, {{attr_t::transpose_b, transposed}});
 }
@@ -38,8 +20,8 @@ TEST(QuantizedWeights, EveryTypeAndOrientationInGroupsAlongK) {
                                   transposed ? ", [N,K]" : ", [K,N]"));
                 builder_t g;
                 for (const int64_t rows : {1, 2, 3, 4, 9}) {
-                    const size_t weights = transposed ? grouped(g, type, {83, 288}, {1, 32}, zeros)
-                                                      : grouped(g, type, {288, 83}, {32, 1}, zeros);
+                    const size_t weights = transposed ? g.grouped(type, {83, 288}, {1, 32}, zeros)
+                                                      : g.grouped(type, {288, 83}, {32, 1}, zeros);
                     times(g, g.input({rows, 288}), weights, transposed);
                 }
                 const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
@@ -59,7 +41,7 @@ TEST(QuantizedWeights, GroupsOfAnySizeAcrossSeveralBlocks) {
                               testing::PrintToString(group)));
             builder_t g;
             for (const int64_t rows : {1, 7})
-                times(g, g.input({rows, shape[1]}), grouped(g, type, shape, group, type), true);
+                times(g, g.input({rows, shape[1]}), g.grouped(type, shape, group, type), true);
             expect_right_every_way(g);
         }
 }
@@ -69,7 +51,7 @@ TEST(QuantizedWeights, PerTensorAndPerChannelOnEitherAxis) {
         builder_t g;
         const auto codes = [&] { return g.constant({50, 37}, {}, dnnl_s8); };
         const auto x = [&] { return g.input({2, rows, 50}); };
-        times(g, x(), per_tensor(g, Dequantize, codes(), dnnl_f32, 0.01F, -5), false);
+        times(g, x(), g.per_tensor(Dequantize, codes(), dnnl_f32, 0.01F, -5), false);
         times(g, x(),
               g.op(DynamicDequantize, {codes(), g.input({1}), g.typed(dnnl_u8, {1})}, {}, dnnl_f32),
               false);
@@ -94,7 +76,7 @@ TEST(QuantizedWeights, PerTensorAndPerChannelOnEitherAxis) {
 TEST(QuantizedWeights, ActivationsOfOneSignLoseNoAccuracyToTheZeroPoint) {
     builder_t g;
     const size_t x = g.input({1, 16384});
-    times(g, x, grouped(g, dnnl_s8, {32, 16384}, {1, 16384}, no_type), true);
+    times(g, x, g.grouped(dnnl_s8, {32, 16384}, {1, 16384}, no_type), true);
     expect_right_every_way(g, {.prepare = [&](const runner_t &runner) {
                                runner.set(x, {0.3, 0.9, 0.61, 0.77, 0.1});
                            }});
@@ -104,7 +86,7 @@ TEST(QuantizedWeights, AGatedMlpInEveryFloatType) {
     for (const data_type_t floats : {dnnl_f32, dnnl_bf16, dnnl_f16}) {
         builder_t g;
         const auto linear = [&](size_t x, int64_t depth, int64_t cols) {
-            return times(g, x, grouped(g, dnnl_u4, {cols, depth}, {1, 32}, dnnl_u4, floats), true);
+            return times(g, x, g.grouped(dnnl_u4, {cols, depth}, {1, 32}, dnnl_u4, floats), true);
         };
         const size_t x = g.typed(floats, {2, 256}), gate = linear(x, 256, 320);
         linear(g.op(Multiply, {g.op(Multiply, {gate, g.op(Sigmoid, {gate})}), linear(x, 256, 320)}),
@@ -117,7 +99,7 @@ TEST(QuantizedWeights, AGatedMlpInEveryFloatType) {
 
 TEST(QuantizedWeights, TheCacheHoldsJustTheCodesWhileTheScalesVary) {
     builder_t g;
-    const size_t weights = grouped(g, dnnl_u4, {128, 256}, {1, 32}, dnnl_u4), scales = 1;
+    const size_t weights = g.grouped(dnnl_u4, {128, 256}, {1, 32}, dnnl_u4), scales = 1;
     g[scales].property = dnnl_graph_tensor_property_variable;
     times(g, g.input({1, 256}), weights, true);
     api::set_constant_tensor_cache(1);
@@ -136,7 +118,7 @@ TEST(QuantizedWeights, OnlyFpmathAnyRoundsTheActivations) {
         for (const int64_t depth : {34, 1122}) {
             builder_t g;
             const size_t x = g.input({2, 11, depth});
-            times(g, x, grouped(g, type, {75, depth}, {1, 34}, type), true);
+            times(g, x, g.grouped(type, {75, depth}, {1, 34}, type), true);
             EXPECT_EQ(kernels_of(g), "matmul");
             g.settings.fpmath = dnnl_fpmath_mode_any;
             EXPECT_EQ(kernels_of(g), "to_integers,matmul");
@@ -150,17 +132,58 @@ TEST(QuantizedWeights, OnlyFpmathAnyRoundsTheActivations) {
         }
 }
 
+TEST(QuantizedWeights, FpmathAnyMultipliesNibblesByBytesForAnyNumberOfRows) {
+    for (const data_type_t type : {dnnl_u4, dnnl_s4})
+        for (const auto &[depth, group] :
+             {std::pair<int64_t, int64_t>{32, 32}, {1248, 96}, {4352, 4352}})
+            for (const int64_t rows : {1, 2, 7}) {
+                SCOPED_TRACE(text(name_of(type), ", K ", depth, ", M ", rows));
+                builder_t g;
+                g.settings.fpmath = dnnl_fpmath_mode_any;
+                const size_t x = g.input({rows, depth});
+                times(g, x, g.grouped(type, {83, depth}, {1, group}, rows == 2 ? no_type : type),
+                      true);
+                EXPECT_EQ(kernels_of(g), "to_integers,matmul");
+                expect_right_every_way(g, {.tolerance = 1e-2});
+                // Whole numbers that reach 127 lose nothing, and fill the 16-bit sums to the brim.
+                expect_right_every_way(
+                    g, {.prepare =
+                            [&](const runner_t &runner) {
+                                runner.set(x, rows == 1 ? std::vector{127.0}
+                                                        : std::vector{-127.0, 3.0, 50.0});
+                                if (rows == 1) runner.set(1, {type == dnnl_u4 ? 15.0 : 7.0});
+                            },
+                        .tolerance = 2e-5});
+            }
+}
+
+TEST(QuantizedWeights, TheCacheStaysWithinFifteenPercentOfTheirSize) {
+    api::set_constant_tensor_cache(1);
+    for (const data_type_t type : {dnnl_u4, dnnl_s8})
+        for (const shape_t &shape : {shape_t{256, 1024}, {300, 2048}, {1000, 96}, {250, 4096}}) {
+            builder_t g;
+            times(g, g.input({1, shape[1]}), g.grouped(type, shape, {1, 32}, no_type, dnnl_f32),
+                  true);
+            runner_t runner(g.file());
+            runner.run();
+            const auto codes = static_cast<double>(bytes_of(type, shape[0] * shape[1]));
+            EXPECT_NEAR(static_cast<double>(constant_cache_statistics().bytes), 1.075 * codes,
+                        0.075 * codes);
+        }
+    api::set_constant_tensor_cache(0);
+}
+
 TEST(Dequantize, FifteenNibblesAtTheEndOfAPageAndRowsThatStartMidByte) {
     builder_t g;
-    grouped(g, dnnl_u4, {3, 5}, {1, 5}, dnnl_u4);
-    grouped(g, dnnl_s4, {6, 15}, {2, 3}, dnnl_s32, dnnl_bf16);
-    times(g, g.input({1, 5}), grouped(g, dnnl_u4, {3, 5}, {1, 5}, no_type), true);
+    g.grouped(dnnl_u4, {3, 5}, {1, 5}, dnnl_u4);
+    g.grouped(dnnl_s4, {6, 15}, {2, 3}, dnnl_s32, dnnl_bf16);
+    times(g, g.input({1, 5}), g.grouped(dnnl_u4, {3, 5}, {1, 5}, no_type), true);
     expect_right_every_way(g);
 }
 
 TEST(Dequantize, ScalesThatDoNotFitAreAnInvalidShape) {
     builder_t g;
-    grouped(g, dnnl_u8, {4, 64}, {1, 32}, no_type);
+    g.grouped(dnnl_u8, {4, 64}, {1, 32}, no_type);
     g.declare(1, {4, 3});
     EXPECT_EQ(status_of([&] { runner_t(g.file()).compile(); }), dnnl_invalid_shape);
     EXPECT_THAT(last_error(), HasSubstr("scales of shape [4,3] do not fit groups of [4,2]"));
@@ -173,7 +196,7 @@ TEST(Quantize, AddsTheZeroPointThenRoundsToEvenThenSaturates) {
         builder_t g;
         const size_t x = g.input({3, std::ssize(values)}), scale = g.input({1}),
                      zero_point = g.typed(dnnl_s32, {1});
-        per_tensor(g, Dequantize, per_tensor(g, Quantize, x, type, 0.5F, 3), dnnl_f32, 2, 1);
+        g.per_tensor(Dequantize, g.per_tensor(Quantize, x, type, 0.5F, 3), dnnl_f32, 2, 1);
         g.op(DynamicQuantize, {x, scale, zero_point}, {}, type);
         expect_right_every_way(g,
                                {[&](const runner_t &runner) { runner.set(x, values); }, 1e-30, 0});
@@ -187,8 +210,8 @@ TEST(Int8, ProductsAtTheEndsOfTheRangeDoNotSaturate) {
         builder_t g;
         const size_t x = g.typed(dnnl_u8, {1, std::ssize(source)}),
                      w = g.constant({std::ssize(source), 1}, {}, type);
-        const size_t y = times(g, per_tensor(g, Dequantize, x, dnnl_f32, 1),
-                               per_tensor(g, Dequantize, w, dnnl_f32, 1), false);
+        const size_t y = times(g, g.per_tensor(Dequantize, x, dnnl_f32, 1),
+                               g.per_tensor(Dequantize, w, dnnl_f32, 1), false);
         runner_t runner(g.file());
         runner.set(x, source);
         runner.set(w, weights);
@@ -202,7 +225,7 @@ TEST(Int8, ProductsAtTheEndsOfTheRangeDoNotSaturate) {
 TEST(Int8, ManyRowsSumTheirProductsExactly) {
     builder_t g;
     const size_t x = g.typed(dnnl_u8, {9, 512}), w = g.constant({512, 20}, {}, dnnl_s8);
-    times(g, per_tensor(g, Dequantize, x, dnnl_f32, 1), per_tensor(g, Dequantize, w, dnnl_f32, 1),
+    times(g, g.per_tensor(Dequantize, x, dnnl_f32, 1), g.per_tensor(Dequantize, w, dnnl_f32, 1),
           false);
     expect_right_every_way(g, {[&](const runner_t &runner) {
                                    runner.set(x, {255});
@@ -213,14 +236,29 @@ TEST(Int8, ManyRowsSumTheirProductsExactly) {
     EXPECT_EQ(kernels_of(g), "rows,to_integers,matmul");
 }
 
+TEST(Int8, BothProductsOfAttentionAreInIntegers) {
+    builder_t g;
+    const auto operand = [&](const shape_t &shape, int64_t zero_point) {
+        return g.per_tensor(Dequantize, g.typed(dnnl_u8, shape), dnnl_f32, 1.0F / 256, zero_point);
+    };
+    const size_t queries = operand({2, 3, 9, 24}, 134);
+    const size_t probabilities = g.softmax(times(g, queries, operand({2, 3, 21, 24}, 128), true));
+    const size_t codes = g.per_tensor(Quantize, probabilities, dnnl_u8, 1.0F / 255);
+    times(g, g.per_tensor(Dequantize, codes, dnnl_f32, 1.0F / 255), operand({2, 3, 21, 24}, 130),
+          false);
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    EXPECT_EQ(kernels_of(g), "rows,to_integers,matmul | rows | rows,to_integers,matmul");
+    expect_right_every_way(g);
+}
+
 TEST(Int8, EitherSignOnEitherSideWithZeroPointsAndAnEpilogue) {
     for (const data_type_t source : {dnnl_u8, dnnl_s8})
         for (const data_type_t weights : {dnnl_u8, dnnl_s8})
             for (const int64_t rows : {1, 7, 50}) {
                 builder_t g;
                 const auto dequantized = [&](size_t codes, data_type_t type) {
-                    return per_tensor(g, Dequantize, codes, dnnl_f32, 0.01F,
-                                      type == dnnl_u8 ? 120 : -3);
+                    return g.per_tensor(Dequantize, codes, dnnl_f32, 0.01F,
+                                        type == dnnl_u8 ? 120 : -3);
                 };
                 const auto product = [&] {
                     return g.op(MatMul, {dequantized(g.typed(source, {rows, 1101}), source),
@@ -230,7 +268,7 @@ TEST(Int8, EitherSignOnEitherSideWithZeroPointsAndAnEpilogue) {
                 product();
                 const size_t sum =
                     g.op(Add, {product(), dequantized(g.typed(dnnl_s8, {rows, 70}), dnnl_s8)});
-                per_tensor(g, Quantize, g.op(ReLU, {sum}), dnnl_u8, 0.25F, 2);
+                g.per_tensor(Quantize, g.op(ReLU, {sum}), dnnl_u8, 0.25F, 2);
                 expect_right_every_way(g);
             }
 }

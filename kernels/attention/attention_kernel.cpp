@@ -16,11 +16,10 @@ struct attention_kernel_t::task_t {
     std::byte *program_scratch;
 };
 
-/// Some keys of one group with their values, where the user has them.
+/// Some keys of one group, and their values.
 struct attention_kernel_t::block_t {
     range_t range;
-    const std::byte *keys;
-    const std::byte *values;
+    attention_operand_t::block_t keys, values;
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
@@ -54,16 +53,10 @@ range_t attention_kernel_t::keys_of(int64_t task) const {
     return range_t::block(task % key_parts_, part_keys_, key_count_);
 }
 
-attention_kernel_t::block_t attention_kernel_t::block_at(const frame_t &frame, int64_t task,
-                                                         int64_t key) const {
+attention_kernel_t::block_t attention_kernel_t::block_at(int64_t task, int64_t key) const {
     const int64_t group = task / key_parts_ / tasks_per_group_;
-    const auto of_group = [&](const tensor_t &tensor, const operand_t &operand) {
-        return frame.at(tensor) +
-               bytes_of(tensor.type, offset_of(group, group_dims_, operand.group_strides));
-    };
-    return {{key, std::min(block_keys_, keys_of(task).end() - key)},
-            of_group(problem_.keys, keys_) + keys_.in_place.offset(0, key),
-            of_group(problem_.values, values_) + values_.in_place.offset(key, 0)};
+    const range_t range = {key, std::min(block_keys_, keys_of(task).end() - key)};
+    return {range, {group, {0, head_size_}, range}, {group, range, {0, value_size_}}};
 }
 
 void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker) const {
@@ -87,9 +80,9 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     const int64_t next_task = std::min(index + 1, split_.tasks - 1);
     for (int64_t key = keys.begin; key < keys.end() && !strips.empty(); key += block_keys_) {
         const block_t next = key + block_keys_ < keys.end()
-                                 ? block_at(frame, index, key + block_keys_)
-                                 : block_at(frame, next_task, keys_of(next_task).begin);
-        attend_block(task, strips, block_at(frame, index, key), next, keys.end() - 1);
+                                 ? block_at(index, key + block_keys_)
+                                 : block_at(next_task, keys_of(next_task).begin);
+        attend_block(task, strips, block_at(index, key), next, keys.end() - 1);
     }
     if (key_parts_ == 1) finish(frame, worker, rows, task.state);
 }
@@ -97,32 +90,28 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
 /// Drops the strips that need no key from here to `last_key`.
 void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, const block_t &block,
                                       const block_t &next, int64_t last_key) const {
-    const auto pack = [&](const operand_t &operand, const std::byte *corner, int64_t depth,
-                          int64_t cols) {
-        operand.packer.pack(corner, depth, cols, operand.scratch.of<float>(task.frame, task.worker),
-                            operand.packed.offset(0, panel_cols_) / int64_t{sizeof(float)});
-    };
     // Packed, a block has the next one arrive while its strips run. Read in place, keys and values
     // each arrive while the other is being multiplied.
-    const block_t &coming = packs_ ? next : block;
-    const simd::lookahead_t keys_ahead =
-        keys_.in_place.lookahead(next.keys, head_size_, next.range.size);
+    const simd::lookahead_t keys_ahead = keys_.lookahead(task.frame, next.keys);
     const simd::lookahead_t values_ahead =
-        values_.in_place.lookahead(coming.values, coming.range.size, value_size_);
-
-    bool needs_packing = packs_;
+        values_.lookahead(task.frame, (packs_ ? next : block).values);
+    const std::byte *keys = nullptr, *values = nullptr;
     for (int64_t i = 0; range_t &strip : strips) {
         const range_t live = may_skip_keys_ ? live_keys(task, strip, block.range) : block.range;
         if (live.size == 0) {
             if (mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0) strip.size = 0;
             continue;
         }
-        if (std::exchange(needs_packing, false)) {
-            pack(keys_, block.keys, head_size_, block.range.size);
-            pack(values_, block.values, block.range.size, value_size_);
-        }
-        score(task, strip, block, live, values_ahead.part(i, std::ssize(strips)));
-        weigh(task, strip, block, live, keys_ahead.part(i++, std::ssize(strips)));
+        const int64_t skipped = live.begin - block.range.begin;
+        if (keys == nullptr)
+            keys = keys_.stage(task.frame, block.keys, key_scratch_.of(task.frame, task.worker));
+        score(task, strip, keys + keys_.gemm().offset(0, skipped), live,
+              values_ahead.part(i, std::ssize(strips)));
+        if (values == nullptr)
+            values =
+                values_.stage(task.frame, block.values, value_scratch_.of(task.frame, task.worker));
+        weigh(task, strip, values + values_.gemm().offset(skipped, 0), live.size,
+              keys_ahead.part(i++, std::ssize(strips)));
     }
     strips.erase(std::ranges::remove(strips, 0, &range_t::size).begin(), strips.end());
 }
@@ -153,21 +142,18 @@ range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t
 }
 
 /// Leaves the terms of the strip's softmax in the tile of scores.
-void attention_kernel_t::score(const task_t &task, range_t strip, const block_t &block,
+void attention_kernel_t::score(const task_t &task, range_t strip, const std::byte *keys,
                                range_t live, const simd::lookahead_t &ahead) const {
-    const gemm_t &gemm = packs_ ? keys_.packed : keys_.in_place;
-    std::byte *scratch = keys_.scratch.of(task.frame, task.worker);
-    gemm.multiply(
-        {.a = task.queries + strip.begin * head_size_,
-         .a_stride = head_size_,
-         .b = (packs_ ? scratch : block.keys) + gemm.offset(0, live.begin - block.range.begin),
-         .c = task.scores.data,
-         .c_stride = task.scores.stride,
-         .rows = strip.size,
-         .cols = live.size,
-         .depth = head_size_,
-         .ahead = ahead},
-        scratch);
+    keys_.gemm().multiply({.a = task.queries + strip.begin * head_size_,
+                           .a_stride = head_size_,
+                           .b = keys,
+                           .c = task.scores.data,
+                           .c_stride = task.scores.stride,
+                           .rows = strip.size,
+                           .cols = live.size,
+                           .depth = head_size_,
+                           .ahead = ahead},
+                          key_scratch_.of(task.frame, task.worker));
     if (modifies_scores_)
         modify_scores_.run(task.frame, task.program_scratch,
                            {task.first_row + strip.begin, strip.size}, live, {&task.scores, 1});
@@ -176,22 +162,19 @@ void attention_kernel_t::score(const task_t &task, range_t strip, const block_t 
 }
 
 /// Adds the values, weighted by those terms, to the strip's state.
-void attention_kernel_t::weigh(const task_t &task, range_t strip, const block_t &block,
-                               range_t live, const simd::lookahead_t &ahead) const {
-    const gemm_t &gemm = packs_ ? values_.packed : values_.in_place;
-    std::byte *scratch = values_.scratch.of(task.frame, task.worker);
-    gemm.multiply(
-        {.a = task.scores.data,
-         .a_stride = task.scores.stride,
-         .b = (packs_ ? scratch : block.values) + gemm.offset(live.begin - block.range.begin, 0),
-         .c = task.state.from_row(strip.begin).weighted,
-         .c_stride = task.state.stride,
-         .rows = strip.size,
-         .cols = value_size_,
-         .depth = live.size,
-         .accumulate = true,
-         .ahead = ahead},
-        scratch);
+void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byte *values,
+                               int64_t count, const simd::lookahead_t &ahead) const {
+    values_.gemm().multiply({.a = task.scores.data,
+                             .a_stride = task.scores.stride,
+                             .b = values,
+                             .c = task.state.from_row(strip.begin).weighted,
+                             .c_stride = task.state.stride,
+                             .rows = strip.size,
+                             .cols = value_size_,
+                             .depth = count,
+                             .accumulate = true,
+                             .ahead = ahead},
+                            value_scratch_.of(task.frame, task.worker));
 }
 
 void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,

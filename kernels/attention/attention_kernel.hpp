@@ -1,8 +1,8 @@
 // softmax(modify(Q K)) V without ever holding the scores of more than a few rows and keys.
 #pragma once
 
+#include "kernels/attention/operand.hpp"
 #include "kernels/attention/problem.hpp"
-#include "kernels/matmul/gemm.hpp"
 #include "kernels/rows/program.hpp"
 #include "kernels/simd/online_softmax.hpp"
 
@@ -20,15 +20,6 @@ public:
 private:
     static constexpr int64_t strip_rows = 12, max_task_rows = 384;
 
-    /// The keys or the values, as the right operand of a product.
-    struct operand_t {
-        dims_t group_strides;
-        gemm_t in_place; ///< Few rows multiply with this.
-        gemm_t packed;   ///< Many rows with this, on a block that was packed for them.
-        panel_packer_t packer;
-        worker_scratch_t scratch;
-    };
-
     struct task_t;
     struct block_t;
     using strips_t = boost::container::static_vector<range_t, max_task_rows / strip_rows>;
@@ -39,20 +30,22 @@ private:
     dims_t arrange_rows();
     refusal_t compile_programs(const context_t &context, const dims_t &order);
     void split_work(int threads);
-    void plan_operand(operand_t &operand, const tensor_t &tensor, int64_t depth, int64_t cols);
+    attention_operand_t plan_operand(const dims_t &order, const tensor_t &tensor,
+                                     std::optional<quantization_t> quantization, int64_t depth,
+                                     int64_t cols);
 
     range_t rows_of(int64_t row_task) const;
     range_t keys_of(int64_t task) const;
-    block_t block_at(const frame_t &frame, int64_t task, int64_t key) const;
+    block_t block_at(int64_t task, int64_t key) const;
     simd::softmax_state_t state_at(const frame_t &frame, int64_t slot) const;
     void attend(const frame_t &frame, int64_t index, int worker) const;
     void attend_block(const task_t &task, strips_t &strips, const block_t &block,
                       const block_t &next, int64_t last_key) const;
     range_t probe(const task_t &task, range_t rows, range_t keys) const;
     range_t live_keys(const task_t &task, range_t strip, range_t block) const;
-    void score(const task_t &task, range_t strip, const block_t &block, range_t live,
+    void score(const task_t &task, range_t strip, const std::byte *keys, range_t live,
                const simd::lookahead_t &ahead) const;
-    void weigh(const task_t &task, range_t strip, const block_t &block, range_t live,
+    void weigh(const task_t &task, range_t strip, const std::byte *values, int64_t count,
                const simd::lookahead_t &ahead) const;
     void finish(const frame_t &frame, int worker, range_t rows,
                 const simd::softmax_state_t &state) const;
@@ -63,7 +56,7 @@ private:
     int64_t key_count_ = 0;
     int64_t head_size_ = 0;
     int64_t value_size_ = 0;
-    operand_t keys_, values_;
+    attention_operand_t keys_, values_;
 
     row_program_t load_queries_, modify_scores_, store_result_, store_statistics_;
     bool modifies_scores_ = false;
@@ -79,7 +72,7 @@ private:
     int64_t key_parts_ = 1; ///< Above one, tasks share rows and a second step merges them.
     int64_t part_keys_ = 0;
     split_t split_;
-    worker_scratch_t queries_, scores_, states_, program_scratch_;
+    worker_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
 };
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels);

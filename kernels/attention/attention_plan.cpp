@@ -41,10 +41,8 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     value_size_ = problem_.result.dim(-1);
     softmax_ = simd::online_softmax();
     panel_cols_ = panel_cols();
-    if (const refusal_t refusal = compile_programs(context, arrange_rows())) return refusal;
-
-    will_read(problem_.keys);
-    will_read(problem_.values);
+    const dims_t order = arrange_rows();
+    if (const refusal_t refusal = compile_programs(context, order)) return refusal;
     for (const row_program_t *program : {&load_queries_, &modify_scores_})
         for (const tensor_t &input : program->inputs())
             will_read(input);
@@ -52,8 +50,11 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     if (problem_.statistics) will_write(*problem_.statistics);
 
     split_work(context.threads);
-    plan_operand(keys_, problem_.keys, head_size_, block_keys_);
-    plan_operand(values_, problem_.values, block_keys_, value_size_);
+    keys_ = plan_operand(order, problem_.keys, problem_.key_quantization, head_size_, block_keys_);
+    values_ =
+        plan_operand(order, problem_.values, problem_.value_quantization, block_keys_, value_size_);
+    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split_.workers);
+    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split_.workers);
     const auto reserve_floats = [&](int64_t count, int64_t copies) {
         return reserve_scratch(bytes_of(dnnl_f32, count), static_cast<int>(copies));
     };
@@ -70,11 +71,19 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
 
 /// Returns the outer axes with those that tell groups apart first.
 dims_t attention_kernel_t::arrange_rows() {
+    small_vector_t<const tensor_t *> operands = {&problem_.keys, &problem_.values};
+    for (const auto *quantization : {&problem_.key_quantization, &problem_.value_quantization}) {
+        if (!*quantization) continue;
+        operands.push_back(&(*quantization)->scales);
+        if ((*quantization)->zero_points) operands.push_back(&*(*quantization)->zero_points);
+    }
     dims_t order, row_axes;
     group_rows_ = 1;
     for (int64_t axis = 0; axis + 1 < std::ssize(problem_.scores); ++axis) {
         const int64_t size = problem_.scores[axis];
-        if (size == 1 || (problem_.keys.stride(axis) == 0 && problem_.values.stride(axis) == 0)) {
+        if (size == 1 || std::ranges::all_of(operands, [&](const tensor_t *operand) {
+                return operand->stride(axis) == 0;
+            })) {
             row_axes.push_back(axis);
             group_rows_ *= size;
         } else {
@@ -82,8 +91,6 @@ dims_t attention_kernel_t::arrange_rows() {
         }
     }
     group_dims_ = permuted(problem_.scores, order);
-    keys_.group_strides = permuted(problem_.keys.strides, order);
-    values_.group_strides = permuted(problem_.values.strides, order);
     order.insert(order.end(), row_axes.begin(), row_axes.end());
     return order;
 }
@@ -156,19 +163,17 @@ void attention_kernel_t::split_work(int threads) {
     split_ = {workers, tasks * key_parts_};
 }
 
-void attention_kernel_t::plan_operand(operand_t &operand, const tensor_t &tensor, int64_t depth,
-                                      int64_t cols) {
-    matrix_t block = matrix_t::of(tensor);
-    block.depth = depth;
-    block.cols = cols;
-    operand.in_place = gemm_t::resident(gemm_t::direct_route(block, task_rows_), block);
-    int64_t bytes = operand.in_place.scratch_bytes();
-    if (packs_) {
-        operand.packed = gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols});
-        operand.packer = panel_packer_t(block);
-        bytes = operand.packed.offset(0, round_up(cols, panel_cols_));
-    }
-    operand.scratch = reserve_scratch(bytes, split_.workers);
+attention_operand_t attention_kernel_t::plan_operand(const dims_t &order, const tensor_t &tensor,
+                                                     std::optional<quantization_t> quantization,
+                                                     int64_t depth, int64_t cols) {
+    dims_t axes(order.begin(), order.begin() + std::ssize(group_dims_));
+    axes.insert(axes.end(), {tensor.rank() - 2, tensor.rank() - 1});
+    const auto by_group = [&](const tensor_t &read) {
+        will_read(read);
+        return read.transposed(axes);
+    };
+    if (quantization) quantization->rearrange(by_group);
+    return {by_group(tensor), quantization, depth, cols, task_rows_, packs_};
 }
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels) {

@@ -104,6 +104,51 @@ refusal_t describe_context(const context_t &context, const match_t &match,
     return nullptr;
 }
 
+/// Matrices as [outer..., their own two axes].
+tensor_t over_rows(const tensor_t &matrices, const dims_t &scores) {
+    dims_t shape(scores.begin(), scores.end() - 1);
+    shape.insert(shape.end(), matrices.dims.end() - 2, matrices.dims.end());
+    return matrices.unsqueezed(matrices.rank() - 2).broadcast_to(shape);
+}
+
+/// Does to codes, or to their parameters, what a view or a cast does to the values.
+std::optional<tensor_t> follow(const context_t &context, int node, const tensor_t &tensor) {
+    const op_t &op = context.op(node);
+    if (op.kind == kind_t::StaticTranspose)
+        return tensor.transposed(transpose_order(op, tensor.rank()));
+    dims_t from = context.input(node, 0).dims, to = context.output(node).dims;
+    if (from == to) return tensor;
+    if (from.size() < 2 || to.size() < 2 || !std::equal(from.end() - 2, from.end(), to.end() - 2))
+        return std::nullopt;
+    std::copy_n(tensor.dims.end() - 2, 2, from.end() - 2);
+    std::copy_n(tensor.dims.end() - 2, 2, to.end() - 2);
+    return broadcast(tensor.dims, from) == from ? tensor.broadcast_to(from).reshaped(to)
+                                                : std::nullopt;
+}
+
+/// Puts the codes in the place of keys or values that the match dequantizes.
+refusal_t adopt_codes(const context_t &context, int product, const indices_t &makers,
+                      const dims_t &scores, tensor_t &operand,
+                      std::optional<quantization_t> &quantization) {
+    if (makers.empty()) return nullptr;
+    const tensor_t values = right_matrix(context.op(product), context.input(product, 1));
+    bool fits = context.output(product).rank() == std::ssize(scores) &&
+                over_rows(values, scores).same_place(operand);
+    const auto arrange = [&](const tensor_t &given) {
+        std::optional<tensor_t> tensor = given;
+        for (const int node : makers | std::views::reverse | std::views::drop(1))
+            if (tensor) tensor = follow(context, node, *tensor);
+        fits = fits && tensor &&
+               std::equal(tensor->dims.begin(), tensor->dims.end() - 2, values.dims.begin(),
+                          [](int64_t own, int64_t all) { return own == 1 || own == all; });
+        return fits ? over_rows(right_matrix(context.op(product), *tensor), scores) : given;
+    };
+    operand = arrange(context.input(makers.back(), 0));
+    quantization = quantization_of(context, makers.back());
+    quantization->rearrange(arrange);
+    return fits ? nullptr : "compressed keys or values are rearranged across their groups";
+}
+
 void split_off_scaling(const context_t &context, attention_problem_t &problem) {
     const indices_t &readers = context.graph.values[problem.raw].consumers;
     if (problem.modifiers.empty() || readers.size() != 1) return;
@@ -130,8 +175,15 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     problem.inf_as_zero = context.op(softmax).get<std::string>(attr_t::mode) == "inf_as_zero";
     if (graph.nodes[softmax].outputs.size() > 1) problem.statistics = context.output(softmax, 1);
 
+    const int first = graph.values[match.value("scores")].producer,
+              second = graph.values[match.value("context")].producer;
+    const indices_t key_makers = weight_makers(graph, match.nodes, first);
+    const indices_t value_makers = graph.nodes[second].inputs[0] == match.value("probabilities")
+                                       ? weight_makers(graph, match.nodes, second)
+                                       : indices_t{};
     for (const int node : match.nodes) {
-        if (node < softmax && ops::elementwise.has(graph.nodes[node].kind()))
+        if (node < softmax && ops::elementwise.has(graph.nodes[node].kind()) &&
+            !contains(key_makers, node) && !contains(value_makers, node))
             problem.modifiers.push_back(node);
         if (graph.nodes[node].kind() != kind_t::MatMul) continue;
         if (graph.nodes[node].inputs.size() > 2) return "a MatMul has a bias";
@@ -145,6 +197,12 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     if (const refusal_t refusal = describe_context(context, match, problem)) return refusal;
     if (std::max(problem.queries.dim(-1), problem.result.dim(-1)) > max_head_size)
         return "the head size is above 1024, where separate MatMuls are faster";
+    if (const refusal_t refusal = adopt_codes(context, first, key_makers, problem.scores,
+                                              problem.keys, problem.key_quantization))
+        return refusal;
+    if (const refusal_t refusal = adopt_codes(context, second, value_makers, problem.scores,
+                                              problem.values, problem.value_quantization))
+        return refusal;
     split_off_scaling(context, problem);
     return nullptr;
 }

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "graph/match.hpp"
-#include "kernels/context.hpp"
+#include "kernels/quantization/quantization.hpp"
 
 namespace graft {
 
@@ -19,6 +19,8 @@ struct attention_problem_t {
     tensor_t result;                    ///< [outer..., value size]
     std::optional<tensor_t> statistics; ///< [outer..., 1]
     bool inf_as_zero = false;
+    /// Set where the keys or the values are codes. The parameters have the same outer axes.
+    std::optional<quantization_t> key_quantization, value_quantization;
 
     /// A Multiply or Divide of the scores by one number, or no node. It costs less on the queries.
     int scaling = no_node;

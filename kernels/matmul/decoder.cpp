@@ -1,11 +1,24 @@
 #include "kernels/matmul/decoder.hpp"
 
-#include <bit>
+#include <array>
 
 namespace graft {
 namespace {
 
-constexpr int64_t decoded_depth = simd::pair_block, longest_depth = 4096;
+constexpr int64_t decoded_depth = simd::pair_block_t::depth, longest_depth = 4096;
+
+/// Parameters that leave codes as they are, for a panel of any width.
+constexpr std::array<float, 32> zeros{};
+constexpr auto ones = [] {
+    auto values = zeros;
+    values.fill(1);
+    return values;
+}();
+
+template <class Block>
+int64_t floats_in(int64_t depth) {
+    return ceil_div(depth, Block::depth) * int64_t{sizeof(Block) / sizeof(float)};
+}
 
 bool is_signed(data_type_t type) {
     return type == dnnl_s4 || type == dnnl_s8;
@@ -19,6 +32,12 @@ matrix_t broadcast_matrix(const tensor_t &tensor, int64_t cols) {
 }
 
 } // namespace
+
+int64_t source_floats(arithmetic_t arithmetic, int64_t depth) {
+    if (arithmetic == arithmetic_t::f32) return depth;
+    return arithmetic == arithmetic_t::rounded_bytes ? floats_in<simd::byte_block_t>(depth)
+                                                     : floats_in<simd::pair_block_t>(depth);
+}
 
 decoder_t::parameter_t::parameter_t(const tensor_t &tensor, int64_t cols)
     : tensor_(tensor), matrix_(broadcast_matrix(tensor, cols)),
@@ -49,21 +68,22 @@ void decoder_t::parameter_t::read(const std::byte *data, range_t groups, range_t
     } else if (bits == 4) {
         code_packer_.pack(data, element_at(cols.begin), groups.size, cols.size, scratch,
                           panel_stride);
-        nibbles_.decode({scratch, panel_stride, is_signed(matrix_.type)}, groups.size, cols.size,
-                        panels, panel_stride);
+
+        nibbles_.decode(
+            {scratch, panel_stride, is_signed(matrix_.type), ones.data(), zeros.data(), 0},
+            groups.size, cols.size, panels, panel_stride);
     } else {
         packer_.pack(data + element_at(cols.begin) * bits / 8, groups.size, cols.size, panels,
                      panel_stride);
     }
-    if (matrix_.type == dnnl_s32)
-        for (float &value : std::span(panels, floats))
-            value = static_cast<float>(std::bit_cast<int32_t>(value));
+    if (matrix_.type == dnnl_s32) convert_s32({panels, static_cast<size_t>(floats)});
 }
 
 decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization,
                      arithmetic_t arithmetic)
     : codes_(codes), arithmetic_(arithmetic), scales_(quantization.scales, codes.cols),
       packer_(codes), microkernels_(simd::code_microkernels_for(bits_of(codes.type))),
+      integers_(simd::integer_microkernels_for(bits_of(codes.type))),
       f32_(simd::microkernels_for(dnnl_f32)) {
     int64_t groups = quantization.scales.dim(0);
     if (quantization.zero_points) {
@@ -80,8 +100,8 @@ parameters_t decoder_t::parameters_at(const frame_t &frame, int64_t first_col) c
 }
 
 bool decoder_t::decodes_in_registers(int64_t rows) const {
-    return arithmetic_ == arithmetic_t::f32 && rows <= simd::code_microkernels_t::max_rows &&
-           group_ * bits_of(codes_.type) % 32 == 0;
+    return (arithmetic_ == arithmetic_t::f32 || arithmetic_ == arithmetic_t::rounded_bytes) &&
+           rows <= simd::code_microkernels_t::max_rows && group_ * bits_of(codes_.type) % 32 == 0;
 }
 
 int64_t decoder_t::block_depth(int64_t rows) const {
@@ -107,7 +127,7 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
     const int64_t panel = f32_.panel_cols, cols = round_up(block.cols, panel),
                   per_word = 32 / bits_of(codes_.type);
     const int64_t word_rows = ceil_div(block.depth, per_word);
-    const range_t groups = {k / group_, (k + block.depth - 1) / group_ - k / group_ + 1};
+    const range_t groups = groups_of({k, block.depth}, group_);
     auto *words = reinterpret_cast<uint32_t *>(scratch);
     auto *scales = reinterpret_cast<float *>(words + word_rows * cols);
     float *zero_points = scales + groups.size * cols, *rest = zero_points + groups.size * cols;
@@ -118,7 +138,7 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
             (is_packed ? packed_depth(codes_.type, codes_.depth) / per_word : word_rows) * panel,
         .is_signed = is_signed(codes_.type),
         .scales = scales,
-        .zero_points = zero_points_ ? zero_points : nullptr,
+        .zero_points = zero_points,
         .parameter_stride = groups.size * panel,
         .group = group_,
         .phase = k % group_};
@@ -130,7 +150,13 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
     if (zero_points_)
         zero_points_->read(parameters.zero_points, groups, own_cols, zero_points,
                            reinterpret_cast<uint32_t *>(rest));
+    else
+        std::fill_n(zero_points, groups.size * cols, 0.0F);
 
+    if (arithmetic_ == arithmetic_t::rounded_bytes) {
+        integers_.multiply_bytes(codes, block);
+        return;
+    }
     if (decodes_in_registers(block.rows)) {
         microkernels_.multiply(codes, block, rest);
         return;
@@ -144,8 +170,8 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
     } else {
         const int64_t depth = std::exchange(block.depth, ceil_div(block.depth, 2));
         block.panel_stride = (block.depth + 1) * panel;
-        microkernels_.decode_pairs(codes, depth, block.cols, rest, block.panel_stride,
-                                   arithmetic_ == arithmetic_t::exact_integers);
+        integers_.decode_pairs(codes, depth, block.cols, rest, block.panel_stride,
+                               arithmetic_ == arithmetic_t::exact_pairs);
         f32_.pairs(block);
     }
 }

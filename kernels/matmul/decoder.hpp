@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/panels.hpp"
 #include "kernels/quantization/quantization.hpp"
-#include "kernels/simd/codes.hpp"
+#include "kernels/simd/integer_products.hpp"
 
 namespace graft {
 
@@ -17,18 +17,23 @@ struct parameters_t {
 /// How codes are multiplied.
 enum class arithmetic_t : uint8_t {
     f32,
-    exact_integers,   ///< The source is 8-bit too.
-    rounded_integers, ///< Both sides are rounded to 12 bits, which fpmath `any` allows.
+    exact_pairs,   ///< In 16 bits, for a source that has 8.
+    rounded_pairs, ///< Both sides are rounded to 12 bits, which fpmath `any` allows.
+    rounded_bytes, ///< Likewise the source alone to 8 bits, for 4-bit codes.
 };
+
+/// The room, in floats, that so many values of a row of A take.
+int64_t source_floats(arithmetic_t arithmetic, int64_t depth);
 
 /// A few rows decode the weights in registers. More have them decoded into f32 panels, for the
 /// usual microkernel. Scales and zero points are read afresh each time, so they may vary while the
 /// codes are cached.
 class decoder_t {
 public:
-    /// The parameters are oriented like the codes, as [K, N]. With integers, A is in pairs.
+    /// The parameters are oriented like the codes, as [K, N]. A is in the arithmetic's blocks.
     decoder_t(const matrix_t &codes, const quantization_t &quantization, arithmetic_t arithmetic);
 
+    arithmetic_t arithmetic() const { return arithmetic_; }
     parameters_t parameters_at(const frame_t &frame, int64_t first_col) const;
     int64_t block_depth(int64_t rows) const;
     int64_t scratch_bytes(int64_t depth, int64_t cols) const;
@@ -69,6 +74,7 @@ private:
     std::optional<parameter_t> zero_points_;
     code_packer_t packer_;
     simd::code_microkernels_t microkernels_;
+    simd::integer_microkernels_t integers_;
     simd::microkernels_t f32_;
 };
 

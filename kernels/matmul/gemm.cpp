@@ -31,13 +31,6 @@ blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) 
     return {rows <= few_rows ? 512 : 768, 64, true};
 }
 
-/// Runs without gaps are cut anew into four long ones, which the microkernels fetch side by side.
-simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, int64_t stride) {
-    if (bytes != stride) return {first, runs, bytes, stride};
-    const int64_t quarter = round_up(ceil_div(runs * bytes, 4), cache_line);
-    return {first, 4, quarter, quarter};
-}
-
 } // namespace
 
 gemm_t::route_t gemm_t::direct_route(const matrix_t &b, int64_t rows) {
@@ -87,7 +80,8 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
         const int64_t cols = std::min(block_cols_, job.cols - col);
         for (int64_t k = 0; k < job.depth; k += block_depth_) {
             const int64_t depth = std::min(block_depth_, job.depth - k);
-            simd::product_t block{.a = job.a + k,
+            simd::product_t block{.a = job.a +
+                                       (decoder_ ? source_floats(decoder_->arithmetic(), k) : k),
                                   .a_stride = job.a_stride,
                                   .b = job.b + offset(k, col),
                                   .c = job.c + col,
@@ -120,16 +114,14 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
     if (route_ == route_t::packed)
         return {corner, ceil_div(cols, typed_.panel_cols), offset(depth, 0),
                 offset(0, typed_.panel_cols)};
-    if (b_.depth_stride == 1) return runs_of(corner, cols, offset(depth, 0), offset(0, 1));
-    if (b_.col_stride == 1) return runs_of(corner, depth, offset(0, cols), offset(1, 0));
-    return {};
+    return b_.lookahead(corner, depth, cols);
 }
 
 void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
     case route_t::packed:
         block.b_stride = typed_.panel_cols;
-        block.panel_stride = packed_depth(b_.type, b_.depth) * typed_.panel_cols;
+        block.panel_stride = panel_stride();
         typed_.panels(block);
         break;
     case route_t::repack: repack_and_multiply(block, scratch); break;

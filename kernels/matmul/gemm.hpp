@@ -48,12 +48,15 @@ public:
         return (k * depth_bits_ + col * col_bits_) >> 3;
     }
 
+    /// The elements from one panel of a packed B to the next.
+    int64_t panel_stride() const { return packed_depth(b_.type, b_.depth) * typed_.panel_cols; }
+
     void multiply(const gemm_job_t &job, std::byte *scratch) const;
 
+private:
     /// The memory of the first block of a part of B.
     simd::lookahead_t lookahead(const std::byte *corner, int64_t depth, int64_t cols) const;
 
-private:
     void multiply_block(simd::product_t block, std::byte *scratch) const;
     void repack_and_multiply(simd::product_t block, std::byte *scratch) const;
 

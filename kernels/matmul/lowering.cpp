@@ -10,11 +10,12 @@
 namespace graft {
 namespace {
 
-/// Turns f32 rows into the pairs that integer products take.
-class pairs_kernel_t final : public kernel_base_t {
+/// Turns f32 rows into the blocks that integer products take.
+class to_integers_kernel_t final : public kernel_base_t {
 public:
-    pairs_kernel_t(const tensor_t &from, tensor_t to, float step)
-        : from_(from), rows_(from.sliced(-1)), to_(std::move(to)), step_(step) {}
+    to_integers_kernel_t(const tensor_t &from, tensor_t to, arithmetic_t arithmetic, float step)
+        : from_(from), rows_(from.sliced(-1)), to_(std::move(to)), arithmetic_(arithmetic),
+          step_(step) {}
 
     const char *name() const override { return "to_integers"; }
 
@@ -28,18 +29,22 @@ private:
 
     void execute_impl(const call_t &call) const override {
         call.parallel_for(split_, [this](const frame_t &frame, int64_t row, int) {
-            to_pairs_(reinterpret_cast<const float *>(frame.at(from_)) +
-                          offset_of(row, rows_.dims, rows_.strides),
-                      from_.dim(-1), step_,
-                      reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1));
+            const float *from = reinterpret_cast<const float *>(frame.at(from_)) +
+                                offset_of(row, rows_.dims, rows_.strides);
+            void *to = reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1);
+            if (arithmetic_ == arithmetic_t::rounded_bytes)
+                microkernels_.to_bytes(from, from_.dim(-1), static_cast<simd::byte_block_t *>(to));
+            else
+                microkernels_.to_pairs(from, from_.dim(-1), step_,
+                                       static_cast<simd::pair_block_t *>(to));
         });
     }
 
     tensor_t from_, rows_, to_;
+    arithmetic_t arithmetic_;
     float step_;
     split_t split_;
-    decltype(simd::code_microkernels_t::to_pairs) to_pairs_ =
-        simd::code_microkernels_for(8).to_pairs;
+    simd::integer_microkernels_t microkernels_ = simd::integer_microkernels_for(8);
 };
 
 /// Whether code - zero point is sure to be small enough for an integer product.
@@ -64,25 +69,29 @@ float step_of_source(const context_t &context, int product) {
                : 0;
 }
 
-/// Integer products are faster, once there are enough rows to pay for decoding the weights.
+/// Integer products are faster, but pairs need enough rows to pay for decoding the weights.
 arithmetic_t choose_arithmetic(const context_t &context, const match_t &match,
                                const indices_t &products, const tensor_t &source) {
-    if (source.empty() || source.size() / source.dim(-1) <= simd::code_microkernels_t::max_rows)
-        return arithmetic_t::f32;
-    bool is_exact = step_of_source(context, products[0]) != 0;
+    if (source.empty()) return arithmetic_t::f32;
+    const int64_t depth = source.dim(-1);
+    bool is_exact = step_of_source(context, products[0]) != 0, suits_bytes = true;
+    int64_t rows = source.size() / depth;
     for (const int product : products) {
         const indices_t makers = weight_makers(context.graph, match.nodes, product);
         if (makers.empty()) return arithmetic_t::f32;
         tensor_t group = context.input(makers.back(), 0);
+        if (group.rank() > 2) rows = source.dim(-2);
         group.dims = quantization_group(context.op(makers.back()), group.dims);
-        const int64_t along_k =
-            group.rank() == 2 ? right_matrix(context.op(product), group).dim(-2) : 1;
-        if (along_k % 2 != 0 && along_k != source.dim(-1)) return arithmetic_t::f32;
-        is_exact &= along_k == source.dim(-1) && has_small_zero_points(context, makers.back());
+        const int64_t along_k = right_matrix(context.op(product), group).dim(-2);
+        if (along_k % 2 != 0 && along_k != depth) return arithmetic_t::f32;
+        is_exact &= along_k == depth && has_small_zero_points(context, makers.back());
+        suits_bytes &= bits_of(group.type) == 4 && along_k % simd::byte_block_t::depth == 0;
     }
-    if (is_exact) return arithmetic_t::exact_integers;
-    return context.graph.settings.fpmath == dnnl_fpmath_mode_any ? arithmetic_t::rounded_integers
-                                                                 : arithmetic_t::f32;
+    const bool suits_pairs = rows > simd::code_microkernels_t::max_rows;
+    if (is_exact && suits_pairs) return arithmetic_t::exact_pairs;
+    if (context.graph.settings.fpmath != dnnl_fpmath_mode_any) return arithmetic_t::f32;
+    if (suits_bytes) return arithmetic_t::rounded_bytes;
+    return suits_pairs ? arithmetic_t::rounded_pairs : arithmetic_t::f32;
 }
 
 } // namespace
@@ -106,14 +115,14 @@ refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &
 
     const arithmetic_t arithmetic = choose_arithmetic(context, match, products, *source);
     if (arithmetic != arithmetic_t::f32) {
-        dims_t padded = source->dims;
-        padded.back() = round_up(padded.back(), 16) + 16;
-        tensor_t pairs = context.temporary(dnnl_f32, padded);
-        emit<pairs_kernel_t>(
-            context, kernels, *source, pairs,
-            arithmetic == arithmetic_t::exact_integers ? step_of_source(context, products[0]) : 0);
-        pairs.dims = source->dims;
-        source = pairs;
+        dims_t room = source->dims;
+        room.back() = source_floats(arithmetic, room.back());
+        tensor_t integers = context.temporary(dnnl_f32, room);
+        emit<to_integers_kernel_t>(
+            context, kernels, *source, integers, arithmetic,
+            arithmetic == arithmetic_t::exact_pairs ? step_of_source(context, products[0]) : 0);
+        integers.dims = source->dims;
+        source = integers;
     }
     return emit<matmul_kernel_t>(context, kernels, match.nodes, *source, arithmetic);
 }

@@ -18,15 +18,14 @@ tensor_t batches_of(const tensor_t &matrices) {
     return matrices.sliced(-1).sliced(-1);
 }
 
-} // namespace
-
-indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product) {
-    indices_t makers;
-    for (int value = graph.nodes[product].inputs[1]; contains(nodes, graph.values[value].producer);
-         value = graph.nodes[makers.back()].inputs[0])
-        makers.push_back(graph.values[value].producer);
-    return makers;
+bool matrices_begin_on_bytes(const tensor_t &matrices) {
+    const tensor_t batches = batches_of(matrices);
+    return std::ranges::all_of(batches.broadcast_to(batches.dims).strides, [&](int64_t stride) {
+        return stride * bits_of(matrices.type) % 8 == 0;
+    });
 }
+
+} // namespace
 
 const char *matmul_kernel_t::name() const {
     return weights_.size() > 1 ? "gated_matmul" : "matmul";
@@ -89,10 +88,20 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product, in
     will_read(weights.tensor);
     if (first == product) return nullptr;
 
-    if (context.input(first, 0).rank() != 2) return "quantized weights are not one matrix";
+    if (context.input(first, 0).rank() < 2) return "quantized weights are a vector";
     if (weights.tensor.empty()) return "the product is empty";
+    if (!matrices_begin_on_bytes(weights.tensor))
+        return "a matrix of 4-bit weights begins mid-byte";
     quantization_t quantization = quantization_of(context, first);
-    quantization.rearrange([&](const tensor_t &tensor) { return right_matrix(op, tensor); });
+    bool is_shared = true;
+    quantization.rearrange([&](const tensor_t &tensor) {
+        tensor_t matrix = right_matrix(op, tensor);
+        is_shared &= batches_of(matrix).size() == 1;
+        while (matrix.rank() > 2)
+            matrix = matrix.sliced(0);
+        return matrix;
+    });
+    if (!is_shared) return "each matrix of the weights has scales of its own";
     will_read(quantization.scales);
     if (quantization.zero_points) will_read(*quantization.zero_points);
     weights.decoder =

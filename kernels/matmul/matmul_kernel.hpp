@@ -12,7 +12,7 @@ class matmul_kernel_t final : public kernel_base_t {
 public:
     /// `nodes` are the MatMuls, what dequantizes their weights, and their epilogue, in dependency
     /// order. `source` is their common left operand as f32 [..., M, K] with contiguous rows, which
-    /// hold pairs if the arithmetic is in integers.
+    /// hold blocks if the arithmetic is in integers.
     matmul_kernel_t(indices_t nodes, tensor_t source, arithmetic_t arithmetic)
         : nodes_(std::move(nodes)), source_(std::move(source)), arithmetic_(arithmetic) {}
 
@@ -64,8 +64,5 @@ private:
     plan_t direct_, cached_;
     worker_scratch_t tiles_, gemm_scratch_, epilogue_scratch_;
 };
-
-/// The ops among `nodes` that make the weights of a MatMul, from the last to the dequantizer.
-indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product);
 
 } // namespace graft

@@ -5,6 +5,16 @@
 #include "kernels/simd/microkernels.hpp"
 
 namespace graft {
+namespace {
+
+/// Runs without gaps are cut anew into four long ones, which the microkernels fetch side by side.
+simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, int64_t stride) {
+    if (bytes != stride) return {first, runs, bytes, stride};
+    const int64_t quarter = round_up(ceil_div(runs * bytes, 4), cache_line);
+    return {first, 4, quarter, quarter};
+}
+
+} // namespace
 
 matrix_t matrix_t::of(const tensor_t &tensor) {
     // The stride of an axis of size one means nothing, so it may as well be the convenient one.
@@ -12,6 +22,13 @@ matrix_t matrix_t::of(const tensor_t &tensor) {
         return tensor.dim(axis) == 1 ? 1 : tensor.stride(axis);
     };
     return {tensor.type, tensor.dim(-2), tensor.dim(-1), stride(-2), stride(-1)};
+}
+
+simd::lookahead_t matrix_t::lookahead(const std::byte *corner, int64_t part_depth,
+                                      int64_t part_cols) const {
+    if (depth_stride == 1) return runs_of(corner, part_cols, offset(part_depth, 0), offset(0, 1));
+    if (col_stride == 1) return runs_of(corner, part_depth, offset(0, part_cols), offset(1, 0));
+    return {};
 }
 
 int64_t panel_cols() {
@@ -51,24 +68,32 @@ void panel_packer_t::pack(const std::byte *corner, int64_t depth, int64_t cols, 
 code_packer_t::code_packer_t(const matrix_t &matrix)
     : matrix_(matrix), panel_cols_(panel_cols()),
       whole_words_(
-          {.depth_stride = 1, .col_stride = matrix.col_stride * bits_of(matrix.type) / 32}) {}
+          {.depth_stride = 1, .col_stride = matrix.col_stride * bits_of(matrix.type) / 32}),
+      microkernels_(simd::code_microkernels_for(bits_of(matrix.type))) {}
 
 void code_packer_t::pack(const std::byte *data, int64_t first, int64_t depth, int64_t cols,
                          uint32_t *panels, int64_t panel_stride) const {
     const int64_t bits = bits_of(matrix_.type), per_word = 32 / bits;
-    // Where the columns are made of whole words already, those only have to be transposed, and
-    // they are carried bit for bit as if they were f32.
-    int64_t done = 0;
+    int64_t done_words = 0, done_cols = 0;
     const std::byte *corner = data + first * bits / 8;
-    if (matrix_.depth_stride == 1 && matrix_.col_stride % per_word == 0 && first * bits % 8 == 0 &&
+    if (first * bits % 8 == 0 && matrix_.depth_stride == 1 && matrix_.col_stride % per_word == 0 &&
         reinterpret_cast<uintptr_t>(corner) % sizeof(float) == 0) {
-        done = depth / per_word;
-        whole_words_.pack(corner, done, cols, reinterpret_cast<float *>(panels), panel_stride);
+        // The columns are made of whole words already, which are carried bit for bit as if f32.
+        done_words = depth / per_word;
+        done_cols = cols;
+        whole_words_.pack(corner, done_words, cols, reinterpret_cast<float *>(panels),
+                          panel_stride);
+    } else if (first * bits % 8 == 0 && matrix_.col_stride == 1 &&
+               matrix_.depth_stride * bits % 8 == 0) {
+        done_words = depth / per_word;
+        done_cols = cols / panel_cols_ * panel_cols_;
+        microkernels_.gather_words(corner, matrix_.offset(1, 0), done_words, cols / panel_cols_,
+                                   panels, panel_stride);
     }
 
     const uint32_t mask = (1U << bits) - 1;
-    for (int64_t word = done; word * per_word < depth; ++word) {
-        for (int64_t col = 0; col < cols; col += panel_cols_) {
+    for (int64_t word = done_cols < cols ? 0 : done_words; word * per_word < depth; ++word) {
+        for (int64_t col = word < done_words ? done_cols : 0; col < cols; col += panel_cols_) {
             uint32_t *words = panels + col / panel_cols_ * panel_stride + word * panel_cols_;
             std::fill_n(words, panel_cols_, 0);
             for (int64_t code = 0; code < std::min(per_word, depth - word * per_word); ++code) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/tensor.hpp"
+#include "kernels/simd/codes.hpp"
 #include "kernels/simd/convert.hpp"
 
 namespace graft {
@@ -19,6 +20,13 @@ struct matrix_t {
 
     /// Whether it holds 4- or 8-bit codes.
     bool is_quantized() const { return !is_float(type); }
+    /// The bytes from its corner to an element.
+    int64_t offset(int64_t k, int64_t col) const {
+        return (k * depth_stride + col * col_stride) * bits_of(type) >> 3;
+    }
+    /// The memory of a part of it.
+    simd::lookahead_t lookahead(const std::byte *corner, int64_t part_depth,
+                                int64_t part_cols) const;
 };
 
 /// The columns of one panel of packed weights, on this CPU.
@@ -57,6 +65,7 @@ private:
     matrix_t matrix_;
     int64_t panel_cols_ = 0;
     panel_packer_t whole_words_;
+    simd::code_microkernels_t microkernels_{};
 };
 
 } // namespace graft

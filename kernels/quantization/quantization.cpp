@@ -62,6 +62,19 @@ quantization_t quantization_of(const context_t &context, int node) {
     return quantization;
 }
 
+indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product) {
+    indices_t makers;
+    for (int value = graph.nodes[product].inputs[1]; contains(nodes, graph.values[value].producer);
+         value = graph.nodes[makers.back()].inputs[0])
+        makers.push_back(graph.values[value].producer);
+    return makers;
+}
+
+void convert_s32(std::span<float> zero_points) {
+    for (float &value : zero_points)
+        value = static_cast<float>(std::bit_cast<int32_t>(value));
+}
+
 term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t &quantization) {
     if (quantization.zero_points)
         codes = builder.apply(opcode_t::subtract,

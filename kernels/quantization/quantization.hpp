@@ -24,6 +24,17 @@ void add_quantization_literals(context_t &context);
 
 quantization_t quantization_of(const context_t &context, int node);
 
+/// The ops among `nodes` that make the second operand of a MatMul, from the last to the
+/// dequantizer.
+indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product);
+
+/// Turns zero points that were loaded bit for bit from s32 into numbers.
+void convert_s32(std::span<float> zero_points);
+/// The groups that a range of elements touches.
+constexpr range_t groups_of(range_t elements, int64_t group) {
+    return {elements.begin / group, (elements.end() - 1) / group - elements.begin / group + 1};
+}
+
 // For parameters that broadcast against the data.
 
 program_builder_t::term_t dequantize(program_builder_t &builder, program_builder_t::term_t codes,

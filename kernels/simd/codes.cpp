@@ -1,167 +1,61 @@
 #include "kernels/simd/codes.hpp"
 
-#include <cstring>
-
 #include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/codes.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/rows-inl.hpp"
+#include "kernels/simd/codes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-using words_t = hn::Vec<decltype(s32s)>;
-
-/// Signed codes are made unsigned by flipping their top bits, and their zero point moves along.
-template <int Bits>
-class code_reader_t {
-public:
-    HWY_INLINE explicit code_reader_t(const codes_t &codes) : codes_(codes) {}
-
-    /// `vector` counts along the columns.
-    HWY_INLINE words_t words(int64_t vector, int64_t word) const {
-        const uint32_t *from = codes_.words + place(vector, codes_.word_stride, word);
-        return hn::Xor(hn::LoadU(s32s, reinterpret_cast<const int32_t *>(from)),
-                       hn::Set(s32s, flip_));
-    }
-    HWY_INLINE vector_t scales(int64_t vector, int64_t group) const {
-        return codes_.scales ? load(codes_.scales + place(vector, codes_.parameter_stride, group))
-                             : splat(1);
-    }
-    HWY_INLINE vector_t zero_points(int64_t vector, int64_t group) const {
-        const vector_t moved = splat(codes_.is_signed ? 1 << (Bits - 1) : 0);
-        return codes_.zero_points ? moved + load(codes_.zero_points +
-                                                 place(vector, codes_.parameter_stride, group))
-                                  : moved;
-    }
-
-private:
-    static HWY_INLINE int64_t place(uint64_t vector, int64_t panel_stride, int64_t row) {
-        return static_cast<int64_t>(vector / 2) * panel_stride + row * panel_cols +
-               static_cast<int64_t>(vector % 2) * lanes;
-    }
-
-    codes_t codes_;
-    int32_t flip_ = static_cast<int32_t>(!codes_.is_signed ? 0
-                                         : Bits == 4       ? 0x88888888
-                                                           : 0x80808080);
-};
-
-/// Calls `visit(group, begin, end)` for stretches of k that lie within one group.
-template <class Visit>
-HWY_INLINE void for_each_stretch(const codes_t &codes, int64_t depth, int64_t longest,
-                                 const Visit &visit) {
-    for (int64_t k = 0, group = 0, left = codes.group - codes.phase; k < depth;) {
-        const int64_t count = std::min({left, longest, depth - k});
-        visit(group, k, k + count);
-        k += count;
-        left -= count;
-        if (left > 0) continue;
-        left = codes.group;
-        ++group;
+/// The codes of one row of a panel, a byte each.
+template <int Bits, class Bytes>
+HWY_INLINE hn::Vec<Bytes> load_codes(Bytes bytes, const uint8_t *from) {
+    if constexpr (Bits == 8) {
+        return hn::LoadU(bytes, from);
+    } else {
+        const hn::Repartition<uint16_t, Bytes> pairs;
+        const auto wide = hn::PromoteTo(pairs, hn::LoadU(hn::Half<Bytes>(), from));
+        return hn::BitCast(bytes,
+                           hn::And(hn::Or(wide, hn::ShiftLeft<4>(wide)), hn::Set(pairs, 0x0F0F)));
     }
 }
 
-/// Calls `put(k, j, values)` with (code - zero point) * scale * factors[j], for the two vectors of
-/// one panel and `Step` values of k at a time.
-template <int Bits, int64_t Step, class Put>
-HWY_INLINE void decode_panel(const codes_t &codes, int64_t panel, int64_t depth,
-                             const vector_t (&factors)[2], const Put &put) {
-    constexpr uint64_t per_word = 32 / Bits;
-    const code_reader_t<Bits> reader(codes);
-    const words_t mask = hn::Set(s32s, (1 << Bits) - 1);
-    for_each_stretch(
-        codes, depth, depth, [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
-            vector_t scales[2], zero_points[2];
-            GRAFT_UNROLLED(j, 2) {
-                scales[j] = reader.scales(2 * panel + j, group) * factors[j];
-                zero_points[j] = reader.zero_points(2 * panel + j, group);
+template <int Bits>
+void gather_words(const std::byte *corner, int64_t row_bytes, int64_t words, int64_t panels,
+                  uint32_t *to, int64_t panel_stride) {
+    const hn::FixedTag<uint8_t, panel_cols> bytes;
+    const auto *rows = reinterpret_cast<const uint8_t *>(corner);
+    for (; words > 0; --words, rows += 32 / Bits * row_bytes, to += panel_cols) {
+        for (int64_t panel = 0; panel < panels; ++panel) {
+            const uint8_t *from = rows + panel * panel_cols * Bits / 8;
+            hn::Vec<decltype(bytes)> planes[4];
+            GRAFT_UNROLLED(i, 4) {
+                planes[i] = load_codes<Bits>(bytes, from + i * (8 / Bits) * row_bytes);
+                if constexpr (Bits == 4)
+                    planes[i] |=
+                        hn::ShiftLeft<4>(load_codes<4>(bytes, from + (2 * i + 1) * row_bytes));
             }
-            for (auto k = static_cast<uint64_t>(begin); std::cmp_less(k, end); k += Step) {
-                GRAFT_UNROLLED(j, 2) {
-                    words_t words = hn::ShiftRightSame(
-                        reader.words(2 * panel + j, static_cast<int64_t>(k / per_word)),
-                        static_cast<int>(k % per_word) * Bits);
-                    vector_t values[Step];
-                    GRAFT_UNROLLED(i, Step) {
-                        values[i] = (hn::ConvertTo(f32s, hn::And(words, mask)) - zero_points[j]) *
-                                    scales[j];
-                        words = hn::ShiftRight<Bits>(words);
-                    }
-                    put(k, j, values);
-                }
-            }
-        });
+            hn::StoreInterleaved4(planes[0], planes[1], planes[2], planes[3], bytes,
+                                  reinterpret_cast<uint8_t *>(to + panel * panel_stride));
+        }
+    }
 }
 
 template <int Bits>
 void decode(const codes_t &codes, int64_t depth, int64_t cols, float *panels,
             int64_t panel_stride) {
-    for (int64_t panel = 0; panel * panel_cols < cols; ++panel, panels += panel_stride)
-        decode_panel<Bits, 1>(codes, panel, depth, {splat(1), splat(1)},
-                              [=](uint64_t k, int64_t j, const vector_t *values) GRAFT_LAMBDA {
-                                  store(values[0], panels + k * panel_cols + j * lanes);
-                              });
-}
-
-/// A sum of `pair_block` products of integers up to this size just fits in 32 bits.
-constexpr float largest_integer = 2047;
-constexpr float least_magnitude = 1e-30F;
-
-template <int Bits>
-void decode_pairs(const codes_t &codes, int64_t depth, int64_t cols, float *panels,
-                  int64_t panel_stride, bool exact) {
-    const code_reader_t<Bits> reader(codes);
-    codes_t unscaled = codes;
-    unscaled.scales = nullptr;
     for (int64_t panel = 0; panel * panel_cols < cols; ++panel, panels += panel_stride) {
-        vector_t factors[2];
-        GRAFT_UNROLLED(j, 2) {
-            vector_t bound = splat(least_magnitude);
-            for_each_stretch(
-                codes, depth, depth, [&](int64_t group, int64_t, int64_t) GRAFT_LAMBDA {
-                    const vector_t zero = reader.zero_points(2 * panel + j, group);
-                    const vector_t reach =
-                        hn::Max(hn::Abs(zero), hn::Abs(splat((1 << Bits) - 1) - zero));
-                    bound = maximum(bound, reach * hn::Abs(reader.scales(2 * panel + j, group)));
-                });
-            const vector_t step =
-                exact ? reader.scales(2 * panel + j, 0) : bound / splat(largest_integer);
-            factors[j] = exact ? splat(1) : splat(1) / step;
-            store(step, panels + ceil_div(depth, 2) * panel_cols + j * lanes);
-        }
-        decode_panel<Bits, 2>(
-            exact ? unscaled : codes, panel, depth, factors,
-            [=](uint64_t k, int64_t j, const vector_t *values) GRAFT_LAMBDA {
-                const words_t low = hn::And(hn::NearestInt(values[0]), hn::Set(s32s, 0xFFFF));
-                const words_t pairs = hn::Or(low, hn::ShiftLeft<16>(hn::NearestInt(values[1])));
-                store(hn::BitCast(f32s, pairs), panels + k / 2 * panel_cols + j * lanes);
-            });
-    }
-}
-
-void to_pairs(const float *row, int64_t depth, float step, float *pairs) {
-    for (int64_t k = 0; k < depth; k += pair_block, row += pair_block, pairs += pair_block) {
-        const int64_t count = std::min(pair_block, depth - k);
-        float own_step = step;
-        if (step == 0) {
-            const vector_t largest = fold_row(row, count, least_magnitude,
-                                              [](vector_t a, vector_t b)
-                                                  GRAFT_LAMBDA { return maximum(a, hn::Abs(b)); });
-            own_step = hn::AllFalse(f32s, hn::IsNaN(largest))
-                           ? hn::ReduceMax(f32s, largest) / largest_integer
-                           : not_a_number;
-        }
-        auto *integers = reinterpret_cast<int16_t *>(pairs);
-        const vector_t factor = splat(1 / own_step);
-        for (int64_t i = 0; i < count; i += lanes)
-            store((i + lanes <= count ? load(row + i) : load_first(row + i, count - i)) * factor,
-                  integers + i);
-        std::memcpy(pairs + ceil_div(count, 2), &own_step, sizeof(float));
+        const code_reader_t<Bits> reader(codes, panel);
+        decode_panel<Bits, 1>(
+            codes, reader, depth,
+            [&](int64_t j, int64_t group) GRAFT_LAMBDA { return reader.scales(j, group); },
+            [=](uint64_t k, int64_t j, const vector_t *values)
+                GRAFT_LAMBDA { store(values[0], panels + k * panel_cols + j * lanes); });
     }
 }
 
@@ -203,22 +97,24 @@ HWY_INLINE prepared_t prepare(const codes_t &codes, const product_t &job, float 
 /// three instructions for a vector of weights: and, convert, multiply-add.
 template <int Bits, int64_t Rows, int64_t Vectors>
 HWY_INLINE void code_tile(const codes_t &codes, const product_t &job, const prepared_t &a,
-                          int64_t vector, prefetcher_t &prefetcher) {
+                          int64_t panel, prefetcher_t &prefetcher) {
     constexpr int64_t per_word = 32 / Bits, per_half = per_word / 2;
-    const code_reader_t<Bits> reader(codes);
-    int64_t stretch = 0;
+    const code_reader_t<Bits> reader(codes, panel);
+    float *const c = job.c + panel * panel_cols;
+    const float *row_sums = a.sums;
     for_each_stretch(
         codes, job.depth, longest_stretch,
         [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
             vector_t sums[Rows][Vectors];
-            GRAFT_UNROLLED(i, Rows)
-                GRAFT_UNROLLED(j, Vectors)
-                    sums[i][j] = hn::Zero(f32s);
+            GRAFT_UNROLLED(j, Vectors)
+                GRAFT_UNROLLED(i, Rows)
+                    sums[i][j] = reader.zero_points(j, group) * splat(-row_sums[i * a.stride]);
+            ++row_sums;
             for (int64_t k = begin, word = begin / per_word; k < end; k += per_word, ++word) {
                 prefetcher.advance();
                 words_t words[Vectors];
                 GRAFT_UNROLLED(j, Vectors)
-                    words[j] = reader.words(vector + j, word);
+                    words[j] = reader.words(j, word);
                 GRAFT_UNROLLED(code, per_word) {
                     const words_t mask = hn::Set(s32s, ((1 << Bits) - 1) << code % per_half * Bits);
                     GRAFT_UNROLLED(j, Vectors) {
@@ -230,18 +126,11 @@ HWY_INLINE void code_tile(const codes_t &codes, const product_t &job, const prep
                 }
             }
             GRAFT_UNROLLED(j, Vectors) {
-                const vector_t scales = reader.scales(vector + j, group),
-                               zero_points = reader.zero_points(vector + j, group);
                 GRAFT_UNROLLED(i, Rows) {
-                    float *c = job.c + i * job.c_stride + (vector + j) * lanes;
-                    const vector_t centered = hn::NegMulAdd(
-                        zero_points, splat(a.sums[i * a.stride + stretch]), sums[i][j]);
-                    store(hn::MulAdd(centered, scales,
-                                     stretch > 0 || job.accumulate ? load(c) : hn::Zero(f32s)),
-                          c);
+                    float *to = c + i * job.c_stride + j * lanes;
+                    store(hn::MulAdd(sums[i][j], reader.scales(j, group), load(to)), to);
                 }
             }
-            ++stretch;
         });
 }
 
@@ -252,20 +141,21 @@ HWY_NOINLINE void code_strip(const codes_t &codes, const product_t &job, const p
     prefetcher_t prefetcher(job.ahead, ceil_div(panels, wide) * ceil_div(job.depth, 32 / Bits));
     int64_t panel = 0;
     for (; panel + wide <= panels; panel += wide)
-        code_tile<Bits, Rows, 2 * wide>(codes, job, a, 2 * panel, prefetcher);
-    if (wide > 1 && panel < panels) code_tile<Bits, Rows, 2>(codes, job, a, 2 * panel, prefetcher);
+        code_tile<Bits, Rows, 2 * wide>(codes, job, a, panel, prefetcher);
+    if (wide > 1 && panel < panels) code_tile<Bits, Rows, 2>(codes, job, a, panel, prefetcher);
 }
 
 template <int Bits>
 void multiply(const codes_t &codes, const product_t &job, float *scratch) {
     static constexpr decltype(&code_strip<Bits, 1>) by_height[code_microkernels_t::max_rows] = {
         &code_strip<Bits, 1>, &code_strip<Bits, 2>, &code_strip<Bits, 3>, &code_strip<Bits, 4>};
+    begin_sums(job);
     by_height[job.rows - 1](codes, job, prepare<Bits>(codes, job, scratch));
 }
 
 code_microkernels_t select_code_microkernels(int64_t bits) {
-    if (bits == 4) return {&decode<4>, &multiply<4>, &decode_pairs<4>, &to_pairs};
-    return {&decode<8>, &multiply<8>, &decode_pairs<8>, &to_pairs};
+    if (bits == 4) return {&gather_words<4>, &decode<4>, &multiply<4>};
+    return {&gather_words<8>, &decode<8>, &multiply<8>};
 }
 
 } // namespace

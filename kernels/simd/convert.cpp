@@ -112,21 +112,87 @@ void store_matrix(const transfer_t &job) {
         copy_scattered(floats, floats_stride, 1, to, row_stride, col_stride, rows, cols);
 }
 
-/// The even element of a byte is its low half.
 template <bool Signed>
 void load_nibbles(const transfer_t &job) {
-    const auto *bytes = static_cast<const uint8_t *>(job.data);
+    const auto *bytes = static_cast<const nibbles_t<Signed> *>(job.data);
     for (int64_t row = 0; row < job.rows; ++row) {
-        for (int64_t col = 0; col < job.cols; ++col) {
-            const int64_t element =
-                row * job.row_stride + col * job.col_stride + (job.starts_mid_byte ? 1 : 0);
-            const int nibble = bytes[element >> 1] >> (element & 1) * 4 & 15;
-            job.floats[row * job.floats_stride + col] =
-                static_cast<float>(Signed ? (nibble ^ 8) - 8 : nibble);
+        const int64_t first = row * job.row_stride + (job.starts_mid_byte ? 1 : 0);
+        float *to = job.floats + row * job.floats_stride;
+        int64_t col = 0;
+        if (job.col_stride == 1 && first % 2 == 0)
+            for (; col + lanes <= job.cols; col += lanes)
+                store(load(bytes + (first + col) / 2), to + col);
+        for (; col < job.cols; ++col) {
+            const int64_t element = first + col * job.col_stride;
+            const int nibble = bytes[element >> 1].byte >> (element & 1) * 4 & 15;
+            to[col] = static_cast<float>(Signed ? (nibble ^ 8) - 8 : nibble);
         }
     }
 }
 
+/// Takes contiguous rows that begin on a byte, in groups of whole vectors or of single columns.
+template <class T>
+void dequantize_vectors(const transfer_t &job, const grouped_t &groups) {
+    const auto &[scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
+                 col_phase] = groups;
+    const int64_t cols = job.cols;
+    for (int64_t row = 0, first = 0, rows_left = group_rows - row_phase; row < job.rows; ++row) {
+        const T *from = static_cast<const T *>(job.data) + row * job.row_stride / elements_in<T>;
+        float *to = job.floats + row * job.floats_stride;
+        const auto put = [&](uint64_t col, vector_t zero, vector_t scale) GRAFT_LAMBDA {
+            store((load(from + col / elements_in<T>) - zero) * scale, to + col);
+        };
+        if (group_cols == 1) {
+            for (int64_t col = 0; col < cols; col += lanes)
+                put(col, load(zero_points + first + col), load(scales + first + col));
+        } else {
+            for (int64_t col = 0, at = first, end = group_cols - col_phase; col < cols;
+                 end += group_cols, at += col_step) {
+                const vector_t zero = splat(zero_points[at]), scale = splat(scales[at]);
+                for (const int64_t stop = std::min(end, cols); col < stop; col += lanes)
+                    put(col, zero, scale);
+            }
+        }
+        if (--rows_left > 0) continue;
+        rows_left = group_rows;
+        first += row_step;
+    }
+}
+
+template <class T, void (*Load)(const transfer_t &)>
+void dequantize(const transfer_t &job, const grouped_t &groups) {
+    const bool is_whole = groups.cols == 1
+                              ? groups.col_step == 1
+                              : groups.cols % lanes == 0 && groups.col_phase % lanes == 0;
+    int64_t done = 0;
+    if (is_whole && job.col_stride == 1 && !job.starts_mid_byte &&
+        job.row_stride % elements_in<T> == 0) {
+        transfer_t body = job;
+        done = body.cols = job.cols / lanes * lanes;
+        dequantize_vectors<T>(body, groups);
+    }
+    if (done == job.cols) return;
+    transfer_t rest = job;
+    rest.data = static_cast<T *>(job.data) + done / elements_in<T>;
+    rest.floats += done;
+    rest.cols -= done;
+    Load(rest);
+    for (int64_t row = 0; row < job.rows; ++row) {
+        const int64_t first = (groups.row_phase + row) / groups.rows * groups.row_step;
+        float *values = job.floats + row * job.floats_stride;
+        for (int64_t col = done; col < job.cols; ++col) {
+            const int64_t at = first + (groups.col_phase + col) / groups.cols * groups.col_step;
+            values[col] = (values[col] - groups.zero_points[at]) * groups.scales[at];
+        }
+    }
+}
+
+template <class T>
+constexpr converter_t byte_converter = {&load_matrix<T>, &store_matrix<T>,
+                                        &dequantize<T, &load_matrix<T>>};
+template <bool Signed>
+constexpr converter_t nibble_converter = {&load_nibbles<Signed>, nullptr,
+                                          &dequantize<nibbles_t<Signed>, &load_nibbles<Signed>>};
 template <class T>
 constexpr converter_t converter = {&load_matrix<T>, &store_matrix<T>};
 
@@ -134,11 +200,11 @@ converter_t select_converter(dnnl_data_type_t type) {
     switch (type) {
     case dnnl_bf16: return converter<hwy::bfloat16_t>;
     case dnnl_f16: return converter<hwy::float16_t>;
-    case dnnl_s4: return {&load_nibbles<true>, nullptr};
-    case dnnl_u4: return {&load_nibbles<false>, nullptr};
-    case dnnl_s8: return converter<int8_t>;
+    case dnnl_s4: return nibble_converter<true>;
+    case dnnl_u4: return nibble_converter<false>;
+    case dnnl_s8: return byte_converter<int8_t>;
     case dnnl_u8:
-    case dnnl_boolean: return converter<uint8_t>;
+    case dnnl_boolean: return byte_converter<uint8_t>;
     default: return converter<float>;
     }
 }

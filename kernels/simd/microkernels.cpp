@@ -35,9 +35,11 @@ HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
                  : "x"(a.raw), "x"(b.raw));
 #else
     const hn::Repartition<int16_t, decltype(s32s)> s16s;
-    sum = hn::BitCast(f32s,
-                      hn::BitCast(s32s, sum) + hn::WidenMulPairwiseAdd(s32s, hn::BitCast(s16s, a),
-                                                                       hn::BitCast(s16s, b)));
+    const auto left = hn::BitCast(s16s, a), right = hn::BitCast(s16s, b);
+    auto sums = hn::BitCast(s32s, sum), unused = hn::Zero(s32s);
+    sums = has_vnni ? hn::ReorderWidenMulAccumulate(s32s, left, right, sums, unused)
+                    : sums + hn::WidenMulPairwiseAdd(s32s, left, right);
+    sum = hn::BitCast(f32s, sums);
 #endif
 }
 

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <cstring>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -24,6 +25,7 @@ inline constexpr hn::ScalableTag<int32_t> s32s;
 inline constexpr int64_t lanes = hn::MaxLanes(f32s);
 /// The columns of a panel of packed weights.
 inline constexpr int64_t panel_cols = 2 * lanes;
+inline constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 
 /// A loop that is unrolled in full, so that the arrays it indexes live in registers.
 #define GRAFT_UNROLLED(index, count)                                                               \
@@ -89,6 +91,29 @@ HWY_INLINE auto narrow(vector_t value) {
 template <class T, class D = hn::ScalableTag<float>>
 HWY_INLINE hn::Vec<D> load(const T *from, D floats = {}) {
     return widen(floats, hn::LoadU(hn::Rebind<T, D>(), from));
+}
+
+/// In place of an element type: a byte of two 4-bit codes, of which the first is its low half.
+template <bool Signed>
+struct nibbles_t {
+    uint8_t byte;
+};
+
+template <class T>
+inline constexpr int64_t elements_in = 1;
+template <bool Signed>
+inline constexpr int64_t elements_in<nibbles_t<Signed>> = 2;
+
+template <bool Signed>
+HWY_INLINE vector_t load(const nibbles_t<Signed> *from) {
+    const hn::Rebind<std::conditional_t<Signed, int32_t, uint32_t>, decltype(f32s)> codes;
+    hn::TFromD<decltype(codes)> halves[2] = {};
+    std::memcpy(halves, from, lanes / 2);
+    auto words = hn::Set(codes, halves[0]);
+    if constexpr (lanes > 8)
+        words = hn::IfThenElse(hn::FirstN(codes, 8), words, hn::Set(codes, halves[1]));
+    const auto to_top = hn::ShiftLeft<2>(hn::AndNot(hn::Iota(codes, 0), hn::Set(codes, 7)));
+    return hn::ConvertTo(f32s, hn::BitCast(s32s, hn::ShiftRight<28>(words << to_top)));
 }
 
 /// Touches `count` elements only. The other lanes are zero.

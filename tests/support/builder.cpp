@@ -87,6 +87,22 @@ size_t builder_t::transpose(size_t x, const shape_t &order) {
     return op(StaticTranspose, {x}, {{attr_t::order, order}});
 }
 
+size_t builder_t::grouped(data_type_t type, const shape_t &shape, const shape_t &group,
+                          data_type_t zeros, data_type_t floats) {
+    shape_t grid(shape.size());
+    std::ranges::transform(shape, group, grid.begin(), std::divides());
+    std::vector inputs = {constant(shape, {}, type), constant(grid, {}, floats)};
+    if (zeros != no_type) inputs.push_back(constant(grid, {}, zeros));
+    return op(DynamicDequantize, inputs,
+              {{attr_t::qtype, std::string("per_group")}, {attr_t::group_shape, group}}, floats);
+}
+
+size_t builder_t::per_tensor(kind_t kind, size_t x, data_type_t type, float scale,
+                             int64_t zero_point) {
+    return op(kind, {x}, {{attr_t::scales, std::vector{scale}}, {attr_t::zps, shape_t{zero_point}}},
+              type);
+}
+
 size_t builder_t::max_pool(size_t x) {
     return op(MaxPool, {x},
               {{attr_t::kernel, shape_t{2}},

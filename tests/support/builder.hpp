@@ -10,6 +10,8 @@ using harness::shape_t;
 using enum kind_t;
 using attributes_t = std::map<attr_t, attribute_t>;
 
+constexpr data_type_t no_type = dnnl_data_type_undef;
+
 class builder_t {
 public:
     /// Dense unless it has strides.
@@ -30,6 +32,11 @@ public:
     size_t reduce(kind_t kind, size_t x, bool keep_dims = true);
     size_t reshape(size_t x, const shape_t &shape);
     size_t transpose(size_t x, const shape_t &order);
+    /// Constant codes, dequantized in groups of the given shape.
+    size_t grouped(data_type_t type, const shape_t &shape, const shape_t &group, data_type_t zeros,
+                   data_type_t floats = dnnl_f32);
+    /// A static Quantize or Dequantize.
+    size_t per_tensor(kind_t kind, size_t x, data_type_t type, float scale, int64_t zero_point = 0);
     /// Of [N, length, C], by two. Graft leaves it to stock.
     size_t max_pool(size_t x);
 

@@ -85,6 +85,7 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
     for (const op_t &op : file.ops)
         for (const logical_tensor_t &output : op.outputs)
             tolerance = std::max(tolerance, harness::tolerance_for(output.data_type));
+    if (options.tolerance > 0) tolerance = options.tolerance;
     const harness::arrays_t actual = runner.results();
     for (const auto &[id, expected] : harness::evaluate(file.ops, inputs)) {
         SCOPED_TRACE(testing::Message()

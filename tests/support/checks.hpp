@@ -46,6 +46,8 @@ struct check_options_t {
     double pointwise = 0;
     /// The error that any element may have besides, when they are held one by one.
     double floor = 1e-37;
+    /// If above zero, it replaces the error that the types and the fpmath mode allow.
+    double tolerance = 0;
 };
 
 /// Runs the graph once, and compares its results with the float64 reference.

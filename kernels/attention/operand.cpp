@@ -1,0 +1,57 @@
+#include "kernels/attention/operand.hpp"
+
+namespace graft {
+
+attention_operand_t::attention_operand_t(const tensor_t &tensor,
+                                         const std::optional<quantization_t> &quantization,
+                                         int64_t depth, int64_t cols, int64_t rows, bool packs)
+    : groups_(tensor.sliced(-1).sliced(-1)), source_(matrix_t::of(tensor)),
+      decodes_columns_(source_.depth_stride < source_.col_stride) {
+    matrix_t block = {source_.type, depth, cols, source_.depth_stride, source_.col_stride};
+    int64_t decoded_bytes = 0;
+    if (quantization) {
+        const auto oriented = [&](const tensor_t &given) {
+            return decodes_columns_ ? given.flipped() : given;
+        };
+        quantization_t parameters = *quantization;
+        parameters.rearrange(oriented);
+        dequantizer_.emplace(oriented(tensor), parameters);
+        const int64_t decoded_rows = decodes_columns_ ? cols : depth;
+        decoded_stride_ = decodes_columns_ ? depth : cols;
+        block = {dnnl_f32, depth, cols, decodes_columns_ ? 1 : cols, decodes_columns_ ? depth : 1};
+        decoded_bytes = bytes_of(dnnl_f32, depth * cols);
+        parameter_bytes_ = dequantizer_->scratch_bytes(decoded_rows, decoded_stride_);
+    }
+    if (packs) packer_.emplace(block);
+    gemm_ = packs ? gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols})
+                  : gemm_t::resident(gemm_t::direct_route(block, rows), block);
+    decoded_at_ = round_up(
+        packs ? gemm_.offset(0, round_up(cols, panel_cols())) : gemm_.scratch_bytes(), cache_line);
+    parameters_at_ = decoded_at_ + decoded_bytes;
+}
+
+const std::byte *attention_operand_t::corner_of(const frame_t &frame, const block_t &block) const {
+    return frame.at(groups_) +
+           bytes_of(groups_.type, offset_of(block.group, groups_.dims, groups_.strides)) +
+           source_.offset(block.depth.begin, block.cols.begin);
+}
+
+const std::byte *attention_operand_t::stage(const frame_t &frame, const block_t &block,
+                                            std::byte *scratch) const {
+    const std::byte *corner = dequantizer_ ? scratch + decoded_at_ : corner_of(frame, block);
+    if (dequantizer_)
+        dequantizer_->decode(frame, block.group, decodes_columns_ ? block.cols : block.depth,
+                             decodes_columns_ ? block.depth : block.cols,
+                             {reinterpret_cast<float *>(scratch + decoded_at_), decoded_stride_},
+                             scratch + parameters_at_);
+    if (!packer_) return corner;
+    packer_->pack(corner, block.depth.size, block.cols.size, reinterpret_cast<float *>(scratch),
+                  gemm_.panel_stride());
+    return scratch;
+}
+
+simd::lookahead_t attention_operand_t::lookahead(const frame_t &frame, const block_t &block) const {
+    return source_.lookahead(corner_of(frame, block), block.depth.size, block.cols.size);
+}
+
+} // namespace graft

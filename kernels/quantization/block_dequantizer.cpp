@@ -1,0 +1,86 @@
+#include "kernels/quantization/block_dequantizer.hpp"
+
+namespace graft {
+namespace {
+
+int64_t group_along(int64_t axis, const tensor_t &codes, const quantization_t &quantization) {
+    const int64_t groups =
+        std::max(quantization.scales.dim(axis),
+                 quantization.zero_points ? quantization.zero_points->dim(axis) : 1);
+    // A single group may as well end on a whole vector.
+    return groups == 1 ? round_up(codes.dim(axis), cache_line) : codes.dim(axis) / groups;
+}
+
+} // namespace
+
+block_dequantizer_t::source_t::source_t(const tensor_t &tensor)
+    : batches_(tensor.sliced(-1).sliced(-1)),
+      row_stride_(tensor.dim(-2) == 1 ? 0 : tensor.stride(-2)),
+      col_stride_(tensor.dim(-1) == 1 ? 0 : tensor.stride(-1)),
+      converter_(simd::converter_for(tensor.type)) {}
+
+simd::transfer_t block_dequantizer_t::source_t::transfer(const frame_t &frame, int64_t matrix,
+                                                         range_t rows, range_t cols,
+                                                         tile_t to) const {
+    const int64_t element = offset_of(matrix, batches_.dims, batches_.strides) +
+                            rows.begin * row_stride_ + cols.begin * col_stride_;
+    const int64_t bit = element * bits_of(batches_.type);
+    return {frame.at(batches_) + bit / 8,
+            row_stride_,
+            col_stride_,
+            to.data,
+            to.stride,
+            rows.size,
+            cols.size,
+            bit % 8 != 0};
+}
+
+void block_dequantizer_t::source_t::load(const frame_t &frame, int64_t matrix, range_t rows,
+                                         range_t cols, bool flips, float *to) const {
+    simd::transfer_t job = transfer(frame, matrix, rows, cols, {to, flips ? rows.size : cols.size});
+    if (flips) {
+        std::swap(job.rows, job.cols);
+        std::swap(job.row_stride, job.col_stride);
+    }
+    // A few groups to a row would leave the vectors mostly empty.
+    if (job.row_stride == job.cols * job.col_stride) job.cols *= std::exchange(job.rows, 1);
+    converter_.load(job);
+    if (batches_.type == dnnl_s32) convert_s32({to, static_cast<size_t>(rows.size * cols.size)});
+}
+
+block_dequantizer_t::block_dequantizer_t(const tensor_t &codes, const quantization_t &quantization)
+    : codes_(codes), scales_(quantization.scales), zero_points_(quantization.zero_points),
+      group_rows_(group_along(-2, codes, quantization)),
+      group_cols_(group_along(-1, codes, quantization)),
+      flips_parameters_(group_cols_ > 1 &&
+                        (quantization.scales.dim(-1) == 1 || quantization.scales.stride(-2) == 1)) {
+}
+
+int64_t block_dequantizer_t::scratch_bytes(int64_t rows, int64_t cols) const {
+    return bytes_of(dnnl_f32, 2 * (rows / group_rows_ + 2) * (cols / group_cols_ + 2));
+}
+
+void block_dequantizer_t::decode(const frame_t &frame, int64_t matrix, range_t rows, range_t cols,
+                                 tile_t block, std::byte *scratch) const {
+    const range_t row_groups = groups_of(rows, group_rows_),
+                  col_groups = groups_of(cols, group_cols_);
+    const int64_t count = row_groups.size * col_groups.size;
+    auto *scales = reinterpret_cast<float *>(scratch);
+    float *zero_points = scales + count;
+    scales_.load(frame, matrix, row_groups, col_groups, flips_parameters_, scales);
+    if (zero_points_)
+        zero_points_->load(frame, matrix, row_groups, col_groups, flips_parameters_, zero_points);
+    else
+        std::fill_n(zero_points, count, 0.0F);
+    codes_.converter().dequantize(codes_.transfer(frame, matrix, rows, cols, block),
+                                  {.scales = scales,
+                                   .zero_points = zero_points,
+                                   .row_step = flips_parameters_ ? 1 : col_groups.size,
+                                   .col_step = flips_parameters_ ? row_groups.size : 1,
+                                   .rows = group_rows_,
+                                   .cols = group_cols_,
+                                   .row_phase = rows.begin % group_rows_,
+                                   .col_phase = cols.begin % group_cols_});
+}
+
+} // namespace graft
