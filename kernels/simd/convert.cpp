@@ -132,25 +132,27 @@ void load_nibbles(const transfer_t &job) {
 
 /// Takes contiguous rows that begin on a byte, in groups of whole vectors or of single columns.
 template <class T>
-void dequantize_vectors(const transfer_t &job, const grouped_t &groups) {
-    const auto &[scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
+void dequantize_vectors(const transfer_t job, const grouped_t &groups) { const auto [scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
                  col_phase] = groups;
     const int64_t cols = job.cols;
     for (int64_t row = 0, first = 0, rows_left = group_rows - row_phase; row < job.rows; ++row) {
         const T *from = static_cast<const T *>(job.data) + row * job.row_stride / elements_in<T>;
         float *to = job.floats + row * job.floats_stride;
-        const auto put = [&](uint64_t col, vector_t zero, vector_t scale) GRAFT_LAMBDA {
-            store((load(from + col / elements_in<T>) - zero) * scale, to + col);
+        const auto put = [&](uint64_t col, int64_t vector, vector_t zero, vector_t scale) GRAFT_LAMBDA {
+            const vector_t codes = load(from + col / elements_in<T> + vector * (lanes / elements_in<T>));
+store((codes - zero) * scale, to + col + vector * lanes);
         };
         if (group_cols == 1) {
             for (int64_t col = 0; col < cols; col += lanes)
-                put(col, load(zero_points + first + col), load(scales + first + col));
+                put(col, 0, load(zero_points + first + col), load(scales + first + col));
         } else {
             for (int64_t col = 0, at = first, end = group_cols - col_phase; col < cols;
                  end += group_cols, at += col_step) {
                 const vector_t zero = splat(zero_points[at]), scale = splat(scales[at]);
-                for (const int64_t stop = std::min(end, cols); col < stop; col += lanes)
-                    put(col, zero, scale);
+                const int64_t stop = std::min(end, cols);
+for (; col + 4 * lanes <= stop; col += 4 * lanes)
+    GRAFT_UNROLLED(i, 4) put(col, i, zero, scale);
+for (; col < stop; col += lanes) put(col, 0, zero, scale);
             }
         }
         if (--rows_left > 0) continue;
