@@ -39,7 +39,7 @@ void copy_constant_capacity() {
 void adopt_cache_settings() {
     [[maybe_unused]] static const bool adopted = [] {
         copy_constant_capacity();
-        plan_cache_t::instance().set_capacity(stock_compiled_capacity());
+        plan_cache().set_capacity(stock_compiled_capacity());
         return true;
     }();
 }
@@ -64,7 +64,7 @@ void set_compiled_cache_capacity(int entries) {
     adopt_cache_settings();
     const std::scoped_lock lock(compiled_capacity_mutex);
     GRAFT_CALL_STOCK(set_compiled_partition_cache_capacity, entries);
-    plan_cache_t::instance().set_capacity(entries);
+    plan_cache().set_capacity(entries);
 }
 
 void flush_stock_compiled_cache() {

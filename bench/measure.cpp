@@ -9,6 +9,7 @@
 #include "base/failure.hpp"
 #include "graft/graft.h"
 #include "harness/child.hpp"
+#include "harness/inputs.hpp"
 #include "harness/reference.hpp"
 #include "harness/runner.hpp"
 
@@ -44,10 +45,14 @@ double median_seconds(runner_t &runner, double budget) {
     return samples[samples.size() / 2] / static_cast<double>(batch);
 }
 
-/// The multiplications and additions of the MatMuls. A causal mask leaves half of them.
+/// The multiplications and additions of the MatMuls and convolutions. A causal mask leaves half of
+/// them.
 double flops_of(const graph_file_t &file) {
     double flops = 0;
     for (const op_t &op : file.ops) {
+        if (op.kind == kind_t::Convolution)
+            flops += 2.0 * static_cast<double>(product(dims_of(op.outputs[0]))) *
+                     fan_in(op, dims_of(op.inputs[1]));
         if (op.kind != kind_t::MatMul) continue;
         const dims_t source = dims_of(op.inputs[0]);
         const bool flipped =

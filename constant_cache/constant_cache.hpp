@@ -27,8 +27,8 @@ struct recipe_t {
 
 /// The partition hash mixed with the addresses of the constant inputs.
 struct constant_key_t {
-    /// Weights, scales and zero points.
-    using addresses_t = boost::container::static_vector<const void *, 3>;
+    /// Weights, with the scales, zero points and statistics that are folded into them.
+    using addresses_t = boost::container::static_vector<const void *, 5>;
 
     /// The recipe has to outlive the key; the cache keeps a copy of its own.
     constant_key_t(const recipe_t &made_by, addresses_t sources);

@@ -21,7 +21,7 @@ const std::vector<default_t> &defaults() {
     constexpr kinds_t convolutions = {
         Convolution,   ConvolutionBackwardData,   ConvolutionBackwardWeights,
         ConvTranspose, ConvTransposeBackwardData, ConvTransposeBackwardWeights};
-    constexpr kinds_t pools = {AvgPool, AvgPoolBackward, MaxPool, MaxPoolBackward};
+    constexpr kinds_t pools = {ops::pools, AvgPoolBackward, MaxPoolBackward};
     constexpr kinds_t quantizers = {ops::quantizers, ops::dequantizers};
     constexpr kinds_t channel_ops = {convolutions,
                                      pools,

@@ -12,8 +12,8 @@ inline constexpr kinds_t unary = {
     Pow, Reciprocal, ReLU, Round, Sigmoid, SoftPlus,    Sqrt,      Square,    Tanh};
 inline constexpr kinds_t commutative = {Add, Multiply, Maximum, Minimum, SquaredDifference};
 inline constexpr kinds_t binary = {commutative, Subtract, Divide, GreaterEqual};
-/// Their second input runs along the channel axis of the first.
-inline constexpr kinds_t per_channel = {BiasAdd, PReLU};
+/// Their other inputs run along the channel axis of the first.
+inline constexpr kinds_t per_channel = {BiasAdd, PReLU, BatchNormInference};
 inline constexpr kinds_t quantizers = {Quantize, DynamicQuantize};
 inline constexpr kinds_t dequantizers = {Dequantize, DynamicDequantize};
 /// Each element of the result depends on one element of each input at most.
@@ -26,6 +26,10 @@ inline constexpr kinds_t softmaxes = {SoftMax, LogSoftmax};
 inline constexpr kinds_t norms = {LayerNorm, RMSNorm};
 /// They read a whole row before they write.
 inline constexpr kinds_t along_rows = {reductions, softmaxes, norms};
+
+inline constexpr kinds_t pools = {MaxPool, AvgPool};
+/// They slide a window over the spatial axes.
+inline constexpr kinds_t windows = {Convolution, pools};
 
 /// They rearrange the elements of one tensor and compute nothing.
 inline constexpr kinds_t views = {StaticReshape, StaticTranspose, Reorder};

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "graph/names.hpp"
 #include "graph/op_classes.hpp"
+#include "graph/window.hpp"
 
 namespace graft {
 namespace {
@@ -14,11 +15,6 @@ using axes_t = std::vector<int64_t>;
 
 /// Leaves room to turn any offset into bits.
 constexpr int64_t max_elements = int64_t{1} << 56;
-
-template <class... Parts>
-[[noreturn]] void bad_shape(const op_t &op, const Parts &...cause) {
-    fail(dnnl_invalid_shape, op, ": ", cause...);
-}
 
 dims_t broadcast_in(const op_t &op, const dims_t &first, const dims_t &second) {
     const bool exact =
@@ -116,9 +112,27 @@ void check_quantization(const op_t &op, const inputs_t &inputs) {
     if (inputs.size() > 2) check("zero points", inputs[2]->dims);
 }
 
+void check_per_channel(const op_t &op, std::span<const tensor_t *const> operands,
+                       const dims_t &data) {
+    if (data.size() < 2) bad_shape(op, "the source ", to_text(data), " has no channels");
+    const int64_t channels = data[channels_last(op, std::ssize(data)).back()];
+    for (const tensor_t *operand : operands)
+        if (operand->size() != channels || !contains(operand->dims, channels))
+            bad_shape(op, "an input of shape ", to_text(operand->dims), " does not fit ", channels,
+                      " channels");
+}
+
 dims_t result_shape(const op_t &op, const inputs_t &inputs) {
     const tensor_t &source = *inputs[0];
     if (op.kind == ops::MatMul) return matmul_shape(op, inputs);
+    if (ops::pools.has(op.kind)) return windowed_shape(op, source.dims);
+    if (op.kind == ops::Convolution) {
+        const dims_t result = windowed_shape(op, source.dims, inputs[1]->dims);
+        check_per_channel(op, {inputs.data() + 2, inputs.size() - 2}, result);
+        return result;
+    }
+    if (op.kind == ops::BatchNormInference)
+        check_per_channel(op, {inputs.data() + 1, inputs.size() - 1}, source.dims);
     if (op.kind == ops::StaticReshape) return reshaped_shape(op, source);
     if (op.kind == ops::StaticTranspose)
         return permuted(source.dims, transpose_order(op, source.rank()));
@@ -224,9 +238,10 @@ dims_t transpose_order(const op_t &op, int64_t rank) {
 
 tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank) {
     const bool channels_first = op.get<std::string>(attr_t::data_format) == "NCX";
-    const bool by_channel = op.kind == ops::BiasAdd || op.get<bool>(attr_t::per_channel_broadcast);
-    tensor_t view = operand;
-    if (channels_first && by_channel && operand.rank() == 1)
+    const bool by_channel = op.kind != ops::PReLU || op.get<bool>(attr_t::per_channel_broadcast);
+    tensor_t view =
+        op.kind == ops::BatchNormInference ? *operand.reshaped({operand.size()}) : operand;
+    if (channels_first && by_channel && view.rank() == 1)
         while (view.rank() < rank - 1)
             view = view.unsqueezed(1);
     return view;

@@ -3,9 +3,15 @@
 
 #include <vector>
 
+#include "base/failure.hpp"
 #include "graph/graph.hpp"
 
 namespace graft {
+
+template <class... Parts>
+[[noreturn]] void bad_shape(const op_t &op, const Parts &...cause) {
+    fail(dnnl_invalid_shape, op, ": ", cause...);
+}
 
 /// Given the dims of the graph's inputs in `tensors`, one entry per value, fills in all others.
 /// Fails with `invalid_shape` where an op does not take its inputs.
@@ -26,7 +32,7 @@ bool runs_along_last_axis(const op_t &op, int64_t rank);
 /// The permutation of a StaticTranspose.
 dims_t transpose_order(const op_t &op, int64_t rank);
 
-/// The second input of BiasAdd or PReLU as it broadcasts against a first input of that rank.
+/// A later input of a per-channel op as it broadcasts against a first input of that rank.
 tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank);
 
 /// For each axis of the data, how many neighbours share a scale and a zero point.

@@ -30,16 +30,21 @@ void append(signature_t &signature, const tensor_t &tensor) {
     put_all(signature, tensor.type, tensor.dims, tensor.strides);
 }
 
+void append_attributes(signature_t &signature, const op_t &op) {
+    put(signature, op.attributes.size());
+    for (const auto &[name, value] : op.attributes) {
+        put(signature, name);
+        std::visit([&](const auto &held) { put(signature, held); }, value);
+    }
+}
+
 signature_t structural_signature(const graph_t &graph) {
     signature_t signature;
     put_all(signature, graph.settings.fpmath, graph.settings.fpmath_applies_to_int,
             graph.nodes.size());
     for (const node_t &node : graph.nodes) {
-        put_all(signature, node.kind(), node.inputs, node.outputs, node.op->attributes.size());
-        for (const auto &[name, value] : node.op->attributes) {
-            put(signature, name);
-            std::visit([&](const auto &held) { put(signature, held); }, value);
-        }
+        put_all(signature, node.kind(), node.inputs, node.outputs);
+        append_attributes(signature, *node.op);
     }
     for (const value_t &value : graph.values) {
         put(signature, value.is_output);

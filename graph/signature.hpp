@@ -11,6 +11,7 @@ using signature_t = std::vector<int64_t>;
 
 /// Appends type, shape and strides.
 void append(signature_t &signature, const tensor_t &tensor);
+void append_attributes(signature_t &signature, const op_t &op);
 
 /// The ops, their attributes and wiring, the declared inner tensors and the fpmath mode. It holds
 /// no ids or names, so a graph that is built again has the same signature.

@@ -12,18 +12,6 @@ struct interval_t {
     bool whole = false;
 };
 
-double fan_in(const op_t &op, const dims_t &weights) {
-    if (op.kind == kind_t::MatMul) {
-        const bool is_last = weights.size() == 1 ||
-                             (op.has(attr_t::transpose_b) && op.get<bool>(attr_t::transpose_b));
-        return static_cast<double>(weights[weights.size() - (is_last ? 1 : 2)]);
-    }
-    const bool outputs_first =
-        op.has(attr_t::weights_format) && op.get<std::string>(attr_t::weights_format) == "OIX";
-    return static_cast<double>(product(weights)) /
-           static_cast<double>(outputs_first ? weights.front() : weights.back());
-}
-
 interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &tensor) {
     switch (tensor.data_type) {
     case dnnl_boolean: return {0, 1, true};
@@ -43,6 +31,7 @@ interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &te
         const double step = bits_of(op.inputs[0].data_type) == 4 ? 4e-3 : 4e-4;
         return {step / 2, step};
     }
+    if (op.kind == kind_t::BatchNormInference && index == 4) return {0.5, 1.5};
     if (product(dims) == 1) {
         const double factor = op.kind == kind_t::Divide && index == 1 ? 8 : 0.125;
         const double value =
@@ -58,6 +47,18 @@ interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &te
 }
 
 } // namespace
+
+double fan_in(const op_t &op, const dims_t &weights) {
+    if (op.kind == kind_t::MatMul) {
+        const bool is_last = weights.size() == 1 ||
+                             (op.has(attr_t::transpose_b) && op.get<bool>(attr_t::transpose_b));
+        return static_cast<double>(weights[weights.size() - (is_last ? 1 : 2)]);
+    }
+    const bool outputs_first =
+        op.has(attr_t::weights_format) && op.get<std::string>(attr_t::weights_format) == "OIX";
+    return static_cast<double>(product(weights)) /
+           static_cast<double>(outputs_first ? weights.front() : weights.back());
+}
 
 void fill_input(const op_t &op, size_t index, const storage_t &storage, uint64_t seed) {
     const auto [low, high, whole] = interval_for(op, index, storage.description());

@@ -7,7 +7,7 @@
 
 #include "base/containers.hpp"
 #include "base/failure.hpp"
-#include "harness/reference.hpp"
+#include "harness/reference_parts.hpp"
 
 namespace graft::harness {
 namespace {
@@ -15,11 +15,6 @@ namespace {
 using inputs_t = std::vector<const array_t *>;
 using row_t = std::span<const double>;
 using enum kind_t;
-
-template <class T>
-T attribute(const op_t &op, attr_t name, const T &otherwise = {}) {
-    return op.has(name) ? op.get<T>(name) : otherwise;
-}
 
 int64_t rank_of(const array_t &array) {
     return std::ssize(array.shape);
@@ -49,15 +44,6 @@ array_t expand(const array_t &source, const shape_t &shape) {
     for (size_t axis = 0; axis < strides.size(); ++axis)
         if (source.shape[axis] == 1) strides[axis] = 0;
     strides.insert(strides.begin(), shape.size() - std::min(shape.size(), strides.size()), 0);
-    return gather(source, shape, strides);
-}
-
-array_t transpose(const array_t &source, const shape_t &order) {
-    shape_t shape, strides;
-    for (const int64_t axis : order) {
-        shape.push_back(source.shape[from_front(axis, source)]);
-        strides.push_back(row_major_strides(source.shape)[from_front(axis, source)]);
-    }
     return gather(source, shape, strides);
 }
 
@@ -243,6 +229,20 @@ std::vector<array_t> norm(const op_t &op, const inputs_t &inputs) {
     return {result, mean, variance};
 }
 
+array_t batch_norm(const op_t &op, const inputs_t &inputs) {
+    array_t result = *inputs[0];
+    const int64_t axis =
+        attribute<std::string>(op, attr_t::data_format) == "NCX" ? 1 : rank_of(result) - 1;
+    const int64_t step = row_major_strides(result.shape)[axis];
+    for (int64_t i = 0; double &x : result.values) {
+        const auto of = [&, channel = i++ / step % result.shape[axis]](size_t input) {
+            return inputs[input]->values[channel];
+        };
+        x = (x - of(3)) / std::sqrt(of(4) + op.get<float>(attr_t::epsilon)) * of(1) + of(2);
+    }
+    return result;
+}
+
 array_t matmul(const op_t &op, const inputs_t &inputs) {
     // Both as [..., rows, K], so that each result is the dot product of two rows.
     const auto as_rows = [](const array_t &operand, bool flip) {
@@ -352,6 +352,15 @@ array_t quantization(const op_t &op, const inputs_t &inputs) {
 
 } // namespace
 
+array_t transpose(const array_t &source, const shape_t &order) {
+    shape_t shape, strides;
+    for (const int64_t axis : order) {
+        shape.push_back(source.shape[from_front(axis, source)]);
+        strides.push_back(row_major_strides(source.shape)[from_front(axis, source)]);
+    }
+    return gather(source, shape, strides);
+}
+
 std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
     const array_t &source = *inputs[0];
     if (const auto function = unary_function(op)) {
@@ -370,6 +379,10 @@ std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
 
     switch (op.kind) {
     case MatMul: return {matmul(op, inputs)};
+    case Convolution:
+    case MaxPool:
+    case AvgPool: return {evaluate_window(op, inputs)};
+    case BatchNormInference: return {batch_norm(op, inputs)};
     case SoftMax:
     case LogSoftmax: return softmax(op, source);
     case LayerNorm:

@@ -12,7 +12,7 @@ namespace graft {
 
 /// The addresses of one execute. Kernels hold none of their own, so threads can share them.
 struct frame_t {
-    static constexpr size_t max_packed = 2;
+    static constexpr size_t max_packed = 3;
 
     small_vector_t<std::byte *, 32> buffers;
     std::byte *scratch = nullptr; ///< Aligned to a cache line. Kernels use it in turn.

@@ -19,6 +19,7 @@ struct context_t {
     /// another's buffer, its buffer has its own number.
     std::vector<tensor_t> tensors;
     int threads = 1;
+    bool caches_constants = false; ///< For weighing costs only: it may change before execute.
     std::vector<literal_t> literals;
 
     const tensor_t &input(int node, size_t index) const {

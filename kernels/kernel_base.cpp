@@ -41,6 +41,14 @@ worker_scratch_t kernel_base_t::reserve_scratch(int64_t bytes, int workers) {
     return scratch;
 }
 
+inplace_pairs_t kernel_base_t::unshared(inplace_pairs_t pairs) const {
+    const auto is_shared = [&](const inplace_pair_t &pair) {
+        return std::ranges::count(reads_, pair.input, &access_t::buffer) != 1;
+    };
+    pairs.erase(std::ranges::remove_if(pairs, is_shared).begin(), pairs.end());
+    return pairs;
+}
+
 bool kernel_base_t::fetch_packed(const call_t &call) const {
     if (!enabled_constant_cache()) return false;
     call.once([this, can_report = !call.asynchronous()](frame_t &frame, const threads_t &threads) {

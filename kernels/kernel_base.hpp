@@ -74,6 +74,9 @@ protected:
     void will_pack(const context_t &context, std::unique_ptr<const packer_t> packer);
     worker_scratch_t reserve_scratch(int64_t bytes, int workers = 1);
 
+    /// For prepare_inplace_pairs_impl: those of an epilogue's pairs whose input has no other use.
+    inplace_pairs_t unshared(inplace_pairs_t pairs) const;
+
     /// For execute_impl: a step that fills `frame.packed`. If it returns false there is no such
     /// step, and the frame's `packed` means nothing.
     bool fetch_packed(const call_t &call) const;

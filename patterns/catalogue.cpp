@@ -1,6 +1,8 @@
 // Every pattern that Graft fuses, in order of preference.
 #include "graph/op_classes.hpp"
+#include "graph/window.hpp"
 #include "kernels/attention/attention_kernel.hpp"
+#include "kernels/convolution/lowering.hpp"
 #include "kernels/matmul/lowering.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -25,9 +27,13 @@ pattern_t attention() {
         lower_attention};
 }
 
-/// Quantized weights stay so until they are in registers.
+/// A kernel reads quantized weights as they are.
+formula_t weights() {
+    return one_of(maybe(TypeCast, op(dequantizers)), any());
+}
+
 formula_t linear(const formula_t &source) {
-    return op(MatMul, source, one_of(maybe(TypeCast, op(dequantizers)), any()));
+    return op(MatMul, source, weights());
 }
 
 /// down(activation(x Wg) * x Wu), with any binary op in place of the product.
@@ -41,6 +47,59 @@ pattern_t gated_mlp() {
 
 pattern_t matmul() {
     return {"matmul", linear(any()), then_any(elementwise), lower_matmul};
+}
+
+refusal_t is_grouped(const op_t &convolution) {
+    return convolution.get<int64_t>(attr_t::groups) > 1 ? nullptr : "it is not depthwise";
+}
+
+/// The declared weights as [spatial axes..., I, O], or nothing if their rank is open.
+dims_t filter_shape(const op_t &convolution) {
+    const dims_t dims = dims_of(convolution.inputs[1]);
+    return dims.size() < 3 ? dims_t{} : permuted(dims, outputs_last(convolution, std::ssize(dims)));
+}
+
+refusal_t is_pointwise(const op_t &convolution) {
+    const dims_t shape = filter_shape(convolution);
+    const bool has_window = !shape.empty() && *std::max_element(shape.begin(), shape.end() - 2) > 1;
+    return has_window || is_grouped(convolution) == nullptr ? "it is not pointwise" : nullptr;
+}
+
+refusal_t is_projection(const op_t &convolution) {
+    const dims_t shape = filter_shape(convolution);
+    const bool narrows =
+        shape.empty() || contains(shape, DNNL_GRAPH_UNKNOWN_DIM) || shape.back() < shape.end()[-2];
+    return narrows ? is_pointwise(convolution) : "it has no fewer outputs than inputs";
+}
+
+formula_t convolved(const formula_t &source) {
+    return op(Convolution, source, weights());
+}
+
+/// Expand, depthwise, project. Its residual, if it has one, is the epilogue.
+pattern_t inverted_residual() {
+    const formula_t expanded = chain(elementwise, convolved(any()).where(is_pointwise));
+    const formula_t filtered = chain(elementwise, convolved(expanded).where(is_grouped));
+    return {"inverted_residual", convolved(filtered).where(is_projection), then_any(elementwise),
+            lower_inverted_residual};
+}
+
+/// Two or three layers, added to their own input or to one layer on it.
+pattern_t residual_block() {
+    const auto layer = [](const formula_t &source) {
+        return chain(elementwise, convolved(source));
+    };
+    const formula_t one = layer(any("x"));
+    return {"residual_block", op(Add, layer(one_of(layer(one), one)), one_of(any("x"), one)),
+            then_any(elementwise), nullptr};
+}
+
+pattern_t convolution() {
+    return {"convolution", convolved(any()), then_any(elementwise), lower_convolution};
+}
+
+pattern_t pooling() {
+    return {"pooling", op(pools), {}, lower_pooling};
 }
 
 pattern_t rows() {
@@ -60,7 +119,8 @@ pattern_t view() {
 
 const pattern_list_t &patterns() {
     static const auto &list = *new pattern_list_t(
-        {attention(), gated_mlp(), matmul(), rows(), grouped_dequantize(), view()});
+        {attention(), gated_mlp(), matmul(), inverted_residual(), residual_block(), convolution(),
+         pooling(), rows(), grouped_dequantize(), view()});
     return list;
 }
 

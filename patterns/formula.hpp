@@ -24,6 +24,17 @@ public:
         return named;
     }
 
+    /// Returns why an op does not qualify, or null. It sees only what the program declared.
+    using condition_t = const char *(*)(const op_t &);
+
+    /// For an op: it also has to meet the condition.
+    formula_t where(condition_t test) const {
+        formula_t narrowed = *this;
+        narrowed.condition_ = test;
+        return narrowed;
+    }
+
+    condition_t condition() const { return condition_; }
     form_t form() const { return form_; }
     kinds_t kinds() const { return kinds_; }
     std::string_view name() const { return name_; }
@@ -33,6 +44,7 @@ private:
     form_t form_;
     kinds_t kinds_;
     std::string_view name_;
+    condition_t condition_ = nullptr;
     std::vector<formula_t> parts_;
 };
 

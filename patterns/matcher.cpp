@@ -48,6 +48,7 @@ void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
 
     for (size_t position = 0; position < roots.size(); ++position) {
         const pattern_t &pattern = list.all()[position];
+        if (pattern.lower == nullptr && scope_ == scope_t::partition) continue;
         for (const int root : roots[position]) {
             if (!available_[root]) continue;
             match_t match;

@@ -30,7 +30,8 @@ struct pattern_t {
     const char *name;
     formula_t formula; ///< An op, or alternatives that are ops.
     growth_t growth;
-    lowering_t lower;
+    lowering_t
+        lower; ///< Null if the ops only share a partition, in which other patterns take them.
 };
 
 /// An earlier pattern gets the first pick of the whole graph.

@@ -88,6 +88,8 @@ private:
         const node_t &node = graph_.nodes[index];
         if (node.inputs.size() < formula.parts().size())
             return miss(index, "it has too few inputs");
+        if (const refusal_t refusal = formula.condition() ? formula.condition()(*node.op) : nullptr)
+            return miss(index, refusal);
 
         bound_.nodes.push_back(index);
         indices_t operands = node.inputs;

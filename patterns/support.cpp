@@ -31,8 +31,8 @@ struct overload_t {
 using namespace ops;
 
 constexpr overload_t overloads[] = {
-    {{MatMul, unary, commutative, Subtract, Divide, per_channel, TypeCast, along_rows, views,
-      Concat},
+    {{MatMul, windows, unary, commutative, Subtract, Divide, per_channel, TypeCast, along_rows,
+      views, Concat},
      floats,
      floats,
      floats},
@@ -64,6 +64,10 @@ refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int v
     const value_facts_t first = facts_of(node.inputs[0]);
     if (along_rows.has(node.kind()) && !runs_along_last_axis(*node.op, first.rank))
         return "it does not run along the last axis alone";
+
+    if (node.kind() == AvgPool && !node.op->get<bool>(attr_t::exclude_pad) &&
+        node.op->get<std::string>(attr_t::rounding_type) == "ceil")
+        return "it rounds its size up and counts padding, which the API leaves undefined";
 
     const auto all_within = [&](std::span<const int> values, types_t types) {
         return std::ranges::all_of(

@@ -274,7 +274,7 @@ TEST(PlanCache, ObeysTheCapacityAndIgnoresIds) {
     EXPECT_TRUE(compile(1, 0));
     EXPECT_FALSE(compile(2, 0));
     api::set_compiled_partition_cache_capacity(1);
-    EXPECT_EQ(plan_cache_t::instance().size(), 1);
+    EXPECT_EQ(plan_cache().size(), 1);
     api::set_compiled_partition_cache_capacity(1024);
 }
 

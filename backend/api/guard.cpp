@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <new>
 
+#include <oneapi/dnnl/dnnl_common.hpp>
+
 #include "runtime/log.hpp"
 
 namespace graft {
@@ -25,7 +27,9 @@ dnnl_status_t status_of_exception(const char *function) noexcept {
         throw;
     } catch (const failure_t &failure) {
         return note(failure.status(), function, failure.what());
-    } catch (const std::bad_alloc &) {
+    } catch (const dnnl::error &error) {
+ return note(error.status, function, error.what());
+} catch (const std::bad_alloc &) {
         return note(dnnl_out_of_memory, function, "out of memory");
     } catch (const std::exception &error) {
         return note(dnnl_runtime_error, function, error.what());

@@ -4,6 +4,7 @@
 
 #include "backend/native/native_compilable.hpp"
 #include "backend/partitioner.hpp"
+#include "graph/op_classes.hpp"
 #include "patterns/matcher.hpp"
 #include "patterns/support.hpp"
 #include "runtime/log.hpp"
@@ -15,13 +16,22 @@ bool cpu_has(dnnl_cpu_isa_t isa) {
     return (dnnl_get_effective_cpu_isa() & isa) == isa;
 }
 
-/// Graft multiplies in f32. Stock is right and faster where the CPU has narrower products that the
-/// types or the fpmath mode let it use.
+/// Stock is right and faster where it takes fewer passes, or where the CPU has narrower products
+/// that the types or the fpmath mode let it use.
 refusal_t why_stock_is_faster(const partitioner_t &partitioner, int index) {
     const node_t &node = partitioner.graph().nodes[index];
-    if (node.kind() != kind_t::MatMul || !partitioner.has_stock() ||
-        !partitioner.unit_of(index).handle)
-        return nullptr;
+    if (!partitioner.has_stock() || !partitioner.unit_of(index).handle) return nullptr;
+    const auto unit_has = [&](kinds_t kinds) {
+        return std::ranges::any_of(partitioner.unit_of(index).nodes, [&](int other) {
+            return kinds.has(partitioner.graph().nodes[other].kind());
+        });
+    };
+    if (node.kind() == kind_t::BatchNormInference && !unit_has(kind_t::Convolution))
+        return "there is no convolution to fold it into";
+    if (ops::pools.has(node.kind()) && partitioner.unit_of(index).nodes.size() > 1 &&
+        !unit_has(kind_t::Convolution))
+        return "stock fuses what follows it into the same primitive";
+    if (node.kind() != kind_t::MatMul && node.kind() != kind_t::Convolution) return nullptr;
     const data_type_t type = node.op->inputs[0].data_type;
     const dnnl_fpmath_mode_t fpmath = partitioner.graph().settings.fpmath;
     const bool may_narrow = fpmath == dnnl_fpmath_mode_bf16 || fpmath == dnnl_fpmath_mode_any;

@@ -79,14 +79,17 @@ std::shared_ptr<const executable_t>
 native_compilable_t::compile(const compile_request_t &request) const {
     const ports_t ports = bind_ports(graph_, request);
     const int threads = max_threads();
+    const bool caches_constants = constant_cache_t::instance().enabled();
     signature_t key = key_for(ports, threads);
-    std::shared_ptr<const plan_t> plan = plan_cache_t::instance().find(key);
+    // Only a relaxed mode has kernels whose choice depends on the cache.
+    key.push_back(caches_constants && graph_.settings.fpmath != dnnl_fpmath_mode_strict ? 1 : 0);
+    std::shared_ptr<const plan_t> plan = plan_cache().find(key);
     const bool was_cached = plan != nullptr;
 
     if (std::ranges::any_of(ports, &port_t::is_opaque)) {
         plan = fall_back(ports, request, "a port has one of stock's opaque layouts");
     } else if (!was_cached) {
-        context_t context{graph_, resolve_tensors(graph_, ports), threads};
+        context_t context{graph_, resolve_tensors(graph_, ports), threads, caches_constants};
         std::vector<bool> fixed(graph_.values.size(), false);
         for (const port_t &port : ports)
             fixed[port.value] = port.has_layout();
@@ -98,7 +101,7 @@ native_compilable_t::compile(const compile_request_t &request) const {
             plan = fall_back(ports, request, reason);
         } else {
             plan = make_plan(std::move(context), std::move(kernels));
-            plan_cache_t::instance().insert(std::move(key), plan);
+            plan_cache().insert(std::move(key), plan);
         }
     }
     if (verbose()) log_plan(graph_, *plan, was_cached);

@@ -40,7 +40,8 @@ def to_onnx(ops: list[dict[str, Any]], level: int) -> tuple[bytes, dict[str, Any
     """The model, and a value for its input."""
     random = np.random.default_rng(1)
     makers = {op["outputs"][0]["id"]: op for op in ops}
-    nodes, constants = [], []
+    nodes = []
+    constants: list[Any] = []
     for op in ops:
         inputs, outputs = ([str(t["id"]) for t in op[side]] for side in ("inputs", "outputs"))
         if op["kind"] == "MatMul":
@@ -84,7 +85,7 @@ def time_onnx_runtime(model: bytes, feed: dict[str, Any], seconds: float) -> flo
 
 
 def time_graft(build: Path, file: Path, mode: str, seconds: float) -> float:
-    command = [build / "bin/graft_bench", "--child", "--no-check", file]
+    command = [str(build / "bin/graft_bench"), "--child", "--no-check", str(file)]
     preload = {"LD_PRELOAD": str(build / "lib/libgraft.so"), "GRAFT_BACKENDS": "graft"}
     output = subprocess.check_output(
         [*command, f"--mode={mode}", f"--seconds={seconds}"], env=os.environ | preload

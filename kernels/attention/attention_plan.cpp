@@ -69,7 +69,7 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     return nullptr;
 }
 
-/// Returns the outer axes with those that tell groups apart first.
+/// Returns the axes with those that tell groups apart first.
 dims_t attention_kernel_t::arrange_rows() {
     small_vector_t<const tensor_t *> operands = {&problem_.keys, &problem_.values};
     for (const auto *quantization : {&problem_.key_quantization, &problem_.value_quantization}) {
@@ -92,6 +92,7 @@ dims_t attention_kernel_t::arrange_rows() {
     }
     group_dims_ = permuted(problem_.scores, order);
     order.insert(order.end(), row_axes.begin(), row_axes.end());
+    order.push_back(std::ssize(order));
     return order;
 }
 

@@ -47,6 +47,7 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows,
     : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
       f32_(simd::microkernels_for(dnnl_f32)), packer_(b), decoder_(std::move(decoder)) {
     const bool in_panels = route == route_t::packed;
+    panel_stride_ = packed_depth(b.type, b.depth) * typed_.panel_cols;
     depth_bits_ = bits_of(b.type) * (in_panels ? typed_.panel_cols : b.depth_stride);
     col_bits_ = bits_of(b.type) * (in_panels ? packed_depth(b.type, b.depth) : b.col_stride);
 
@@ -67,6 +68,13 @@ gemm_t gemm_t::resident(route_t route, const matrix_t &b) {
     return gemm;
 }
 
+gemm_t gemm_t::blocked(const matrix_t &b, int64_t depth, int64_t cols) {
+    gemm_t gemm(route_t::packed, b, few_rows);
+    gemm.block_depth_ = even_block(b.depth, depth, 16);
+    gemm.block_cols_ = even_block(b.cols, cols, gemm.typed_.panel_cols);
+    return gemm;
+}
+
 int64_t gemm_t::scratch_bytes() const {
     if (decoder_) return decoder_->scratch_bytes(block_depth_, block_cols_);
     const int64_t cols = route_ == route_t::repack    ? block_cols_
@@ -76,14 +84,27 @@ int64_t gemm_t::scratch_bytes() const {
 }
 
 void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
+    for_each_block(job, [&](simd::product_t block, int64_t k, int64_t col) {
+        block.a += decoder_ ? source_floats(decoder_->arithmetic(), k) : k;
+        if (decoder_)
+            decoder_->multiply(block, route_ == route_t::packed, job.parameters, k, col, scratch);
+        else
+            multiply_block(block, scratch);
+    });
+}
+
+void gemm_t::for_each_block(
+    const gemm_job_t &job,
+    function_ref_t<void(const simd::product_t &, int64_t, int64_t)> visit) const {
     for (int64_t col = 0; col < job.cols; col += block_cols_) {
         const int64_t cols = std::min(block_cols_, job.cols - col);
         for (int64_t k = 0; k < job.depth; k += block_depth_) {
             const int64_t depth = std::min(block_depth_, job.depth - k);
-            simd::product_t block{.a = job.a +
-                                       (decoder_ ? source_floats(decoder_->arithmetic(), k) : k),
+            simd::product_t block{.a = job.a,
                                   .a_stride = job.a_stride,
                                   .b = job.b + offset(k, col),
+                                  .b_stride = typed_.panel_cols,
+                                  .panel_stride = panel_stride_,
                                   .c = job.c + col,
                                   .c_stride = job.c_stride,
                                   .rows = job.rows,
@@ -99,11 +120,7 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
                 block.ahead = lookahead(is_last ? job.next_b : job.b + offset(0, col + cols),
                                         job.depth, cols);
             }
-            if (decoder_)
-                decoder_->multiply(block, route_ == route_t::packed, job.parameters, k, col,
-                                   scratch);
-            else
-                multiply_block(block, scratch);
+            visit(block, k, col);
         }
     }
 }
@@ -119,11 +136,7 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
 
 void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
-    case route_t::packed:
-        block.b_stride = typed_.panel_cols;
-        block.panel_stride = panel_stride();
-        typed_.panels(block);
-        break;
+    case route_t::packed: typed_.panels(block); break;
     case route_t::repack: repack_and_multiply(block, scratch); break;
     case route_t::dots:
         block.b_stride = b_.col_stride;

@@ -39,6 +39,8 @@ public:
            std::shared_ptr<const decoder_t> decoder = nullptr);
     /// For a B that is in L2 as a whole: a job is one block, which prefetches the job's `ahead`.
     static gemm_t resident(route_t route, const matrix_t &b);
+    /// For a packed B, in even blocks of about this size.
+    static gemm_t blocked(const matrix_t &b, int64_t depth, int64_t cols);
 
     /// A job is best this wide.
     int64_t block_cols() const { return block_cols_; }
@@ -49,9 +51,13 @@ public:
     }
 
     /// The elements from one panel of a packed B to the next.
-    int64_t panel_stride() const { return packed_depth(b_.type, b_.depth) * typed_.panel_cols; }
+    int64_t panel_stride() const { return panel_stride_; }
 
     void multiply(const gemm_job_t &job, std::byte *scratch) const;
+    /// For a caller with a microkernel of its own: `visit(block, k, col)`, with A not moved along.
+    void
+    for_each_block(const gemm_job_t &job,
+                   function_ref_t<void(const simd::product_t &, int64_t, int64_t)> visit) const;
 
 private:
     /// The memory of the first block of a part of B.
@@ -64,6 +70,7 @@ private:
     matrix_t b_;
     int64_t depth_bits_ = 0;
     int64_t col_bits_ = 0;
+    int64_t panel_stride_ = 0;
     int64_t block_depth_ = 0;
     int64_t block_cols_ = 0;
     bool looks_ahead_ = false;

@@ -9,11 +9,6 @@
 namespace graft {
 namespace {
 
-/// Each block of rows reads all the weights again, and its tiles should stay in L2.
-constexpr int64_t max_task_rows = 384;
-/// The rows of a microkernel's tile.
-constexpr int64_t strip_rows = 6;
-
 tensor_t batches_of(const tensor_t &matrices) {
     return matrices.sliced(-1).sliced(-1);
 }
@@ -64,8 +59,9 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
             will_pack(context, std::make_unique<weights_packer_t>(weights.tensor));
     }
 
-    const int workers = std::max(direct_.split.workers, cached_.split.workers);
-    const int64_t tile_floats = std::max(direct_.tile_floats(), cached_.tile_floats());
+    const int workers = std::max(direct_.tiling.split().workers, cached_.tiling.split().workers);
+    const int64_t tile_floats =
+        std::max(direct_.tiling.tile_floats(), cached_.tiling.tile_floats());
     int64_t gemm_bytes = 0;
     for (const plan_t *plan : {&direct_, &cached_})
         for (const gemm_t &gemm : plan->gemms)
@@ -131,7 +127,7 @@ refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indi
     for (const int node : epilogue)
         if (const refusal_t refusal = region.add(node)) return refusal;
     region.store_results(span_of(nodes_));
-    return builder.build(epilogue_, dims, identity_order(std::ssize(dims) - 1));
+    return builder.build(epilogue_, dims, identity_order(std::ssize(dims)));
 }
 
 /// Batch axes that only the source has become more rows, where its strides allow.
@@ -164,7 +160,7 @@ void matmul_kernel_t::fold_batches(const dims_t &batches) {
 }
 
 matmul_kernel_t::plan_t matmul_kernel_t::make_plan(bool packed, int threads) const {
-    const int64_t batches = product(batch_dims_), panel = panel_cols();
+    const int64_t batches = product(batch_dims_);
     // A multiply-add takes a sixteenth of a cycle, and bringing in a weight as long as four do.
     const double per_column =
         static_cast<double>((rows_ + 4) * depth_ * std::ssize(weights_)) / 16 +
@@ -172,48 +168,18 @@ matmul_kernel_t::plan_t matmul_kernel_t::make_plan(bool packed, int threads) con
     const int workers = workers_for(per_column * static_cast<double>(batches * cols_), threads);
 
     plan_t plan;
-    plan.task_rows = std::min(rows_, even_block(rows_, max_task_rows, strip_rows));
     for (const weights_t &weights : weights_) {
         const matrix_t matrix = matrix_t::of(weights.tensor);
         plan.gemms.emplace_back(packed ? gemm_t::route_t::packed
                                        : gemm_t::direct_route(matrix, rows_),
-                                matrix, plan.task_rows, weights.decoder);
+                                matrix, rows_, weights.decoder);
     }
-    plan.task_cols = plan.gemms[0].block_cols();
-
-    // Halve the tasks until the workers get equal shares, as long as a task stays efficient.
-    const auto count_tasks = [&] {
-        plan.row_tasks = ceil_div(rows_, plan.task_rows);
-        plan.col_tasks = ceil_div(cols_, plan.task_cols);
-        plan.task_cols =
-            round_up(ceil_div(cols_, plan.col_tasks), std::min(plan.task_cols, 4 * panel));
-        plan.col_tasks = ceil_div(cols_, plan.task_cols);
-        return batches * plan.row_tasks * plan.col_tasks;
-    };
-    const auto is_even = [&](int64_t tasks) {
-        const int64_t share = ceil_div(tasks, workers) * plan.task_rows * plan.task_cols;
-        return 15 * share * workers <= 16 * batches * rows_ * round_up(cols_, panel);
-    };
-    while (!is_even(count_tasks()) && workers > 1) {
-        const bool is_wide = plan.task_cols > 4 * panel;
-        if (!is_wide && plan.task_rows >= 8 * strip_rows)
-            plan.task_rows = even_block(rows_, plan.task_rows / 2, strip_rows);
-        else if (is_wide || (plan.task_cols > panel && plan.col_tasks < 2 * workers))
-            plan.task_cols = round_up(plan.task_cols / 2, panel);
-        else
-            break;
-    }
-    plan.split = {workers, batches * plan.row_tasks * plan.col_tasks};
-    // Rows of a wide tile must not all fall into the same sets of L1.
-    plan.tile_stride = plan.task_cols + (plan.task_cols % 256 == 0 ? panel : 0);
+    plan.tiling = tiling_t(batches, rows_, cols_, plan.gemms[0].block_cols(), workers);
     return plan;
 }
 
 inplace_pairs_t matmul_kernel_t::prepare_inplace_pairs_impl() const {
-    inplace_pairs_t pairs;
-    for (const inplace_pair_t &pair : epilogue_.inplace_pairs())
-        if (std::ranges::count(reads(), pair.input, &access_t::buffer) == 1) pairs.push_back(pair);
-    return pairs;
+    return unshared(epilogue_.inplace_pairs());
 }
 
 void matmul_kernel_t::execute_impl(const call_t &call) const {
@@ -223,7 +189,7 @@ void matmul_kernel_t::execute_impl(const call_t &call) const {
         const plan_t *plan = packed ? &cached_ : &direct_;
         call.parallel_for_if(
             [=](const frame_t &frame) { return packed == (fetched && frame.has_packed()); },
-            plan->split,
+            plan->tiling.split(),
             [this, plan](const frame_t &frame, int64_t task, int worker) {
                 run_task(*plan, frame, task, worker);
             });
@@ -232,10 +198,7 @@ void matmul_kernel_t::execute_impl(const call_t &call) const {
 
 void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t task,
                                int worker) const {
-    const int64_t band = task / plan.col_tasks, batch = band / plan.row_tasks;
-    const range_t rows = range_t::block(band % plan.row_tasks, plan.task_rows, rows_);
-    const range_t cols = range_t::block(task % plan.col_tasks, plan.task_cols, cols_);
-
+    const auto [batch, rows, cols] = plan.tiling.task(task);
     const auto weights_at = [&](size_t index, int64_t col) {
         const weights_t &weights = weights_[index];
         const bool packed = &plan == &cached_;
@@ -250,7 +213,8 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
 
     std::array<tile_t, frame_t::max_packed> tiles{};
     for (size_t i = 0; i < weights_.size(); ++i) {
-        tiles[i] = {tiles_.of<float>(frame, worker) + i * plan.tile_floats(), plan.tile_stride};
+        tiles[i] = {tiles_.of<float>(frame, worker) + i * plan.tiling.tile_floats(),
+                    plan.tiling.tile_stride()};
         const decoder_t *decoder = weights_[i].decoder.get();
         const std::byte *next = i + 1 < weights_.size() ? weights_at(i + 1, cols.begin)
                                 : cols.end() < cols_    ? weights_at(0, cols.end())
@@ -260,7 +224,7 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
              .a_stride = source_stride_,
              .b = weights_at(i, cols.begin),
              .c = tiles[i].data,
-             .c_stride = plan.tile_stride,
+             .c_stride = plan.tiling.tile_stride(),
              .rows = rows.size,
              .cols = cols.size,
              .depth = depth_,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/matmul/gemm.hpp"
+#include "kernels/matmul/tiling.hpp"
 #include "kernels/rows/program.hpp"
 
 namespace graft {
@@ -29,14 +30,7 @@ private:
     /// One way to do the work: with packed weights, or without.
     struct plan_t {
         small_vector_t<gemm_t, frame_t::max_packed> gemms; ///< One for each weight.
-        int64_t task_rows = 0;
-        int64_t task_cols = 0;
-        int64_t row_tasks = 0;
-        int64_t col_tasks = 0;
-        int64_t tile_stride = 0;
-        split_t split;
-
-        int64_t tile_floats() const { return task_rows * tile_stride; }
+        tiling_t tiling;
     };
 
     refusal_t compile_impl(const context_t &context) override;

@@ -24,7 +24,7 @@ void add_quantization_literals(context_t &context);
 
 quantization_t quantization_of(const context_t &context, int node);
 
-/// The ops among `nodes` that make the second operand of a MatMul, from the last to the
+/// The ops among `nodes` that make the second operand of a product, from the last to the
 /// dequantizer.
 indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product);
 

@@ -110,10 +110,9 @@ refusal_t program_builder_t::build(row_program_t &program) const {
 }
 
 refusal_t program_builder_t::build(row_program_t &program, const dims_t &dims,
-                                   const dims_t &row_order) const {
+                                   const dims_t &order) const {
     if (domain() != dims) return "an operand would enlarge the result";
-    dims_t order = row_order;
-    order.push_back(std::ssize(row_order));
+
     return program_assembler_t(*this, program)
         .assemble(dims, order, program_assembler_t::walk_t::tiles);
 }

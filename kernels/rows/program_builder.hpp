@@ -33,9 +33,9 @@ public:
     /// For a program on its own, which may walk the axes in the order that suits memory best.
     refusal_t build(row_program_t &program) const;
 
-    /// For a program on tiles. Its columns are the last axis of `dims`, and its rows count through
-    /// the others in `row_order`.
-    refusal_t build(row_program_t &program, const dims_t &dims, const dims_t &row_order) const;
+    /// For a program on tiles. Its columns are the last axis in `order`, and its rows count through
+    /// the others.
+    refusal_t build(row_program_t &program, const dims_t &dims, const dims_t &order) const;
 
 private:
     friend class program_assembler_t;

@@ -31,8 +31,8 @@ term_t power(program_builder_t &builder, term_t x, float exponent) {
 
 /// `source` and `result` are the types of the op's first input and first output.
 term_t translate(program_builder_t &builder, const op_t &op, data_type_t source, data_type_t result,
-                 const std::array<term_t, 3> &inputs) {
-    const auto [x, y, z] = inputs;
+                 const std::array<term_t, 5> &inputs) {
+    const auto [x, y, z, mean, variance] = inputs;
     const auto apply = [&](opcode_t opcode, float a = 0, float b = 0) {
         return builder.apply(opcode, {x, y, z}, a, b);
     };
@@ -79,6 +79,11 @@ term_t translate(program_builder_t &builder, const op_t &op, data_type_t source,
     case Minimum: return apply(minimum);
     case SquaredDifference: return square(apply(subtract));
     case BiasAdd: return apply(add);
+    case BatchNormInference: {
+        const term_t scale = builder.apply(
+            multiply, {y, builder.apply(inverse_root, {variance}, number(attr_t::epsilon))});
+        return builder.apply(multiply_add, {builder.apply(subtract, {x, mean}), scale, z});
+    }
     case PReLU: return apply(prelu);
     case Select: return apply(select);
 
@@ -133,12 +138,12 @@ refusal_t region_t::add(int node_index) {
         return nullptr;
     }
 
-    std::array<term_t, 3> inputs;
+    std::array<term_t, 5> inputs;
     inputs.fill(program_builder_t::no_term);
     const bool skips_affine = op.kind == kind_t::LayerNorm && !op.get<bool>(attr_t::use_affine);
     for (size_t i = 0; i < (skips_affine ? 1 : node.inputs.size()); ++i) {
         const tensor_t &given = context_.input(node_index, i);
-        const bool is_per_channel = i == 1 && ops::per_channel.has(op.kind);
+        const bool is_per_channel = i >= 1 && ops::per_channel.has(op.kind);
         const tensor_t operand = is_per_channel ? along_channels(op, given, source.rank()) : given;
         const known_t *known = find(node.inputs[i]);
         if (known != nullptr && operand.rank() != given.rank())

@@ -27,6 +27,7 @@ enum class opcode_t : uint8_t {
     gelu_tanh,
     hard_sigmoid, ///< a x + b, clamped to [0, 1].
     hard_swish,
+    inverse_root, ///< 1 / sqrt(x + a)
     leaky_relu,
     log,
     mish,

@@ -132,15 +132,18 @@ void load_nibbles(const transfer_t &job) {
 
 /// Takes contiguous rows that begin on a byte, in groups of whole vectors or of single columns.
 template <class T>
-void dequantize_vectors(const transfer_t job, const grouped_t &groups) { const auto [scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
-                 col_phase] = groups;
+void dequantize_vectors(const transfer_t job, const grouped_t &groups) {
+    const auto [scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
+                col_phase] = groups;
     const int64_t cols = job.cols;
     for (int64_t row = 0, first = 0, rows_left = group_rows - row_phase; row < job.rows; ++row) {
         const T *from = static_cast<const T *>(job.data) + row * job.row_stride / elements_in<T>;
         float *to = job.floats + row * job.floats_stride;
-        const auto put = [&](uint64_t col, int64_t vector, vector_t zero, vector_t scale) GRAFT_LAMBDA {
-            const vector_t codes = load(from + col / elements_in<T> + vector * (lanes / elements_in<T>));
-store((codes - zero) * scale, to + col + vector * lanes);
+        const auto put = [&](uint64_t col, int64_t vector, vector_t zero,
+                             vector_t scale) GRAFT_LAMBDA {
+            const vector_t codes =
+                load(from + col / elements_in<T> + vector * (lanes / elements_in<T>));
+            store((codes - zero) * scale, to + col + vector * lanes);
         };
         if (group_cols == 1) {
             for (int64_t col = 0; col < cols; col += lanes)
@@ -150,9 +153,11 @@ store((codes - zero) * scale, to + col + vector * lanes);
                  end += group_cols, at += col_step) {
                 const vector_t zero = splat(zero_points[at]), scale = splat(scales[at]);
                 const int64_t stop = std::min(end, cols);
-for (; col + 4 * lanes <= stop; col += 4 * lanes)
-    GRAFT_UNROLLED(i, 4) put(col, i, zero, scale);
-for (; col < stop; col += lanes) put(col, 0, zero, scale);
+                for (; col + 4 * lanes <= stop; col += 4 * lanes)
+                    GRAFT_UNROLLED(i, 4)
+                        put(col, i, zero, scale);
+                for (; col < stop; col += lanes)
+                    put(col, 0, zero, scale);
             }
         }
         if (--rows_left > 0) continue;
@@ -190,8 +195,8 @@ void dequantize(const transfer_t &job, const grouped_t &groups) {
 }
 
 template <class T>
-constexpr converter_t byte_converter = {&load_matrix<T>, &store_matrix<T>,
-                                        &dequantize<T, &load_matrix<T>>};
+constexpr converter_t coded_converter = {&load_matrix<T>, &store_matrix<T>,
+                                         &dequantize<T, &load_matrix<T>>};
 template <bool Signed>
 constexpr converter_t nibble_converter = {&load_nibbles<Signed>, nullptr,
                                           &dequantize<nibbles_t<Signed>, &load_nibbles<Signed>>};
@@ -204,10 +209,10 @@ converter_t select_converter(dnnl_data_type_t type) {
     case dnnl_f16: return converter<hwy::float16_t>;
     case dnnl_s4: return nibble_converter<true>;
     case dnnl_u4: return nibble_converter<false>;
-    case dnnl_s8: return byte_converter<int8_t>;
+    case dnnl_s8: return coded_converter<int8_t>;
     case dnnl_u8:
-    case dnnl_boolean: return byte_converter<uint8_t>;
-    default: return converter<float>;
+    case dnnl_boolean: return coded_converter<uint8_t>;
+    default: return coded_converter<float>;
     }
 }
 

@@ -35,7 +35,7 @@ struct grouped_t {
 struct converter_t {
     void (*load)(const transfer_t &);  ///< From `data` to `floats`.
     void (*store)(const transfer_t &); ///< From `floats` to `data`.
-    /// Loads 4- or 8-bit codes as (code - zero point) * scale.
+    /// Loads codes, of 4 or 8 bits or in f32, as (code - zero point) * scale.
     void (*dequantize)(const transfer_t &, const grouped_t &);
 };
 

@@ -45,6 +45,7 @@ HWY_INLINE vector_t evaluate([[maybe_unused]] float a, [[maybe_unused]] float b,
         return bounded * (at_most(bounded + splat(3.0F), splat(6.0F)) * splat(1.0F / 6));
     }
     case op::leaky_relu: return leaky(x, splat(a));
+    case op::inverse_root: return splat(1.0F) / hn::Sqrt(x + splat(a));
     case op::log: return log(x);
     case op::mish: return mish(x);
     case op::pow: return pow_by_lane(x, b);

@@ -8,17 +8,11 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/microkernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/vectors-inl.hpp"
+#include "kernels/simd/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
-
-constexpr int64_t max_tile_rows = 6;
-constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
-
-/// The turns of an inner loop between two rounds of prefetching.
-constexpr int64_t segment = 16;
 
 /// In place of an element type: two s16 in the bits of an f32.
 struct pair_t {};
@@ -94,12 +88,6 @@ HWY_INLINE void outer_tile(const product_t &job, const float *a, const stored_t<
     }
 }
 
-/// Few rows take several panels at once, to have enough independent sums and memory streams.
-constexpr int64_t panels_per_tile(int64_t rows) {
-    if (has_32_registers) return rows <= 2 ? 4 : 2;
-    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
-}
-
 /// Some rows of A, which stay in L1, against all panels.
 template <class T, int64_t Rows>
 HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
@@ -124,16 +112,8 @@ void multiply_panels(const product_t &job) {
     static constexpr decltype(&outer_strip<T, 1>) by_height[max_tile_rows] = {
         &outer_strip<T, 1>, &outer_strip<T, 2>, &outer_strip<T, 3>,
         &outer_strip<T, 4>, &outer_strip<T, 5>, &outer_strip<T, 6>};
-    // Strips of nearly equal height: a last one of a row or two would run at half speed.
-    const int64_t strips = ceil_div(job.rows, max_tile_rows);
-    const int64_t height = job.rows / strips, taller = job.rows % strips;
-    const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile(height) * panel_cols);
-    prefetcher_t prefetcher(job.ahead, tiles * (job.depth / segment));
-    for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
-        const int64_t rows = strip < taller ? height + 1 : height;
-        by_height[rows - 1](job, row, prefetcher);
-        row += rows;
-    }
+    for_each_strip(job, [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+                            GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
 
 template <class D>

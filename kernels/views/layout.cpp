@@ -4,6 +4,7 @@
 
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
+#include "graph/window.hpp"
 
 namespace graft {
 namespace {
@@ -14,6 +15,11 @@ std::optional<tensor_t> rearranged(const op_t &op, const tensor_t &from, const t
     if (op.kind != kind_t::StaticTranspose) return from.reshaped(like.dims);
     const dims_t order = transpose_order(op, from.rank());
     return from.transposed(backwards ? inverse_permutation(order) : order);
+}
+
+/// Dense, with the axes lying in memory in this order.
+dims_t strides_in_order(const dims_t &dims, const dims_t &order) {
+    return permuted(dense_strides(permuted(dims, order)), inverse_permutation(order));
 }
 
 class planner_t {
@@ -28,7 +34,14 @@ public:
             const int result = graph_.nodes[node].outputs[0];
             if (fixed_[result]) continue;
             if (ops::views.has(graph_.nodes[node].kind())) read_through(node);
-            if (ops::elementwise.has(graph_.nodes[node].kind())) follow_inputs(node);
+            if (ops::windows.has(graph_.nodes[node].kind())) put_channels_last(result, node);
+            if (!ops::elementwise.has(graph_.nodes[node].kind())) continue;
+            const indices_t &readers = graph_.values[result].consumers;
+            const auto window = std::ranges::find_if(readers, [&](int reader) {
+                return ops::windows.has(graph_.nodes[reader].kind()) &&
+                       graph_.nodes[reader].inputs[0] == result;
+            });
+            window == readers.end() ? follow_inputs(node) : put_channels_last(result, *window);
         }
     }
 
@@ -69,6 +82,13 @@ private:
             if (tensor.buffer == temporary) tensor.buffer = result;
     }
 
+    /// As a convolution or a pooling likes to read and write.
+    void put_channels_last(int value, int window) {
+        tensor_t &tensor = context_.tensors[value];
+        tensor.strides =
+            strides_in_order(tensor.dims, channels_last(context_.op(window), tensor.rank()));
+    }
+
     /// An elementwise result keeps the order that its inputs have in memory, channels-last for one.
     void follow_inputs(int node) {
         tensor_t &result = context_.tensors[graph_.nodes[node].outputs[0]];
@@ -77,10 +97,8 @@ private:
             const tensor_t &input = context_.tensors[value];
             if (input.dims != result.dims || input.overlaps_itself()) continue;
             if (input.same_layout(result)) return;
-            const dims_t order = input.memory_order();
-            if (!strides)
-                strides = permuted(dense_strides(permuted(input.dims, order)),
-                                   inverse_permutation(order));
+
+            if (!strides) strides = strides_in_order(input.dims, input.memory_order());
         }
         if (strides) result.strides = *strides;
     }

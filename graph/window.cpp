@@ -1,0 +1,123 @@
+#include "graph/window.hpp"
+
+#include <algorithm>
+
+#include "graph/names.hpp"
+#include "graph/shapes.hpp"
+
+namespace graft {
+namespace {
+
+/// Keeps every product of two of them, and any sum of a few such, inside 64 bits.
+constexpr int64_t max_attribute = int64_t{1} << 28;
+
+/// One value for each spatial axis. A list that is missing or empty is all `otherwise`.
+dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_t otherwise) {
+    if (!op.has(name) || op.get<std::vector<int64_t>>(name).empty()) return dims_t(rank, otherwise);
+    const auto &values = op.get<std::vector<int64_t>>(name);
+    // oneDNN's own default for the dilations of MaxPool is longer than any rank.
+    if (std::ssize(values) < rank || (std::ssize(values) > rank && name != attr_t::dilations))
+        bad_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
+    for (const int64_t value : values)
+        if (value < least || value > max_attribute)
+            bad_shape(op, name_of(name), " cannot be ", value);
+    return {values.begin(), values.begin() + rank};
+}
+
+void apply_auto_pad(const std::string &mode, window_axis_t &axis) {
+    if (mode == "None") return;
+    const int64_t reach = (ceil_div(axis.input, axis.stride) - 1) * axis.stride + axis.span();
+    const int64_t total = mode == "VALID" ? 0 : std::max<int64_t>(reach - axis.input, 0);
+    axis.pad_begin = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
+    axis.pad_end = total - axis.pad_begin;
+}
+
+} // namespace
+
+dims_t window_t::list(int64_t window_axis_t::*field) const {
+    dims_t values;
+    for (const window_axis_t &axis : std::span(axes).last(rank))
+        values.push_back(axis.*field);
+    return values;
+}
+
+bool window_t::is_pointwise() const {
+    return std::ranges::all_of(axes, [](const window_axis_t &axis) {
+        return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
+    });
+}
+
+dims_t channels_last(const op_t &op, int64_t rank) {
+    dims_t order = identity_order(rank);
+    if (op.get<std::string>(attr_t::data_format) == "NCX" && rank > 2)
+        std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    return order;
+}
+
+dims_t outputs_last(const op_t &op, int64_t rank) {
+    dims_t order = identity_order(rank);
+    if (op.get<std::string>(attr_t::weights_format) == "OIX") {
+        std::swap(order[0], order[1]);
+        std::rotate(order.begin(), order.begin() + 2, order.end());
+    }
+    return order;
+}
+
+window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) {
+    window_t window{.rank = std::ssize(source) - 2};
+    const int64_t rank = window.rank;
+    if (rank < 1 || rank > 3)
+        bad_shape(op, "the source ", to_text(source), " does not have one to three spatial axes");
+    const bool convolves = op.kind == kind_t::Convolution;
+    if (convolves && weights.size() != source.size())
+        bad_shape(op, "the weights ", to_text(weights), " differ in rank from the source ",
+                  to_text(source));
+
+    const auto &auto_pad = op.get<std::string>(attr_t::auto_pad);
+    const auto pads = [&](attr_t name) {
+        return auto_pad == "None" ? per_axis(op, name, rank, -max_attribute, 0) : dims_t(rank, 0);
+    };
+    const dims_t input = permuted(source, channels_last(op, rank + 2)),
+                 kernel = convolves ? permuted(weights, outputs_last(op, rank + 2))
+                                    : per_axis(op, attr_t::kernel, rank, 1, 0),
+                 strides = per_axis(op, attr_t::strides, rank, 1, 1),
+                 dilations = per_axis(op, attr_t::dilations, rank, 1, 1),
+                 pads_begin = pads(attr_t::pads_begin), pads_end = pads(attr_t::pads_end);
+    const bool rounds_up = !convolves && op.get<std::string>(attr_t::rounding_type) == "ceil";
+
+    for (int64_t i = 0; window_axis_t &axis : std::span(window.axes).last(rank)) {
+        axis = {input[i + 1], 0, kernel[i], strides[i], dilations[i], pads_begin[i], pads_end[i]};
+        ++i;
+        if (axis.kernel < 1 || axis.kernel > max_attribute)
+            bad_shape(op, "the kernel cannot have size ", axis.kernel);
+        apply_auto_pad(auto_pad, axis);
+        const int64_t travel = axis.input + axis.pad_begin + axis.pad_end - axis.span();
+        if (travel < 0)
+            bad_shape(op, "a window of ", axis.span(), " does not fit the source ",
+                      to_text(source));
+        axis.output = 1 + (rounds_up ? ceil_div(travel, axis.stride) : travel / axis.stride);
+        if (rounds_up) axis.pad_end += round_up(travel, axis.stride) - travel;
+    }
+    return window;
+}
+
+dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights) {
+    const window_t window = window_of(op, source, weights);
+    const dims_t order = channels_last(op, std::ssize(source));
+    int64_t channels = source[order.back()];
+    if (op.kind == kind_t::Convolution) {
+        const dims_t filter = permuted(weights, outputs_last(op, std::ssize(weights)));
+        const int64_t groups = op.get<int64_t>(attr_t::groups), inputs = filter[window.rank];
+        if (groups < 1 || channels % groups != 0 || channels / groups != inputs ||
+            filter.back() % groups != 0)
+            bad_shape(op, "weights ", to_text(weights), " in ", groups, " groups do not fit ",
+                      channels, " input channels");
+        channels = filter.back();
+    }
+    dims_t result = window.list(&window_axis_t::output);
+    result.insert(result.begin(), source[0]);
+    result.push_back(channels);
+    return permuted(result, inverse_permutation(order));
+}
+
+} // namespace graft

@@ -1,0 +1,46 @@
+// The geometry of convolution and pooling, whichever way their attributes spell it.
+#pragma once
+
+#include <array>
+
+#include "graph/op.hpp"
+
+namespace graft {
+
+/// Output `o` reads the inputs `o * stride - pad_begin + k * dilation`, for k below `kernel`.
+struct window_axis_t {
+    int64_t input = 1;
+    int64_t output = 1;
+    int64_t kernel = 1;
+    int64_t stride = 1;
+    int64_t dilation = 1;
+    int64_t pad_begin = 0;
+    int64_t pad_end = 0; ///< With what rounding the output up adds.
+
+    int64_t span() const { return (kernel - 1) * dilation + 1; }
+    int64_t first_input(int64_t at) const { return at * stride - pad_begin; }
+};
+
+struct window_t {
+    /// Depth, height and width. An op of lower rank has the last of them.
+    std::array<window_axis_t, 3> axes;
+    int64_t rank = 0;
+
+    /// One field of each of the op's own axes.
+    dims_t list(int64_t window_axis_t::*field) const;
+    int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+    int64_t pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
+    /// Whether each output pixel reads the input pixel in its place, and no other.
+    bool is_pointwise() const;
+};
+
+/// The order that makes the op's data [N, spatial axes..., C].
+dims_t channels_last(const op_t &op, int64_t rank);
+/// The order that makes a convolution's weights [spatial axes..., I, O].
+dims_t outputs_last(const op_t &op, int64_t rank);
+
+/// Takes the op's own dims, and no weights for pooling. Fails with `invalid_shape`.
+window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights = {});
+dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights = {});
+
+} // namespace graft

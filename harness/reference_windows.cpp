@@ -1,0 +1,143 @@
+// Convolution and pooling by their definitions.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "harness/reference_parts.hpp"
+
+namespace graft::harness {
+namespace {
+
+/// Calls `visit(index)` for each index of the shape, in row-major order.
+template <class Visit>
+void for_each_index(const shape_t &shape, const Visit &visit) {
+    shape_t index(shape.size(), 0);
+    for (int64_t left = count_of(shape); left > 0; --left) {
+        visit(index);
+        for (auto axis = std::ssize(shape) - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis)
+            index[axis] = 0;
+    }
+}
+
+/// Moves one axis to another place.
+array_t moved(const array_t &source, int64_t from, int64_t to) {
+    shape_t order(source.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    order.erase(order.begin() + from);
+    order.insert(order.begin() + to, from);
+    return transpose(source, order);
+}
+
+struct windows_t {
+    shape_t outputs;
+    /// For each output pixel and tap, the number of the input pixel, or -1 in the padding.
+    std::vector<int64_t> pixels;
+
+    windows_t(const op_t &op, const shape_t &inputs, const shape_t &kernel) {
+        const auto list = [&](attr_t name, int64_t otherwise) {
+            shape_t values = attribute<shape_t>(op, name);
+            values.resize(inputs.size(), otherwise);
+            return values;
+        };
+        const shape_t strides = list(attr_t::strides, 1), dilations = list(attr_t::dilations, 1);
+        shape_t before = list(attr_t::pads_begin, 0), after = list(attr_t::pads_end, 0);
+        const auto auto_pad = attribute<std::string>(op, attr_t::auto_pad, "None");
+        for (size_t axis = 0; axis < inputs.size(); ++axis) {
+            const int64_t reach = (kernel[axis] - 1) * dilations[axis];
+            if (auto_pad != "None") {
+                const int64_t spare = (inputs[axis] - 1) % strides[axis];
+                const int64_t padding =
+                    auto_pad == "VALID" ? 0 : std::max<int64_t>(reach - spare, 0);
+                after[axis] = auto_pad == "SAME_LOWER" ? padding / 2 : (padding + 1) / 2;
+                before[axis] = padding - after[axis];
+            }
+            const double steps =
+                static_cast<double>(inputs[axis] + before[axis] + after[axis] - reach - 1) /
+                static_cast<double>(strides[axis]);
+            outputs.push_back(
+                1 + static_cast<int64_t>(attribute<std::string>(op, attr_t::rounding_type) == "ceil"
+                                             ? std::ceil(steps)
+                                             : steps));
+        }
+        for_each_index(outputs, [&](const shape_t &output) {
+            for_each_index(kernel, [&](const shape_t &tap) {
+                int64_t pixel = 0;
+                for (size_t axis = 0; axis < inputs.size() && pixel >= 0; ++axis) {
+                    const int64_t at =
+                        output[axis] * strides[axis] - before[axis] + tap[axis] * dilations[axis];
+                    pixel = at < 0 || at >= inputs[axis] ? -1 : pixel * inputs[axis] + at;
+                }
+                pixels.push_back(pixel);
+            });
+        });
+    }
+};
+
+/// `window` is [taps] and `image` is [pixels, channels]. `filter` is [taps, inputs].
+double convolve(std::span<const int64_t> window, const double *image, int64_t channels,
+                const double *filter, int64_t inputs) {
+    double sum = 0;
+    for (const int64_t pixel : window) {
+        if (pixel >= 0)
+            sum += std::transform_reduce(filter, filter + inputs, image + pixel * channels, 0.0);
+        filter += inputs;
+    }
+    return sum;
+}
+
+double pool(const op_t &op, std::span<const int64_t> window, const double *image,
+            int64_t channels) {
+    double largest = -HUGE_VAL, sum = 0, count = 0;
+    for (const int64_t pixel : window) {
+        if (pixel < 0) continue;
+        largest = std::max(largest, image[pixel * channels]);
+        sum += image[pixel * channels];
+        ++count;
+    }
+    if (op.kind == kind_t::MaxPool) return largest;
+    return sum / (op.get<bool>(attr_t::exclude_pad) ? count : static_cast<double>(window.size()));
+}
+
+} // namespace
+
+array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inputs) {
+    const int64_t last = std::ssize(inputs[0]->shape) - 1;
+    const bool channels_first = attribute<std::string>(op, attr_t::data_format) == "NCX",
+               convolves = op.kind == kind_t::Convolution;
+    const array_t source = channels_first ? moved(*inputs[0], 1, last) : *inputs[0];
+    const shape_t sizes(source.shape.begin() + 1, source.shape.end() - 1);
+    const int64_t channels = source.shape.back();
+
+    array_t weights; // [O, taps..., I]
+    if (convolves)
+        weights = attribute<std::string>(op, attr_t::weights_format) == "OIX"
+                      ? moved(*inputs[1], 1, last)
+                      : moved(*inputs[1], last, 0);
+    const shape_t kernel = convolves ? shape_t(weights.shape.begin() + 1, weights.shape.end() - 1)
+                                     : op.get<shape_t>(attr_t::kernel);
+    const windows_t windows(op, sizes, kernel);
+    const int64_t outputs = convolves ? weights.shape[0] : channels, taps = count_of(kernel),
+                  pixels = count_of(windows.outputs);
+    const int64_t groups = attribute<int64_t>(op, attr_t::groups, 1), depth = channels / groups;
+
+    array_t result{windows.outputs};
+    result.shape.insert(result.shape.begin(), source.shape[0]);
+    result.shape.push_back(outputs);
+    result.values.resize(count_of(result.shape));
+#pragma omp parallel for if (result.values.size() > 10'000)
+    for (int64_t row = 0; row < source.shape[0] * pixels; ++row) {
+        const auto window = std::span(windows.pixels).subspan(row % pixels * taps, taps);
+        const double *image = source.values.data() + row / pixels * count_of(sizes) * channels;
+        for (int64_t o = 0; o < outputs; ++o) {
+            double &value = result.values[row * outputs + o];
+            value = convolves ? convolve(window, image + o / (outputs / groups) * depth, channels,
+                                         &weights.values[o * taps * depth], depth)
+                              : pool(op, window, image + o, channels);
+            if (inputs.size() > 2) value += inputs[2]->values[o];
+        }
+    }
+    return channels_first ? moved(result, last, 1) : result;
+}
+
+} // namespace graft::harness

@@ -1,0 +1,58 @@
+#include "kernels/convolution/convolution_base.hpp"
+
+#include "kernels/matmul/panels.hpp"
+
+namespace graft {
+
+void convolution_base_t::add_filter(const context_t &context, const filter_t &filter,
+                                    filter_packer_t::layout_t layout) {
+    filter.for_each_tensor([&](const tensor_t &tensor) { will_read(tensor); });
+    const filter_packer_t packer(filter, layout);
+    filters_.push_back(
+        {packer, reserve_scratch(packer.packed_bytes()),
+         reserve_scratch(bytes_of(dnnl_f32, filter.outputs() + panel_cols())),
+         workers_for(static_cast<double>(packer.packed_bytes()) / 4, context.threads)});
+}
+
+void convolution_base_t::will_cache_filters(const context_t &context) {
+    if (!std::ranges::all_of(
+            filters_, [](const prepared_t &each) { return each.packer.filter().is_constant(); }))
+        return;
+    for (const prepared_t &each : filters_)
+        will_pack(context, std::make_unique<filter_packer_t>(each.packer));
+}
+
+void convolution_base_t::will_finish(const finishing_t &finishing) {
+    if (finishing.residual) will_read(*finishing.residual);
+    will_write(finishing.result);
+}
+
+inplace_pairs_t convolution_base_t::pairs_of(const finishing_t &finishing) const {
+    const std::optional<tensor_t> &residual = finishing.residual;
+    if (!residual || residual->constant || !residual->same_layout(finishing.result)) return {};
+    return unshared({{residual->buffer, finishing.result.buffer}});
+}
+
+void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const {
+    call.once([this, fetched](frame_t &frame, const threads_t &) {
+        if (!fetched) frame.packed = {};
+        for (const prepared_t &each : filters_) {
+            auto *bias = each.bias.of<float>(frame, 0);
+            std::fill_n(bias + each.packer.filter().outputs(), panel_cols(), 0.0F);
+            each.packer.filter().load_bias(frame, bias);
+        }
+    });
+    for (const prepared_t &each : filters_)
+        call.parallel_for_if([](const frame_t &frame) { return !frame.has_packed(); },
+                             {each.workers, each.packer.tasks()},
+                             [&each](const frame_t &frame, int64_t task, int) {
+                                 each.packer.pack(frame, each.weights.of(frame, 0), task);
+                             });
+}
+
+const float *convolution_base_t::weights(const frame_t &frame, size_t filter) const {
+    return frame.has_packed() ? reinterpret_cast<const float *>(frame.packed[filter]->data())
+                              : uncached_weights(frame, filter);
+}
+
+} // namespace graft

@@ -1,0 +1,42 @@
+// What the kernels of convolution share: getting their filters ready, with or without the cache.
+#pragma once
+
+#include "kernels/convolution/problem.hpp"
+
+namespace graft {
+
+class convolution_base_t : public kernel_base_t {
+protected:
+    /// For compile_impl. Filters are numbered in the order of these calls.
+    void add_filter(const context_t &context, const filter_t &filter,
+                    filter_packer_t::layout_t layout);
+    /// After the last: all go through the cache, or none.
+    void will_cache_filters(const context_t &context);
+    void will_finish(const finishing_t &finishing);
+    /// A residual may be overwritten unless the kernel reads it for another purpose too.
+    inplace_pairs_t pairs_of(const finishing_t &finishing) const;
+
+    /// For execute_impl: the steps after which `weights` and `bias` hold. What the cache does not
+    /// have is packed into scratch.
+    void prepare_filters(const call_t &call, bool fetched) const;
+
+    const filter_packer_t &packer(size_t filter = 0) const { return filters_[filter].packer; }
+    const float *weights(const frame_t &frame, size_t filter = 0) const;
+    const float *uncached_weights(const frame_t &frame, size_t filter = 0) const {
+        return filters_[filter].weights.of<float>(frame, 0);
+    }
+    const float *bias(const frame_t &frame, size_t filter = 0) const {
+        return filters_[filter].bias.of<float>(frame, 0);
+    }
+
+private:
+    struct prepared_t {
+        filter_packer_t packer;
+        worker_scratch_t weights, bias;
+        int workers;
+    };
+
+    std::vector<prepared_t> filters_;
+};
+
+} // namespace graft

@@ -1,0 +1,78 @@
+// The weights and the bias of a convolution, with the ops that fold into them.
+#pragma once
+
+#include "kernels/packer.hpp"
+#include "kernels/quantization/quantization.hpp"
+#include "kernels/simd/winograd.hpp"
+
+namespace graft {
+
+/// Every tensor but the weights is a vector over the output channels, or has one element.
+struct filter_t {
+    struct batch_norm_t {
+        tensor_t gamma, beta, mean, variance;
+        float epsilon;
+    };
+
+    tensor_t weights; ///< [taps, input channels of a group, output channels]
+    int64_t groups = 1;
+    std::optional<tensor_t> bias;
+    std::optional<batch_norm_t> norm;
+    std::optional<quantization_t> quantization;
+    /// A static Dequantize, whose parameters are no buffers of the user's.
+    std::shared_ptr<const op_t> static_dequantizer;
+
+    int64_t taps() const { return weights.dim(0); }
+    int64_t inputs() const { return weights.dim(1); }
+    int64_t outputs() const { return weights.dim(2); }
+    bool is_depthwise() const { return groups > 1 && groups == outputs() && inputs() == 1; }
+
+    /// The user's tensors that the packed weights are made from.
+    small_vector_t<tensor_t, 1> sources() const;
+    bool is_constant() const;
+    void for_each_tensor(function_ref_t<void(const tensor_t &)> visit) const;
+
+    /// Writes what is added to each output channel, which is cheap enough to do on every execute.
+    void load_bias(const frame_t &frame, float *to) const;
+    /// Some channels' weights count as (weight - zero point) * factor.
+    void load_factors(const frame_t &frame, range_t channels, float *zero_points,
+                      float *factors) const;
+};
+
+/// Packs the weights in f32, with the factors applied.
+class filter_packer_t final : public packer_t {
+public:
+    enum class layout_t : uint8_t {
+        plain,  ///< [taps, inputs, outputs]
+        panels, ///< For each group, a packed B of [taps * inputs, outputs]. Depthwise is one group.
+        winograd2, ///< For each of the transform's points, a packed B of [inputs, outputs].
+        winograd4,
+    };
+
+    filter_packer_t(filter_t filter, layout_t layout);
+
+    const filter_t &filter() const { return filter_; }
+    /// From one group's matrix, or one point's, to the next.
+    int64_t matrix_floats() const { return panels_ * panel_floats_; }
+
+    small_vector_t<tensor_t, 1> sources() const override { return filter_.sources(); }
+    void describe(signature_t &signature) const override;
+    int64_t packed_bytes() const override;
+    int64_t tasks() const override { return groups_ * panels_; }
+    void pack(const frame_t &frame, std::byte *packed, int64_t task) const override;
+
+private:
+    /// Loads a part of the weights of some channels, and returns the rows from one input to the
+    /// next and from one tap to the next.
+    std::pair<int64_t, int64_t> load(const frame_t &frame, range_t taps, range_t inputs,
+                                     range_t channels, float *rows) const;
+
+    filter_t filter_;
+    layout_t layout_;
+    int64_t tile_; ///< Of Winograd's transform, or zero.
+    int64_t groups_, panel_cols_, panels_, panel_floats_;
+    simd::converter_t converter_, floats_;
+    simd::winograd_t winograd_;
+};
+
+} // namespace graft

@@ -1,0 +1,38 @@
+// Expand, depthwise and project in one pass, so that the wide tensors never leave the cache.
+#pragma once
+
+#include "kernels/convolution/convolution_base.hpp"
+#include "kernels/convolution/convolver.hpp"
+
+namespace graft {
+
+/// A task walks down a band of an image a few rows at a time. It keeps the expanded rows that the
+/// window still needs in a ring, so only those at the band's edges are computed twice.
+class inverted_residual_kernel_t final : public convolution_base_t {
+public:
+    enum stage_t : uint8_t { expand, depthwise, project, stages };
+
+    /// The first source is f32 with contiguous channels.
+    explicit inverted_residual_kernel_t(std::array<convolution_t, stages> problems)
+        : problems_(std::move(problems)) {}
+
+    const char *name() const override { return "inverted_residual"; }
+
+private:
+    refusal_t compile_impl(const context_t &context) override;
+    inplace_pairs_t prepare_inplace_pairs_impl() const override {
+        return pairs_of(finishings_[project]);
+    }
+    void execute_impl(const call_t &call) const override;
+    void run_task(const frame_t &frame, int64_t task, int worker) const;
+
+    std::array<convolution_t, stages> problems_;
+    std::array<finishing_t, stages> finishings_;
+    std::array<convolver_t, stages> convolvers_;
+    image_t source_, ring_, filtered_;
+    int64_t band_rows_ = 0, bands_ = 0, step_rows_ = 0;
+    split_t split_;
+    worker_scratch_t ring_scratch_, filtered_scratch_, scratch_;
+};
+
+} // namespace graft

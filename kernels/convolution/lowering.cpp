@@ -1,0 +1,132 @@
+#include "kernels/convolution/lowering.hpp"
+
+#include "kernels/convolution/direct_kernel.hpp"
+#include "kernels/convolution/inverted_residual_kernel.hpp"
+#include "kernels/convolution/primitive_kernels.hpp"
+#include "kernels/convolution/winograd_kernel.hpp"
+#include "kernels/rows/rows_kernel.hpp"
+
+namespace graft {
+namespace {
+
+bool is_dense_f32(const tensor_t &tensor) {
+    return tensor.same_layout(
+        {dnnl_f32, tensor.dims, dense_strides(tensor.dims), 0, tensor.offset});
+}
+
+/// Replaces the tensor with a dense copy in f32.
+refusal_t stage(context_t &context, kernel_list_t &kernels, tensor_t &tensor) {
+    const tensor_t given = std::exchange(tensor, context.temporary(dnnl_f32, tensor.dims));
+    return emit_copy(context, kernels, given, tensor);
+}
+
+refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t &problem,
+                       bool must_be_dense) {
+    if (tensor_t &weights = problem.filter.weights; weights.rank() > 3) {
+        if (const refusal_t refusal = stage(context, kernels, weights)) return refusal;
+        weights =
+            weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
+    }
+    tensor_t &source = problem.source;
+    const bool is_readable =
+        source.type == dnnl_f32 && (source.stride(-1) == 1 || source.dim(-1) == 1);
+    if (is_dense_f32(source))
+        source.strides = dense_strides(source.dims);
+    else if (must_be_dense || !is_readable)
+        return stage(context, kernels, source);
+    return nullptr;
+}
+
+/// For a kernel that runs no row program. If it cannot finish the job, it leaves its sums in a
+/// temporary, and the epilogue is a kernel of its own.
+template <class Kernel, class... More>
+refusal_t emit_finished(context_t &context, kernel_list_t &kernels, const convolution_t &problem,
+                        const std::optional<finishing_t> &finishing, const More &...more) {
+    if (finishing) return emit<Kernel>(context, kernels, problem, *finishing, more...);
+    const tensor_t sums =
+        context.temporary(dnnl_f32, permuted(context.tensors[problem.sum].dims, problem.order));
+    const finishing_t plain{sums.reshaped({problem.pixels(), sums.dim(-1)}).value()};
+    if (const refusal_t refusal = emit<Kernel>(context, kernels, problem, plain, more...))
+        return refusal;
+    program_builder_t builder;
+    if (const refusal_t refusal =
+            add_epilogue(context, problem, builder,
+                         builder.load(sums.transposed(inverse_permutation(problem.order)))))
+        return refusal;
+    if (builder.domain() != context.tensors[problem.sum].dims)
+        return "an operand would enlarge the result";
+    return emit<rows_kernel_t>(context, kernels, "rows", builder);
+}
+
+/// Groups that fill only a part of a vector leave Graft's own microkernel mostly idle.
+bool suits_primitive(const filter_t &filter) {
+    if (getenv("P")) return getenv("P")[0] == '1';
+    return filter.groups > 1 && !filter.is_depthwise() &&
+           2 * filter.outputs() / filter.groups < panel_cols();
+}
+
+} // namespace
+
+refusal_t lower_convolution(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    const int node = *std::ranges::find(match.nodes, kind_t::Convolution,
+                                        [&](int each) { return context.op(each).kind; });
+    convolution_t problem;
+    if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
+        return refusal;
+    const bool tries_primitive =
+        problem.filter.weights.rank() == 3 && suits_primitive(problem.filter);
+    if (const refusal_t refusal = stage_inputs(context, kernels, problem, tries_primitive))
+        return refusal;
+
+    std::optional<finishing_t> finishing = finishing_of(context, problem);
+    if (const int64_t tile = winograd_kernel_t::best_tile(context, problem))
+        return emit_finished<winograd_kernel_t>(context, kernels, problem, finishing, tile);
+    if (tries_primitive) {
+        if (finishing && (finishing->residual || !is_dense_f32(finishing->result) ||
+                          !(finishing->low <= finishing->high)))
+            finishing.reset();
+        const size_t staged = kernels.size();
+        if (emit_finished<primitive_convolution_kernel_t>(context, kernels, problem, finishing) ==
+            nullptr)
+            return nullptr;
+        kernels.resize(staged);
+    }
+    return emit<direct_kernel_t>(context, kernels, std::move(problem));
+}
+
+refusal_t lower_inverted_residual(context_t &context, const match_t &match,
+                                  kernel_list_t &kernels) {
+    std::array<convolution_t, inverted_residual_kernel_t::stages> problems;
+    for (size_t stage = 0; const int node : match.nodes) {
+        if (context.op(node).kind != kind_t::Convolution) continue;
+        if (const refusal_t refusal =
+                describe_convolution(context, match.nodes, node, problems.at(stage++)))
+            return refusal;
+    }
+    if (const refusal_t refusal = stage_inputs(context, kernels, problems[0], false))
+        return refusal;
+    return emit<inverted_residual_kernel_t>(context, kernels, std::move(problems));
+}
+
+refusal_t lower_pooling(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    const int node = match.nodes[0];
+    const op_t &op = context.op(node);
+    const window_t window = window_of(op, context.input(node, 0).dims);
+    const dims_t order = channels_last(op, window.rank + 2);
+    tensor_t source = context.input(node, 0).transposed(order);
+    const tensor_t result = context.output(node).transposed(order);
+    if (source.empty()) return "an input is empty and the result is not";
+    if (is_dense_f32(context.input(node, 0)) && is_dense_f32(context.output(node)))
+        return emit<pooling_kernel_t>(context, kernels, op, window, source, result);
+
+    if (!is_dense_f32(source))
+        if (const refusal_t refusal = stage(context, kernels, source)) return refusal;
+    const tensor_t pooled =
+        is_dense_f32(result) ? result : context.temporary(dnnl_f32, result.dims);
+    if (const refusal_t refusal =
+            emit<pooling_kernel_t>(context, kernels, op, window, source, pooled))
+        return refusal;
+    return emit_copy(context, kernels, pooled, result);
+}
+
+} // namespace graft

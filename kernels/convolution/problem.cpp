@@ -1,0 +1,167 @@
+#include "kernels/convolution/problem.hpp"
+
+#include "kernels/rows/region.hpp"
+
+namespace graft {
+namespace {
+
+tensor_t as_vector(const tensor_t &tensor) {
+    return tensor.reshaped({tensor.size()}).value();
+}
+
+refusal_t describe_weights(const context_t &context, const indices_t &nodes, int node,
+                           convolution_t &convolution) {
+    filter_t &filter = convolution.filter;
+    const indices_t makers = weight_makers(context.graph, nodes, node);
+    const tensor_t &given =
+        makers.empty() ? context.input(node, 1) : context.input(makers.back(), 0);
+    if (given.empty() || convolution.source.empty())
+        return "an input is empty and the result is not";
+    const dims_t order = outputs_last(context.op(node), given.rank());
+    const tensor_t weights = given.transposed(order);
+    const auto by_tap =
+        weights.reshaped({convolution.window.taps(), weights.dim(-2), weights.dim(-1)});
+    // Weights whose taps are not evenly spaced keep their axes, and are copied by the lowering.
+    filter.weights = by_tap.value_or(weights);
+    filter.groups = context.op(node).get<int64_t>(attr_t::groups);
+    if (makers.empty()) return nullptr;
+
+    bool by_channel = by_tap.has_value();
+    filter.quantization = quantization_of(context, makers.back());
+    filter.quantization->rearrange([&](const tensor_t &tensor) {
+        by_channel &= tensor.size() == 1 || (tensor.size() == weights.dim(-1) &&
+                                             tensor.dim(order.back()) == tensor.size());
+        return by_channel ? as_vector(tensor) : tensor;
+    });
+    if (context.op(makers.back()).kind == kind_t::Dequantize)
+        filter.static_dequantizer = context.graph.nodes[makers.back()].op;
+    return by_channel ? nullptr : "the weights are not quantized by output channel";
+}
+
+/// The ops that depend on the convolution, short of the next one.
+indices_t followers_of(const graph_t &graph, const indices_t &nodes, int convolution) {
+    indices_t followers;
+    const auto is_reached = [&](int value) {
+        return graph.values[value].producer == convolution ||
+               contains(followers, graph.values[value].producer);
+    };
+    for (const int node : nodes)
+        if (graph.nodes[node].kind() != kind_t::Convolution &&
+            std::ranges::any_of(graph.nodes[node].inputs, is_reached))
+            followers.push_back(node);
+    return followers;
+}
+
+/// Moves a BiasAdd and a BatchNormInference from the head of the epilogue into the filter.
+void fold_channel_ops(const context_t &context, int node, convolution_t &convolution) {
+    filter_t &filter = convolution.filter;
+    const auto next_is = [&](kind_t kind) {
+        if (convolution.epilogue.empty()) return false;
+        const node_t &next = context.graph.nodes[convolution.epilogue.front()];
+        const value_t &sum = context.graph.values[convolution.sum];
+        return next.kind() == kind && next.inputs[0] == convolution.sum &&
+               sum.consumers.size() == 1 && !sum.is_output &&
+               next.op->get<std::string>(attr_t::data_format) ==
+                   context.op(node).get<std::string>(attr_t::data_format);
+    };
+    const auto input = [&](size_t index) {
+        return context.input(convolution.epilogue.front(), index);
+    };
+    const auto take = [&] {
+        convolution.sum = context.graph.nodes[convolution.epilogue.front()].outputs[0];
+        convolution.epilogue.erase(convolution.epilogue.begin());
+    };
+
+    if (context.graph.nodes[node].inputs.size() > 2) {
+        filter.bias = as_vector(context.input(node, 2));
+    } else if (next_is(kind_t::BiasAdd) && input(1).rank() == 1) {
+        filter.bias = input(1);
+        take();
+    }
+    // Folding statistics that vary would cost constant weights their place in the cache.
+    if (next_is(kind_t::BatchNormInference) &&
+        (!filter.is_constant() || (input(1).constant && input(4).constant))) {
+        filter.norm = {as_vector(input(1)), as_vector(input(2)), as_vector(input(3)),
+                       as_vector(input(4)),
+                       context.op(convolution.epilogue.front()).get<float>(attr_t::epsilon)};
+        take();
+    }
+}
+
+} // namespace
+
+simd::finish_t finishing_t::in(const frame_t &frame, const float *bias) const {
+    return {bias,
+            reinterpret_cast<float *>(frame.at(result)),
+            result.stride(0),
+            residual ? reinterpret_cast<const float *>(frame.at(*residual)) : nullptr,
+            residual ? residual->stride(0) : 0,
+            low,
+            high};
+}
+
+refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
+                               convolution_t &convolution) {
+    const tensor_t &source = context.input(node, 0);
+    convolution.window = window_of(context.op(node), source.dims, context.input(node, 1).dims);
+    convolution.order = channels_last(context.op(node), source.rank());
+    convolution.source = source.transposed(convolution.order);
+    convolution.sum = context.graph.nodes[node].outputs[0];
+    convolution.epilogue = followers_of(context.graph, nodes, node);
+    if (const refusal_t refusal = describe_weights(context, nodes, node, convolution))
+        return refusal;
+    fold_channel_ops(context, node, convolution);
+    return nullptr;
+}
+
+std::optional<finishing_t> finishing_of(const context_t &context,
+                                        const convolution_t &convolution) {
+    const auto as_matrix = [&](int value) -> std::optional<tensor_t> {
+        const tensor_t &tensor = context.tensors[value];
+        if (tensor.type != dnnl_f32 || tensor.dims != context.tensors[convolution.sum].dims)
+            return std::nullopt;
+        const tensor_t pixels = tensor.transposed(convolution.order);
+        if (pixels.stride(-1) != 1 && pixels.dim(-1) > 1) return std::nullopt;
+        return pixels.reshaped({convolution.pixels(), pixels.dim(-1)});
+    };
+
+    finishing_t finishing;
+    int value = convolution.sum;
+    bool is_clamped = false;
+    for (const int index : convolution.epilogue) {
+        const node_t &node = context.graph.nodes[index];
+        if (is_clamped || std::ranges::count(node.inputs, value) != 1 ||
+            context.graph.values[value].consumers.size() != 1 ||
+            context.graph.values[value].is_output)
+            return std::nullopt;
+        if (node.kind() == kind_t::Add && !finishing.residual) {
+            finishing.residual = as_matrix(node.inputs[node.inputs[0] == value ? 1 : 0]);
+            if (!finishing.residual) return std::nullopt;
+        } else if (node.kind() == kind_t::ReLU) {
+            finishing.low = 0;
+        } else if (node.kind() == kind_t::Clamp) {
+            finishing.low = node.op->get<float>(attr_t::min);
+            finishing.high = node.op->get<float>(attr_t::max);
+        } else {
+            return std::nullopt;
+        }
+        is_clamped = node.kind() != kind_t::Add;
+        value = node.outputs[0];
+    }
+    const std::optional<tensor_t> result = as_matrix(value);
+    if (!result) return std::nullopt;
+    finishing.result = *result;
+    return finishing;
+}
+
+refusal_t add_epilogue(const context_t &context, const convolution_t &convolution,
+                       program_builder_t &builder, program_builder_t::term_t sum) {
+    region_t region(context, builder);
+    region.define(convolution.sum, sum);
+    for (const int node : convolution.epilogue)
+        if (const refusal_t refusal = region.add(node)) return refusal;
+    region.store_results(span_of(convolution.epilogue));
+    return nullptr;
+}
+
+} // namespace graft

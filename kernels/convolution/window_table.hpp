@@ -1,0 +1,49 @@
+// Where the window of each output pixel lies in the source, as a table of addresses.
+#pragma once
+
+#include "graph/window.hpp"
+#include "kernels/call.hpp"
+#include "kernels/simd/convolution.hpp"
+
+namespace graft {
+
+/// f32 pixels with contiguous channels.
+struct image_t {
+    const float *data = nullptr;
+    std::array<int64_t, 4> strides{}; ///< Of the batch, the depth, the height and the width.
+    int64_t ring = 0;                 ///< If not zero, row h is kept in place h % ring.
+
+    /// Of [N, spatial axes..., C], with no data yet.
+    static image_t like(const tensor_t &tensor);
+    image_t at(const void *address) const {
+        return {static_cast<const float *>(address), strides, ring};
+    }
+};
+
+/// A run is the channels under one tap, or zeros where that is padding. With few channels it is a
+/// whole row of taps, so that a first layer still has long inner loops; only the runs that cross
+/// the edge are then copied.
+class window_table_t {
+public:
+    window_table_t() = default;
+    /// `joins_taps` requires that a row of the window is contiguous in the source.
+    window_table_t(const window_t &window, int64_t channels, bool joins_taps);
+
+    int64_t scratch_bytes(int64_t pixels) const;
+    /// The pixels count through the batch too.
+    simd::gathered_t fill(const image_t &image, range_t pixels, std::byte *scratch) const;
+
+private:
+    struct writer_t;
+
+    void fill_row(const float *row, int64_t pixel_stride, range_t outputs, writer_t &writer) const;
+
+    window_t window_;
+    int64_t channels_ = 0;
+    bool joins_taps_ = false;
+    int64_t run_depth_ = 0, runs_ = 0;
+    /// For each run of a row of the window, the outputs for which all of it is in the source.
+    small_vector_t<range_t> inside_;
+};
+
+} // namespace graft

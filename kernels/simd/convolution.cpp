@@ -1,0 +1,188 @@
+#include "kernels/simd/convolution.hpp"
+
+#include "kernels/simd/prefetcher.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/convolution.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/finish-inl.hpp"
+#include "kernels/simd/tiles-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+struct gathered_job_t {
+    const product_t &product;
+    gathered_t a; ///< From the run that has its first k.
+    const finish_t &finish;
+    bool is_last;
+};
+
+template <int64_t Rows, int64_t Vectors>
+HWY_INLINE void finish_tile(const finish_t finish, const vector_t (&sums)[Rows][Vectors],
+                            int64_t cols) {
+    // Both tests are made once for the tile, so that the usual cases are straight code.
+    const auto all = [&](const finish_t &how, int64_t last) GRAFT_LAMBDA {
+        GRAFT_UNROLLED(i, Rows)
+            GRAFT_UNROLLED(j, Vectors)
+                finish_vector(how, sums[i][j], i, j * lanes, j + 1 < Vectors ? lanes : last);
+    };
+    if (HWY_UNLIKELY(cols < Vectors * lanes))
+        all(finish, cols - (Vectors - 1) * lanes);
+    else if (finish.residual != nullptr)
+        all(finish, lanes);
+    else
+        all({.out = finish.out,
+             .out_stride = finish.out_stride,
+             .low = finish.low,
+             .high = finish.high},
+            lanes);
+}
+
+template <int64_t Rows, int64_t Vectors>
+HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t col,
+                              prefetcher_t &prefetcher) {
+    const product_t &product = job.product;
+    const int64_t panel_stride = product.panel_stride;
+    const float *b = static_cast<const float *>(product.b) + col / panel_cols * panel_stride;
+    float *c = product.c + row * product.c_stride + col;
+
+    vector_t sums[Rows][Vectors];
+    const float *start = product.accumulate ? c : job.finish.bias + col;
+    const int64_t start_stride = product.accumulate ? product.c_stride : 0;
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            sums[i][j] = load(start + i * start_stride + j * lanes);
+
+    const float *const *runs = job.a.runs + row;
+    for (int64_t k = job.a.first_k, left = product.depth; left > 0; k = 0, runs += job.a.stride) {
+        const float *a[Rows];
+        GRAFT_UNROLLED(i, Rows)
+            a[i] = runs[i];
+        const auto step = [&](int64_t ahead) GRAFT_LAMBDA {
+            vector_t weights[Vectors];
+            GRAFT_UNROLLED(j, Vectors)
+                weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
+            GRAFT_UNROLLED(i, Rows) {
+                const vector_t source = splat(a[i][k + ahead]);
+                GRAFT_UNROLLED(j, Vectors)
+                    accumulate(sums[i][j], source, weights[j]);
+            }
+            b += panel_cols;
+        };
+        const int64_t end = std::min(job.a.run_depth, k + left);
+        left -= end - k;
+        while (end - k >= 4) {
+            const int64_t turns = std::min((end - k) / 4 * 4, prefetcher.is_idle() ? end : segment);
+            if (turns == segment) prefetcher.advance();
+#pragma GCC unroll 1
+            for (const int64_t stop = k + turns; k != stop; k += 4) {
+                // Otherwise GCC steps each of the rows' pointers on its own.
+                asm("" : "+r"(k));
+                GRAFT_UNROLLED(ahead, 4)
+                    step(ahead);
+            }
+        }
+#pragma GCC unroll 1
+        for (; k < end; ++k)
+            step(0);
+    }
+
+    if (job.is_last) {
+        finish_tile(job.finish.from(row, col), sums, product.cols - col);
+        return;
+    }
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            store(sums[i][j], c + i * product.c_stride + j * lanes);
+}
+
+template <int64_t Rows>
+HWY_NOINLINE void gathered_strip(const gathered_job_t &job, int64_t row, prefetcher_t &prefetcher) {
+    constexpr int64_t wide = panels_per_tile(max_tile_rows);
+    const int64_t cols = round_up(job.product.cols, lanes);
+    int64_t col = 0;
+    for (; col + wide * panel_cols <= cols; col += wide * panel_cols)
+        gathered_tile<Rows, 2 * wide>(job, row, col, prefetcher);
+    if (wide > 1 && col + panel_cols <= cols)
+        gathered_tile<Rows, 2>(job, row, std::exchange(col, col + panel_cols), prefetcher);
+    if (col < cols) gathered_tile<Rows, 1>(job, row, col, prefetcher);
+}
+
+void multiply_gathered(const product_t &product, const gathered_t &a, const finish_t &finish,
+                       bool is_last) {
+    static constexpr decltype(&gathered_strip<1>) by_height[max_tile_rows] = {
+        &gathered_strip<1>, &gathered_strip<2>, &gathered_strip<3>,
+        &gathered_strip<4>, &gathered_strip<5>, &gathered_strip<6>};
+    const gathered_job_t job{product,
+                             {a.runs + a.first_k / a.run_depth * a.stride, a.stride, a.run_depth,
+                              a.first_k % a.run_depth},
+                             finish,
+                             is_last};
+    for_each_strip(product, [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+                                GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
+}
+
+/// Loads bound it, so several pixels share each vector of weights. `last` counts the columns of the
+/// last vector.
+template <int64_t Rows, int64_t Vectors>
+HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
+                               const finish_t &finish, int64_t row, uint64_t col, int64_t last) {
+    const float *b = static_cast<const float *>(product.b) +
+                     col / panel_cols * product.panel_stride + col % panel_cols;
+    vector_t sums[Rows][Vectors];
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            sums[i][j] = load(finish.bias + col + j * lanes);
+    const float *const *taps = a.runs + row;
+    for (const float *end = b + product.depth * panel_cols; b != end;
+         b += panel_cols, taps += a.stride) {
+        GRAFT_UNROLLED(j, Vectors) {
+            const vector_t weights = load(b + j * lanes);
+            GRAFT_UNROLLED(i, Rows)
+                sums[i][j] =
+                    hn::MulAdd(load_up_to(taps[i] + col + j * lanes, last), weights, sums[i][j]);
+        }
+    }
+    finish_tile(finish.from(row, static_cast<int64_t>(col)), sums, (Vectors - 1) * lanes + last);
+}
+
+template <int64_t Rows>
+HWY_INLINE void depthwise_strip(const product_t &product, const gathered_t &a,
+                                const finish_t &finish, int64_t row) {
+    int64_t col = 0;
+    for (; col + panel_cols <= product.cols; col += panel_cols)
+        depthwise_tile<Rows, 2>(product, a, finish, row, col, lanes);
+    for (; col < product.cols; col += lanes)
+        depthwise_tile<Rows, 1>(product, a, finish, row, col, std::min(lanes, product.cols - col));
+}
+
+void multiply_depthwise(const product_t &product, const gathered_t &a, const finish_t &finish) {
+    int64_t row = 0;
+    for (; row + 4 <= product.rows; row += 4)
+        depthwise_strip<4>(product, a, finish, row);
+    for (; row < product.rows; ++row)
+        depthwise_strip<1>(product, a, finish, row);
+}
+
+convolution_microkernels_t select_convolution() {
+    return {&multiply_gathered, &multiply_depthwise};
+}
+
+} // namespace
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::simd {
+
+HWY_EXPORT(select_convolution);
+
+convolution_microkernels_t convolution_microkernels() {
+    return HWY_DYNAMIC_DISPATCH(select_convolution)();
+}
+
+} // namespace graft::simd
+#endif

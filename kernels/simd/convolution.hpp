@@ -1,0 +1,27 @@
+// The innermost loops of direct convolution.
+#pragma once
+
+#include "kernels/simd/finish.hpp"
+#include "kernels/simd/microkernels.hpp"
+
+namespace graft::simd {
+
+/// An A whose rows are pieced together from runs of the source, so that no window is copied.
+struct gathered_t {
+    const float *const *runs; ///< [run][row]
+    int64_t stride;
+    int64_t run_depth;
+    int64_t first_k = 0;
+};
+
+struct convolution_microkernels_t {
+    /// One block of a product with f32 panels. The first starts from the bias and the last is
+    /// finished, so the product's C only carries the sums in between. Its A is not used.
+    void (*gathered)(const product_t &, const gathered_t &, const finish_t &, bool is_last);
+    /// Each column has a filter of its own: a run is a tap, and B has a row for each.
+    void (*depthwise)(const product_t &, const gathered_t &, const finish_t &);
+};
+
+convolution_microkernels_t convolution_microkernels();
+
+} // namespace graft::simd

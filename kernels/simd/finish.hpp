@@ -1,0 +1,31 @@
+// What a convolution's microkernels do to their sums on the way out of the registers.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace graft::simd {
+
+/// out = clamp(sum + bias + residual). The rows are pixels. `out` may be the residual itself, and
+/// nothing past the last column is touched in either.
+struct finish_t {
+    const float *bias; ///< With room up to the next whole vector.
+    float *out;
+    int64_t out_stride;
+    const float *residual = nullptr;
+    int64_t residual_stride = 0;
+    float low = -std::numeric_limits<float>::infinity();
+    float high = std::numeric_limits<float>::infinity();
+
+    finish_t from(int64_t row, int64_t col) const {
+        return {bias + col,
+                out + row * out_stride + col,
+                out_stride,
+                residual == nullptr ? nullptr : residual + row * residual_stride + col,
+                residual_stride,
+                low,
+                high};
+    }
+};
+
+} // namespace graft::simd

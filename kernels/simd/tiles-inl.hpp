@@ -1,0 +1,45 @@
+// How a block of a product is cut into tiles that fit the registers.
+#if defined(GRAFT_SIMD_TILES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_SIMD_TILES_INL
+#undef GRAFT_SIMD_TILES_INL
+#else
+#define GRAFT_SIMD_TILES_INL
+#endif
+
+#include "kernels/simd/prefetcher.hpp"
+#include "kernels/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+
+inline constexpr int64_t max_tile_rows = 6;
+inline constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
+
+/// The turns of an inner loop between two rounds of prefetching.
+inline constexpr int64_t segment = 16;
+
+/// Few rows take several panels at once, to have enough independent sums and memory streams.
+constexpr int64_t panels_per_tile(int64_t rows) {
+    if (has_32_registers) return rows <= 2 ? 4 : 2;
+    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
+}
+
+/// Calls `run(row, rows, prefetcher)` for strips of nearly equal height: a last one of a row or
+/// two would run at half speed. Its tiles advance the prefetcher once for each segment.
+template <class Run>
+HWY_INLINE void for_each_strip(const product_t &job, const Run &run) {
+    const int64_t strips = ceil_div(job.rows, max_tile_rows);
+    const int64_t height = job.rows / strips, taller = job.rows % strips;
+    const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile(height) * panel_cols);
+    prefetcher_t prefetcher(job.ahead, tiles * (job.depth / segment));
+    for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
+        const int64_t rows = strip < taller ? height + 1 : height;
+        run(row, rows, prefetcher);
+        row += rows;
+    }
+}
+
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
