@@ -8,7 +8,7 @@ add_custom_command(OUTPUT ${workloads}/targets.tsv
     DEPENDS workloads/make.py workloads/targets.tsv
     COMMENT "Writing the workloads")
 
-add_executable(graft_bench main.cpp measure.cpp report.cpp limits.cpp ${workloads}/targets.tsv)
+add_executable(graft_bench main.cpp measure.cpp report.cpp limits.cpp serving.cpp ${workloads}/targets.tsv)
 target_link_libraries(graft_bench PRIVATE
     graft_harness graft_highway CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(graft_bench PRIVATE GRAFT_WORKLOADS="${workloads}")

@@ -7,6 +7,7 @@
 
 #include "base/failure.hpp"
 #include "bench/report.hpp"
+#include "bench/serving.hpp"
 
 using namespace graft;
 using namespace graft::bench;
@@ -58,11 +59,20 @@ int run(int argc, char **argv) {
     app.add_flag("!--no-check", job.check, "Skip the comparison with the float64 reference");
     app.add_flag("--demo", "Run the gated MLP demonstration");
     app.add_flag("--child")->group("");
+    const CLI::Option *serving_case = app.add_option("--serving-case")->group("");
     CLI11_PARSE(app, argc, argv);
 
     if (app.count("--child") > 0) {
         job.file = wanted.at(0);
         measure_and_print(job);
+        return 0;
+    }
+    if (*serving_case) {
+        measure_serving_case(serving_case->as<std::string>());
+        return 0;
+    }
+    if (wanted[0] == "serving") {
+        print_serving_table();
         return 0;
     }
     if (app.count("--demo") > 0) {

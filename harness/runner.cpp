@@ -56,6 +56,17 @@ api::graph to_api(const graph_file_t &file) {
     return graph;
 }
 
+void open_inner_shapes(graph_file_t &file) {
+    std::set<size_t> made;
+    for (const op_t &op : file.ops)
+        for (const logical_tensor_t &output : op.outputs)
+            made.insert(output.id);
+    for (op_t &op : file.ops)
+        for (auto *list : {&op.inputs, &op.outputs})
+            for (logical_tensor_t &tensor : *list)
+                if (made.contains(tensor.id)) tensor.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;
+}
+
 runner_t::runner_t(const graph_file_t &file, run_options_t options)
     : options_(std::move(options)),
       engine_(options_.stream ? options_.stream->get_engine()

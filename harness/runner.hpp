@@ -14,6 +14,9 @@ api::op to_api(const op_t &op);
 /// Finalized.
 api::graph to_api(const graph_file_t &file);
 
+/// Forgets the shapes of all that the ops make, so that the inputs may take others.
+void open_inner_shapes(graph_file_t &file);
+
 struct run_options_t {
     api::partition::policy policy = api::partition::policy::fusion;
     bool guarded = false;

@@ -28,29 +28,11 @@ refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
             temporaries_.push_back(std::exchange(lifetime, {}));
     ports_ = std::move(lifetimes);
 
+    std::vector<detail::lifetime *> buffers(temporaries_.size());
+    std::ranges::transform(temporaries_, buffers.begin(), [](lifetime_t &each) { return &each; });
     reserve_scratch(work_bytes);
-    place_temporaries();
+    arena_ = reserve_scratch(detail::lay_out(std::move(buffers)));
     return nullptr;
-}
-
-/// Largest first, each into the lowest gap that its contemporaries leave.
-void sequence_kernel_t::place_temporaries() {
-    std::ranges::stable_sort(temporaries_, std::greater(), &lifetime_t::bytes);
-    const int64_t start = scratch_bytes();
-    int64_t end = start;
-    std::vector<const lifetime_t *> by_offset;
-    for (lifetime_t &next : temporaries_) {
-        next.offset = start;
-        for (const lifetime_t *placed : by_offset) {
-            if (placed->last < next.first || next.last < placed->first) continue;
-            if (next.offset + next.bytes <= placed->offset) break;
-            next.offset = std::max(next.offset, placed->offset + placed->bytes);
-        }
-        by_offset.insert(std::ranges::upper_bound(by_offset, next.offset, {}, &lifetime_t::offset),
-                         &next);
-        end = std::max(end, next.offset + next.bytes);
-    }
-    reserve_scratch(end - start);
 }
 
 inplace_pairs_t sequence_kernel_t::prepare_inplace_pairs_impl() const {
@@ -68,7 +50,7 @@ inplace_pairs_t sequence_kernel_t::prepare_inplace_pairs_impl() const {
 void sequence_kernel_t::execute_impl(const call_t &call) const {
     frame_t &frame = call.frame();
     for (const lifetime_t &temporary : temporaries_)
-        frame.buffers[temporary.buffer] = frame.scratch + temporary.offset;
+        frame.buffers[temporary.buffer] = arena_.of(frame, 0) + temporary.offset;
     for (const auto &[buffer, data] : literals_)
         frame.buffers[buffer] = static_cast<std::byte *>(const_cast<void *>(data.get()));
     for (const auto &step : steps_)

@@ -1,6 +1,7 @@
 // Several kernels in one partition.
 #pragma once
 
+#include "graft/detail/arena.hpp"
 #include "kernels/kernel_base.hpp"
 
 namespace graft {
@@ -15,25 +16,19 @@ public:
     const kernel_list_t &steps() const { return steps_; }
 
 private:
-    /// The steps from the first that touches a buffer to the last.
-    struct lifetime_t {
+    struct lifetime_t : detail::lifetime {
         int buffer = -1;
-        int first = -1;
-        int last = -1;
-        int64_t bytes = 0;
-        int64_t offset = 0;
     };
 
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     void execute_impl(const call_t &call) const override;
 
-    void place_temporaries();
-
     kernel_list_t steps_;
     std::vector<lifetime_t> ports_; ///< By buffer.
     std::vector<lifetime_t> temporaries_;
     std::vector<literal_t> literals_;
+    worker_scratch_t arena_;
 };
 
 } // namespace graft

@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-add_library(graft_test_support STATIC support/builder.cpp support/checks.cpp)
+add_library(graft_test_support STATIC  support/checks.cpp)
 target_link_libraries(graft_test_support PUBLIC graft_harness GTest::gtest GTest::gmock)
 
 # Built from the library's own objects, so that tests can reach what libgraft.so hides.

@@ -26,7 +26,7 @@ void expect_dependency_order(const builder_t &g) {
 
 TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
     builder_t g;
-    const size_t pooled = g.max_pool(g.op(ReLU, {g.linear(g.input({2, 12, 16}), 16, 24)}));
+    const size_t pooled = g.halve(g.op(ReLU, {g.linear(g.input({2, 12, 16}), 16, 24)}));
     g.linear(pooled, 24, 8);
     graph_file_t backwards = g.file();
     std::ranges::reverse(backwards.ops);
@@ -49,7 +49,7 @@ TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
 
 TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     builder_t g;
-    g.op(Add, {g.max_pool(g.input({1, 8, 4})), g.input({1, 4, 4})});
+    g.op(Add, {g.halve(g.input({1, 8, 4})), g.input({1, 4, 4})});
     EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=MaxPool:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
     EXPECT_EQ(partitions_of(g), "!MaxPool | !Add");

@@ -28,8 +28,8 @@ dnnl_status_t status_of_exception(const char *function) noexcept {
     } catch (const failure_t &failure) {
         return note(failure.status(), function, failure.what());
     } catch (const dnnl::error &error) {
- return note(error.status, function, error.what());
-} catch (const std::bad_alloc &) {
+        return note(error.status, function, error.what());
+    } catch (const std::bad_alloc &) {
         return note(dnnl_out_of_memory, function, "out of memory");
     } catch (const std::exception &error) {
         return note(dnnl_runtime_error, function, error.what());

@@ -5,7 +5,6 @@ namespace {
 
 /// A block of weights and the next one share L2 with the source.
 constexpr int64_t block_floats = 48 * 1024, least_block_cols = 64;
-constexpr int64_t few_channels = 16;
 
 } // namespace
 

@@ -58,11 +58,23 @@ refusal_t emit_finished(context_t &context, kernel_list_t &kernels, const convol
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 
-/// Groups that fill only a part of a vector leave Graft's own microkernel mostly idle.
-bool suits_primitive(const filter_t &filter) {
-    if (getenv("P")) return getenv("P")[0] == '1';
-    return filter.groups > 1 && !filter.is_depthwise() &&
-           2 * filter.outputs() / filter.groups < panel_cols();
+/// Whether a primitive can carry out the epilogue and write the result itself.
+bool primitive_can(const std::optional<finishing_t> &finishing) {
+    return finishing && !finishing->residual && is_dense_f32(finishing->result) &&
+           finishing->low <= finishing->high;
+}
+
+/// oneDNN's generated code is some percent faster on windows over many channels, and much faster on
+/// groups that fill only a part of a vector. Graft's own is faster on first layers and pointwise
+/// filters, and wherever it saves a pass.
+bool prefers_primitive(const convolution_t &problem, const std::optional<finishing_t> &finishing) {
+    const filter_t &filter = problem.filter;
+    if (filter.weights.rank() != 3) return false;
+    if (filter.groups > 1 && !filter.is_depthwise() &&
+        2 * filter.outputs() / filter.groups < panel_cols())
+        return true;
+    return filter.taps() > 1 && problem.source.dim(-1) >= convolver_t::few_channels &&
+           is_dense_f32(problem.source) && primitive_can(finishing);
 }
 
 } // namespace
@@ -73,20 +85,17 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     convolution_t problem;
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
-    const bool tries_primitive =
-        problem.filter.weights.rank() == 3 && suits_primitive(problem.filter);
+    const std::optional<finishing_t> finishing = finishing_of(context, problem);
+    const bool tries_primitive = prefers_primitive(problem, finishing);
     if (const refusal_t refusal = stage_inputs(context, kernels, problem, tries_primitive))
         return refusal;
 
-    std::optional<finishing_t> finishing = finishing_of(context, problem);
     if (const int64_t tile = winograd_kernel_t::best_tile(context, problem))
         return emit_finished<winograd_kernel_t>(context, kernels, problem, finishing, tile);
     if (tries_primitive) {
-        if (finishing && (finishing->residual || !is_dense_f32(finishing->result) ||
-                          !(finishing->low <= finishing->high)))
-            finishing.reset();
         const size_t staged = kernels.size();
-        if (emit_finished<primitive_convolution_kernel_t>(context, kernels, problem, finishing) ==
+        if (emit_finished<primitive_convolution_kernel_t>(
+                context, kernels, problem, primitive_can(finishing) ? finishing : std::nullopt) ==
             nullptr)
             return nullptr;
         kernels.resize(staged);

@@ -87,12 +87,11 @@ void window_table_t::fill_row(const float *row, int64_t pixel_stride, range_t ou
         const float **entry = std::exchange(writer.entries, writer.entries + writer.stride);
         for (int64_t output = outputs.begin; output < begin; ++output)
             *entry++ = at_edge(output);
-        const int64_t first = (width.first_input(begin) + tap++ * width.dilation) * pixel_stride,
-                      step = width.stride * pixel_stride;
-#pragma omp simd
-        for (int64_t i = 0; i < end - begin; ++i)
-            entry[i] = row + (first + i * step);
-        entry += end - begin;
+        const int64_t step = width.stride * pixel_stride;
+        int64_t offset = (width.first_input(begin) + tap++ * width.dilation) * pixel_stride;
+#pragma GCC unroll 4
+        for (int64_t output = begin; output < end; ++output, offset += step)
+            *entry++ = row + offset;
         for (int64_t output = end; output < outputs.end(); ++output)
             *entry++ = at_edge(output);
     }

@@ -30,7 +30,8 @@ tiling_t::tiling_t(int64_t batches, int64_t rows, int64_t cols, int64_t best_col
     };
     // Halve the tasks until the workers get equal shares, as long as a task stays efficient.
     while (!is_even(count_tasks()) && workers > 1) {
-        const bool is_wide = task_cols_ > 4 * panel;
+        // A block of rows reads all the weights again, which is nothing next to many rows.
+        const bool is_wide = task_cols_ > 4 * panel && task_rows_ < 16 * strip_rows;
         if (!is_wide && task_rows_ >= 8 * strip_rows)
             task_rows_ = even_block(rows, task_rows_ / 2, strip_rows);
         else if (is_wide || (task_cols_ > panel && col_tasks_ < 2 * workers))

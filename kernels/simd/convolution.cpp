@@ -1,3 +1,4 @@
+
 #include "kernels/simd/convolution.hpp"
 
 #include "kernels/simd/prefetcher.hpp"
@@ -63,6 +64,7 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             a[i] = runs[i];
         const auto step = [&](int64_t ahead) GRAFT_LAMBDA {
             vector_t weights[Vectors];
+
             GRAFT_UNROLLED(j, Vectors)
                 weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows) {

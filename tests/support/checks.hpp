@@ -5,13 +5,18 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/builder.hpp"
 #include "harness/runner.hpp"
-#include "tests/support/builder.hpp"
 
 namespace graft::test {
 
 namespace api = dnnl::graph;
+using enum kind_t;
+using harness::attributes_t;
+using harness::builder_t;
+using harness::no_type;
 using harness::runner_t;
+using harness::shape_t;
 using testing::HasSubstr;
 using testing::Not;
 

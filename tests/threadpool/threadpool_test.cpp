@@ -119,7 +119,7 @@ TEST_F(Threadpool, QueuedWorkReadsNothingEarlyAndOutlivesItsHandles) {
 }
 
 TEST_F(Threadpool, StocksPartitionsQueueInBetween) {
-    g.linear(g.max_pool(g.linear(g.input({2, 40, 16}), 16, 32)), 32, 8);
+    g.linear(g.halve(g.linear(g.input({2, 40, 16}), 16, 32)), 32, 8);
     pool_t pool(true);
     runner_t queued(g.file(), {.stream = stream_on(pool)}), plain(g.file());
     queued.run();

@@ -1,12 +1,11 @@
-// Writes a test's graph as a formula. Only the inputs need shapes.
+// Writes a graph as a formula. Only the inputs need shapes.
 #pragma once
 
 #include "graph/graph_file.hpp"
 #include "harness/array.hpp"
 
-namespace graft::test {
+namespace graft::harness {
 
-using harness::shape_t;
 using enum kind_t;
 using attributes_t = std::map<attr_t, attribute_t>;
 
@@ -38,7 +37,13 @@ public:
     /// A static Quantize or Dequantize.
     size_t per_tensor(kind_t kind, size_t x, data_type_t type, float scale, int64_t zero_point = 0);
     /// Of [N, length, C], by two. Graft leaves it to stock.
-    size_t max_pool(size_t x);
+    size_t halve(size_t x);
+    /// With strides and dilations of one and no padding, unless the attributes say otherwise.
+    size_t windowed(kind_t kind, const std::vector<size_t> &inputs, int64_t spatial_axes,
+                    attributes_t attributes = {});
+    /// Of [N, H, W, C], with a constant filter and bias, and padded to keep its size.
+    size_t convolution(size_t x, int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1,
+                       int64_t groups = 1);
 
     void declare(size_t id, const shape_t &shape, const shape_t &strides = {});
     logical_tensor_t &operator[](size_t id) { return tensors_.at(id); }
@@ -54,4 +59,4 @@ private:
     std::vector<op_t> ops_;
 };
 
-} // namespace graft::test
+} // namespace graft::harness

@@ -1,8 +1,8 @@
-#include "tests/support/builder.hpp"
+#include "harness/builder.hpp"
 
 #include "base/failure.hpp"
 
-namespace graft::test {
+namespace graft::harness {
 
 size_t builder_t::add_tensor(data_type_t type) {
     logical_tensor_t tensor{.id = tensors_.size(),
@@ -19,8 +19,8 @@ void builder_t::declare(size_t id, const shape_t &shape, const shape_t &strides)
     logical_tensor_t &tensor = tensors_.at(id);
     tensor.ndims = static_cast<int>(shape.size());
     std::ranges::copy(shape, tensor.dims);
-    std::ranges::copy(strides.empty() ? harness::row_major_strides(shape) : strides,
-                      tensor.layout.strides);
+    if (contains(shape, DNNL_GRAPH_UNKNOWN_DIM)) return;
+    std::ranges::copy(strides.empty() ? row_major_strides(shape) : strides, tensor.layout.strides);
 }
 
 size_t builder_t::input(const shape_t &shape, const shape_t &strides, data_type_t type) {
@@ -103,12 +103,32 @@ size_t builder_t::per_tensor(kind_t kind, size_t x, data_type_t type, float scal
               type);
 }
 
-size_t builder_t::max_pool(size_t x) {
-    return op(MaxPool, {x},
-              {{attr_t::kernel, shape_t{2}},
-               {attr_t::strides, shape_t{2}},
-               {attr_t::pads_begin, shape_t{0}},
-               {attr_t::pads_end, shape_t{0}}});
+size_t builder_t::halve(size_t x) {
+    return op(Interpolate, {x},
+              {{attr_t::mode, std::string("nearest")}, {attr_t::scales, std::vector{0.5F}}});
+}
+
+size_t builder_t::windowed(kind_t kind, const std::vector<size_t> &inputs, int64_t spatial_axes,
+                           attributes_t attributes) {
+    attributes.insert({{attr_t::strides, shape_t(spatial_axes, 1)},
+                       {attr_t::pads_begin, shape_t(spatial_axes, 0)},
+                       {attr_t::pads_end, shape_t(spatial_axes, 0)}});
+    if (kind == Convolution) attributes.emplace(attr_t::dilations, shape_t(spatial_axes, 1));
+    return op(kind, inputs, attributes);
+}
+
+size_t builder_t::convolution(size_t x, int64_t inputs, int64_t outputs, int64_t size,
+                              int64_t stride, int64_t groups) {
+    const data_type_t type = tensors_[x].data_type;
+    return windowed(Convolution,
+                    {x, constant({outputs, inputs / groups, size, size}, {}, type),
+                     constant({outputs}, {}, type)},
+                    2,
+                    {{attr_t::strides, shape_t{stride, stride}},
+                     {attr_t::pads_begin, shape_t{size / 2, size / 2}},
+                     {attr_t::pads_end, shape_t{size / 2, size / 2}},
+                     {attr_t::groups, groups},
+                     {attr_t::weights_format, std::string("OIX")}});
 }
 
 graph_file_t builder_t::file() const {
@@ -120,4 +140,4 @@ graph_file_t builder_t::file() const {
     return file;
 }
 
-} // namespace graft::test
+} // namespace graft::harness

@@ -1,0 +1,294 @@
+// Runs a whole graph. It uses nothing but oneDNN's partition API, and needs C++17.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <oneapi/dnnl/dnnl_graph.hpp>
+
+#include "graft/detail/arena.hpp"
+
+namespace graft {
+
+/// Partitions a graph, compiles it for the shapes of its inputs, and keeps the tensors between the
+/// partitions in one block of memory. One thread may use a runner at a time.
+///
+/// Mistakes in its use throw std::invalid_argument, and oneDNN's failures dnnl::error.
+class runner {
+public:
+    using logical_tensor = dnnl::graph::logical_tensor;
+    using dims = logical_tensor::dims;
+    /// The address of each input and output, by tensor id. That of a host scalar is its value's.
+    using buffers = std::map<size_t, void *>;
+
+    /// Finalizes the graph. Runs use a stream of the calling thread's own, which is made once.
+    explicit runner(dnnl::graph::graph &graph) : runner(graph, dnnl::stream()) {}
+
+    /// Runs use this stream, on a CPU engine that has to outlive the runner.
+    runner(dnnl::graph::graph &graph, dnnl::stream stream)
+        : stream_(std::move(stream)), engine_(stream_ ? stream_.get_engine() : own_engine()) {
+        if (engine_.get_kind() != dnnl::engine::kind::cpu) refuse("the stream is not a CPU's");
+        graph.finalize();
+        for (const dnnl::graph::partition &partition : graph.get_partitions())
+            add(partition);
+        for (auto &[id, each] : tensors_) {
+            each.is_output =
+                each.is_output || (!each.is_input && each.life.last == each.life.first);
+            if (each.is_input) inputs_.push_back(id);
+            if (each.is_output) outputs_.push_back(id);
+        }
+    }
+
+    /// In ascending order.
+    const std::vector<size_t> &inputs() const { return inputs_; }
+    /// The tensors that no op reads, or an End does.
+    const std::vector<size_t> &outputs() const { return outputs_; }
+
+    /// Replaces the shape that the graph declares for an input. Without strides it is row-major.
+    /// The graph should then leave the shapes of the tensors after it unknown.
+    void set_shape(size_t id, const dims &shape, const dims &strides = {}) {
+        tensor &input = find(id);
+        if (!input.is_input) refuse("tensor " + std::to_string(id) + " is no input");
+        if (!strides.empty() && strides.size() != shape.size())
+            refuse("the strides of tensor " + std::to_string(id) + " do not match its shape");
+        const logical_tensor &was = input.declared;
+        const logical_tensor now =
+            strides.empty()
+                ? logical_tensor(id, was.get_data_type(), shape, layout::strided,
+                                 was.get_property_type())
+                : logical_tensor(id, was.get_data_type(), shape, strides, was.get_property_type());
+        if (now.is_equal(input.actual)) return;
+        input.actual = now;
+        is_compiled_ = false;
+    }
+
+    /// An input or an output, with the shape and strides that the next run has.
+    logical_tensor describe(size_t id) {
+        compile();
+        return find(id).actual;
+    }
+
+    /// The memory that the tensors between partitions take, for the present shapes.
+    size_t planned_bytes() {
+        compile();
+        return planned_bytes_;
+    }
+
+    /// Returns when the outputs are written. No input is.
+    void run(const buffers &given) {
+        compile();
+        for (auto &[id, each] : tensors_) {
+            if (!each.is_input && !each.is_output) continue;
+            const auto found = given.find(id);
+            if (found == given.end()) refuse("there is no buffer for tensor " + std::to_string(id));
+            each.handle =
+                each.declared.get_property_type() == logical_tensor::property_type::host_scalar
+                    ? dnnl::graph::tensor::make_scalar_tensor(each.actual, found->second)
+                    : dnnl::graph::tensor(each.actual, engine_, found->second);
+        }
+        dnnl::stream &stream = stream_ ? stream_ : own_stream();
+        try {
+            for (const step &each : steps_)
+                each.compiled.execute(stream, handles_of(each.inputs), handles_of(each.outputs));
+        } catch (...) {
+            stream.wait();
+            throw;
+        }
+        stream.wait();
+    }
+
+private:
+    using layout = logical_tensor::layout_type;
+    static constexpr size_t alignment = 64;
+
+    struct tensor {
+        logical_tensor declared, actual;
+        bool is_input = false, is_output = false;
+        detail::lifetime life;  ///< Of the tensor itself.
+        detail::lifetime room;  ///< Of its memory, if it is the first there.
+        tensor *home = nullptr; ///< The first tensor in its memory, if that is the runner's.
+        dnnl::graph::tensor handle;
+    };
+
+    struct step {
+        dnnl::graph::partition partition;
+        std::vector<size_t> inputs, outputs;
+        dnnl::graph::compiled_partition compiled;
+    };
+
+    struct aligned_delete {
+        void operator()(std::byte *block) const {
+            ::operator delete(block, std::align_val_t{alignment});
+        }
+    };
+
+    [[noreturn]] static void refuse(const std::string &cause) {
+        throw std::invalid_argument("graft::runner: " + cause);
+    }
+
+    static const dnnl::engine &own_engine() {
+        static const auto *const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+        return *engine;
+    }
+
+    static dnnl::stream &own_stream() {
+        thread_local dnnl::stream stream(own_engine());
+        return stream;
+    }
+
+    /// The C++ class has no way to ask for a rank that may be unknown, and is just the C struct.
+    static dnnl_graph_logical_tensor_t fields_of(const logical_tensor &port) {
+        dnnl_graph_logical_tensor_t fields;
+        static_assert(sizeof(fields) == sizeof(port));
+        std::memcpy(&fields, &port, sizeof(fields));
+        return fields;
+    }
+
+    static bool all_known(const dnnl_dims_t &values, int rank) {
+        return rank >= 0 && std::count(values, values + rank, DNNL_GRAPH_UNKNOWN_DIM) == 0;
+    }
+
+    static bool is_complete(const logical_tensor &port) {
+        const dnnl_graph_logical_tensor_t fields = fields_of(port);
+        return all_known(fields.dims, fields.ndims) && port.get_layout_type() == layout::strided &&
+               all_known(fields.layout.strides, fields.ndims);
+    }
+
+    tensor &find(size_t id) {
+        const auto found = tensors_.find(id);
+        if (found == tensors_.end() || (!found->second.is_input && !found->second.is_output))
+            refuse("the graph has no input or output " + std::to_string(id));
+        return found->second;
+    }
+
+    std::vector<dnnl::graph::tensor> handles_of(const std::vector<size_t> &ids) const {
+        std::vector<dnnl::graph::tensor> handles;
+        handles.reserve(ids.size());
+        for (const size_t id : ids)
+            handles.push_back(tensors_.at(id).handle);
+        return handles;
+    }
+
+    void add(const dnnl::graph::partition &partition) {
+        const std::vector<logical_tensor> reads = partition.get_input_ports(),
+                                          writes = partition.get_output_ports();
+        if (!partition.is_supported() && !writes.empty())
+            refuse("no backend runs op " + std::to_string(partition.get_ops().front()) +
+                   "; GRAFT_VERBOSE=1 says why");
+        if (!partition.is_supported()) {
+            for (const logical_tensor &port : reads)
+                if (const auto found = tensors_.find(port.get_id());
+                    found != tensors_.end() && !found->second.is_input)
+                    found->second.is_output = true;
+            return;
+        }
+        const int index = static_cast<int>(steps_.size());
+        step added{partition, {}, {}, {}};
+        for (const logical_tensor &port : reads) {
+            const auto [entry, is_new] = tensors_.try_emplace(port.get_id());
+            tensor &read = entry->second;
+            read.life.last = index;
+            added.inputs.push_back(port.get_id());
+            if (!is_new) continue;
+            read.is_input = true;
+            read.declared = read.actual = port;
+            if (const auto fields = fields_of(port);
+                all_known(fields.dims, fields.ndims) && !is_complete(port)) {
+                set_shape(port.get_id(), port.get_dims());
+                read.declared = read.actual;
+            }
+        }
+        for (const logical_tensor &port : writes) {
+            tensor &written = tensors_[port.get_id()];
+            written.declared = port;
+            written.life.first = written.life.last = index;
+            added.outputs.push_back(port.get_id());
+        }
+        steps_.push_back(std::move(added));
+    }
+
+    void compile() {
+        if (is_compiled_) return;
+        bool is_as_declared = true;
+        for (const size_t id : inputs_) {
+            const tensor &input = tensors_.at(id);
+            if (!is_complete(input.actual))
+                refuse("input " + std::to_string(id) + " has an unknown shape; call set_shape");
+            is_as_declared = is_as_declared && input.actual.is_equal(input.declared);
+        }
+        std::vector<detail::lifetime *> rooms;
+        for (step &each : steps_) {
+            compile(each, is_as_declared);
+            assign_rooms(each, rooms);
+        }
+        planned_bytes_ = static_cast<size_t>(detail::lay_out(std::move(rooms)));
+        if (planned_bytes_ > capacity_ || !block_) {
+            block_.reset();
+            block_.reset(static_cast<std::byte *>(
+                ::operator new(planned_bytes_, std::align_val_t{alignment})));
+            capacity_ = planned_bytes_;
+        }
+        for (auto &entry : tensors_)
+            if (tensor &each = entry.second; each.home != nullptr)
+                each.handle = {each.actual, engine_, block_.get() + each.home->room.offset};
+        is_compiled_ = true;
+    }
+
+    /// An output keeps the strides that it declares for as long as the inputs keep their shapes.
+    void compile(step &each, bool is_as_declared) {
+        std::vector<logical_tensor> reads, writes;
+        for (const size_t id : each.inputs)
+            reads.push_back(tensors_.at(id).actual);
+        for (const size_t id : each.outputs) {
+            const tensor &written = tensors_.at(id);
+            if (written.is_output && is_as_declared && is_complete(written.declared))
+                writes.push_back(written.declared);
+            else
+                writes.emplace_back(id, written.declared.get_data_type(), DNNL_GRAPH_UNKNOWN_NDIMS,
+                                    written.is_output ? layout::strided : layout::any,
+                                    written.declared.get_property_type());
+        }
+        each.compiled = each.partition.compile(reads, writes, engine_);
+        for (const size_t id : each.outputs)
+            tensors_.at(id).actual = each.compiled.query_logical_tensor(id);
+    }
+
+    /// A result takes the place of an input that the step may overwrite and nobody needs later.
+    void assign_rooms(const step &each, std::vector<detail::lifetime *> &rooms) {
+        const auto pairs = each.compiled.get_inplace_ports();
+        for (const size_t id : each.outputs) {
+            tensor &written = tensors_.at(id);
+            if (written.is_output) continue;
+            written.home = &written;
+            written.room = written.life;
+            for (const auto &[from, to] : pairs) {
+                tensor *home = tensors_.at(from).home;
+                if (to == id && home != nullptr && home->room.last == written.life.first)
+                    written.home = home;
+            }
+            if (written.home == &written) rooms.push_back(&written.room);
+            detail::lifetime &room = written.home->room;
+            room.last = written.life.last;
+            room.bytes = std::max(
+                room.bytes, static_cast<int64_t>((written.actual.get_mem_size() + alignment - 1) /
+                                                 alignment * alignment));
+        }
+    }
+
+    dnnl::stream stream_;
+    dnnl::engine engine_;
+    std::map<size_t, tensor> tensors_;
+    std::vector<size_t> inputs_, outputs_;
+    std::vector<step> steps_;
+    bool is_compiled_ = false;
+    size_t planned_bytes_ = 0, capacity_ = 0;
+    std::unique_ptr<std::byte, aligned_delete> block_;
+};
+
+} // namespace graft
