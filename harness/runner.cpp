@@ -135,6 +135,15 @@ void runner_t::compile() {
         if (!is_end(partition)) compile_step(partition, reads_left);
 }
 
+void runner_t::reshape(size_t id, const shape_t &shape) {
+    const dims_t dims(shape.begin(), shape.end());
+    const logical_tensor_t &was = storage(id).description();
+    storages_.at(id) =
+        storage_t(described(was, {was.data_type, dims, dense_strides(dims)}), options_.guarded);
+    fill_input({}, 0, storage(id), ++options_.seed);
+    steps_.clear();
+}
+
 void runner_t::compile_step(const api::partition &partition, std::map<size_t, int> &reads_left) {
     step_t step;
     std::vector<api::logical_tensor> inputs, outputs;

@@ -40,6 +40,8 @@ public:
     std::string describe_partitions() const;
 
     void compile();
+    /// Gives an input another shape, dense and with new values. The same partitions compile again.
+    void reshape(size_t id, const shape_t &shape);
     const api::compiled_partition &compiled(size_t step) const { return steps_.at(step).compiled; }
     /// The pairs of ids that share memory.
     const std::vector<std::pair<size_t, size_t>> &aliased() const { return aliased_; }

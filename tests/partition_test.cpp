@@ -31,11 +31,12 @@ TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
     graph_file_t backwards = g.file();
     std::ranges::reverse(backwards.ops);
     runner_t mixed(backwards);
-    EXPECT_EQ(mixed.describe_partitions(), "MatMul+ReLU | MaxPool | MatMul");
-    EXPECT_THAT(log_of(g),
-                testing::AllOf(HasSubstr("backend=graft ops=MatMul:0,ReLU:1 patterns=matmul"),
-                               HasSubstr("backend=stock ops=MaxPool:2"),
-                               HasSubstr("leaves MaxPool \"op2\" (op 2): Graft has no kernel")));
+    EXPECT_EQ(mixed.describe_partitions(), "MatMul+ReLU | Interpolate | MatMul");
+    EXPECT_THAT(
+        log_of(g),
+        testing::AllOf(HasSubstr("backend=graft ops=MatMul:0,ReLU:1 patterns=matmul"),
+                       HasSubstr("backend=stock ops=Interpolate:2"),
+                       HasSubstr("leaves Interpolate \"op2\" (op 2): Graft has no kernel")));
     mixed.run();
 
     const scoped_setting_t stock_first("GRAFT_BACKENDS", "stock, graft");
@@ -50,9 +51,9 @@ TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
 TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     builder_t g;
     g.op(Add, {g.halve(g.input({1, 8, 4})), g.input({1, 4, 4})});
-    EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=MaxPool:0,Add:1"));
+    EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=Interpolate:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(partitions_of(g), "!MaxPool | !Add");
+    EXPECT_EQ(partitions_of(g), "!Interpolate | !Add");
 }
 
 TEST(Partitions, PolicyDebugIsOneOpEach) {

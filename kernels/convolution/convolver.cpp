@@ -6,6 +6,11 @@ namespace {
 /// A block of weights and the next one share L2 with the source.
 constexpr int64_t block_floats = 48 * 1024, least_block_cols = 64;
 
+/// Below so many, a tap alone makes too short an inner loop.
+constexpr int64_t few_channels = 16;
+/// A depthwise filter goes through its table so fast that this has to stay in L1.
+constexpr int64_t depthwise_pixels = 64;
+
 } // namespace
 
 convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride)
@@ -33,21 +38,25 @@ int64_t convolver_t::scratch_bytes(int64_t pixels) const {
 void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range_t cols,
                       const float *weights, const simd::finish_t &finish,
                       std::byte *scratch) const {
-    const int64_t first_channel = is_depthwise_ ? cols.begin : group * inputs_;
-    simd::gathered_t windows = table_.fill(image.at(image.data + first_channel), pixels, scratch);
     const auto weights_at = [&](int64_t col) {
         return reinterpret_cast<const std::byte *>(weights) +
                gemm_.offset(0, group * round_up(cols_, panel_cols()) + col);
     };
     if (is_depthwise_) {
-        microkernels_.depthwise({.b = weights_at(cols.begin),
-                                 .panel_stride = gemm_.panel_stride(),
-                                 .rows = pixels.size,
-                                 .cols = cols.size,
-                                 .depth = depth_},
-                                windows, finish);
+        for (int64_t done = 0; done < pixels.size; done += depthwise_pixels) {
+            const range_t part = {pixels.begin + done,
+                                  std::min(depthwise_pixels, pixels.size - done)};
+            microkernels_.depthwise({.b = weights_at(cols.begin),
+                                     .panel_stride = gemm_.panel_stride(),
+                                     .rows = part.size,
+                                     .cols = cols.size,
+                                     .depth = depth_},
+                                    table_.fill(image.at(image.data + cols.begin), part, scratch),
+                                    finish.from(done, 0));
+        }
         return;
     }
+    simd::gathered_t windows = table_.fill(image.at(image.data + group * inputs_), pixels, scratch);
     auto *sums = reinterpret_cast<float *>(scratch + table_.scratch_bytes(pixels.size));
     gemm_.for_each_block({.b = weights_at(cols.begin),
                           .c = sums,

@@ -11,9 +11,6 @@ namespace graft {
 /// counts as one group with a column for each channel.
 class convolver_t {
 public:
-    /// Below so many, a tap alone makes too short an inner loop.
-    static constexpr int64_t few_channels = 16;
-
     convolver_t() = default;
     convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride);
 

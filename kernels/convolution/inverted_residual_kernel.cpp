@@ -8,7 +8,7 @@ namespace {
 /// A step has about so many pixels, to fill the microkernel's strips.
 constexpr int64_t step_pixels = 48;
 /// A wide tensor up to this size for each worker stays in L2 without any help.
-constexpr int64_t cached_bytes = 256 * 1024;
+constexpr int64_t cached_bytes = 128 * 1024;
 
 } // namespace
 
@@ -40,8 +40,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
             convolvers_[stage].cycles_per_pixel() * static_cast<double>(problems_[stage].pixels());
     }
     const int workers = workers_for(cycles, context.threads);
-    if (bytes_of(dnnl_f32, middle.source.size()) <=
-        atoi(getenv("Y") ? getenv("Y") : "256") * 1024 * workers)
+    if (bytes_of(dnnl_f32, middle.source.size()) <= cached_bytes * workers)
         return "the wide tensor fits the cache as it is";
     band_rows_ = ceil_div(height.output,
                           batch >= 4 * workers ? 1 : workers / std::gcd<int64_t>(batch, workers));

@@ -64,17 +64,11 @@ bool primitive_can(const std::optional<finishing_t> &finishing) {
            finishing->low <= finishing->high;
 }
 
-/// oneDNN's generated code is some percent faster on windows over many channels, and much faster on
-/// groups that fill only a part of a vector. Graft's own is faster on first layers and pointwise
-/// filters, and wherever it saves a pass.
-bool prefers_primitive(const convolution_t &problem, const std::optional<finishing_t> &finishing) {
-    const filter_t &filter = problem.filter;
-    if (filter.weights.rank() != 3) return false;
-    if (filter.groups > 1 && !filter.is_depthwise() &&
-        2 * filter.outputs() / filter.groups < panel_cols())
-        return true;
-    return filter.taps() > 1 && problem.source.dim(-1) >= convolver_t::few_channels &&
-           is_dense_f32(problem.source) && primitive_can(finishing);
+/// oneDNN's generated code is faster on groups of less than a panel. Elsewhere it is at best level,
+/// and a server would hold its code for every shape.
+bool prefers_primitive(const filter_t &filter) {
+    return filter.groups > 1 && !filter.is_depthwise() && filter.weights.rank() == 3 &&
+           filter.outputs() / filter.groups < panel_cols();
 }
 
 } // namespace
@@ -86,7 +80,7 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
     const std::optional<finishing_t> finishing = finishing_of(context, problem);
-    const bool tries_primitive = prefers_primitive(problem, finishing);
+    const bool tries_primitive = prefers_primitive(problem.filter);
     if (const refusal_t refusal = stage_inputs(context, kernels, problem, tries_primitive))
         return refusal;
 

@@ -6,6 +6,8 @@ namespace graft {
 namespace {
 
 constexpr int64_t strip_rows = 6;
+/// With few channels, the transformed tiles of a task are kept within this much of L2.
+constexpr int64_t cached_floats = 64 * 1024;
 
 window_t tiled(window_t window, int64_t tile) {
     for (window_axis_t &axis : std::span(window.axes).last(2)) {
@@ -69,12 +71,11 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     // anew. So the tiles are shared out while there are enough, and the columns after that.
     const int workers = workers_for(cycles_of(problem_, tile_, true), context.threads);
     const int64_t points = tiles_.taps(), panel = panel_cols();
-    const int64_t in_l2 = 64 * 1024 / (points * (filter.inputs() + filter.outputs()));
-    const int64_t best = in_l2 >= 2 * strip_rows ? std::min<int64_t>(in_l2, 96)
-                                                 : atoi(getenv("X") ? getenv("X") : "48");
-    const int64_t blocks = tile_count_ >= 3 * strip_rows * workers || in_l2 >= 2 * strip_rows
-                               ? round_up(ceil_div(tile_count_, best), workers)
-                               : ceil_div(tile_count_, best);
+    const int64_t in_l2 = cached_floats / (points * (filter.inputs() + filter.outputs()));
+    const bool are_few = tile_count_ < 3 * strip_rows * workers && in_l2 < 2 * strip_rows;
+    const int64_t best =
+        in_l2 >= 2 * strip_rows ? std::min(in_l2, 16 * strip_rows) : 6 * strip_rows;
+    const int64_t blocks = round_up(ceil_div(tile_count_, best), are_few ? 1 : workers);
     task_tiles_ = ceil_div(tile_count_, blocks);
     const int64_t tile_tasks = ceil_div(tile_count_, task_tiles_);
     task_cols_ = round_up(

@@ -24,6 +24,7 @@ double cycles_per_element(opcode_t opcode) {
     case opcode_t::gelu_erf:
     case opcode_t::gelu_tanh:
     case opcode_t::sigmoid:
+    case opcode_t::swish:
     case opcode_t::tanh:
     case opcode_t::softmax:
     case opcode_t::log_softmax: return 1.5;
@@ -128,7 +129,8 @@ bool program_assembler_t::is_direct(int stream) const {
            (found.col_stride == 1 || place_in(stream).narrow);
 }
 
-/// A product that only a sum or a mean needs is not worth a pass of its own.
+/// A product that only a sum or a mean needs is not worth a pass of its own, and nor is the Sigmoid
+/// of a Swish.
 void program_assembler_t::fuse_terms(walk_t walk) {
     indices_t uses(terms_.size(), 0);
     for (const auto &external : source_.externals_)
@@ -142,6 +144,16 @@ void program_assembler_t::fuse_terms(walk_t walk) {
         const auto is_own_product = [&](int term) {
             return terms_[term].opcode == opcode_t::multiply && uses[term] == 1;
         };
+        for (const int side : {0, 1}) {
+            const int gate = inputs[side], gated = inputs[1 - side];
+            if (opcode != opcode_t::multiply || terms_[gate].opcode != opcode_t::sigmoid ||
+                uses[gate] != 1 || terms_[gate].operands.inputs[0] != gated)
+                continue;
+            terms_[gate].is_implied = true;
+            opcode = opcode_t::swish;
+            inputs[0] = gated;
+            inputs[1] = -1;
+        }
         if (opcode == opcode_t::add && is_own_product(inputs[1])) std::swap(inputs[0], inputs[1]);
         // A lone division stays correctly rounded. Here the operands are rounded results already.
         if (opcode == opcode_t::divide && (walk == walk_t::tiles || terms_[inputs[1]].external < 0))

@@ -40,7 +40,9 @@ enum class opcode_t : uint8_t {
     sigmoid,
     softplus, ///< ln(1 + e^(b x)) / b
     sqrt,
+    swish, ///< x * sigmoid(x)
     tanh,
+
     add,
     subtract,
     multiply,

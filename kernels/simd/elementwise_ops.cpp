@@ -61,6 +61,7 @@ HWY_INLINE vector_t evaluate([[maybe_unused]] float a, [[maybe_unused]] float b,
         return hn::IfThenElse(hn::Gt(scaled, splat(20.0F)), x, softplus(scaled) / splat(b));
     }
     case op::sqrt: return hn::Sqrt(x);
+    case op::swish: return x * sigmoid(x);
     case op::tanh: return tanh(x);
     default: return x;
     }

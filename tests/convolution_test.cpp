@@ -1,0 +1,398 @@
+#include <omp.h>
+
+#include <thread>
+
+#include "base/failure.hpp"
+#include "graft/graft.hpp"
+#include "runtime/primitives.hpp"
+#include "tests/support/checks.hpp"
+
+namespace graft::test {
+namespace {
+
+using namespace std::string_literals;
+
+size_t batch_norm(builder_t &g, size_t x, int64_t channels, const char *format = "NXC") {
+    std::vector inputs = {x};
+    for (int i = 0; i < 4; ++i)
+        inputs.push_back(g.constant({channels}));
+    return g.op(BatchNormInference, inputs,
+                {{attr_t::epsilon, 1e-3F}, {attr_t::data_format, std::string(format)}});
+}
+
+size_t relu6(builder_t &g, size_t x) {
+    return g.op(Clamp, {x}, {{attr_t::min, 0.0F}, {attr_t::max, 6.0F}});
+}
+
+void expect_kernels(const builder_t &g, const std::string &kernels,
+                    const check_options_t &options = {}) {
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    EXPECT_EQ(kernels_of(g), kernels);
+    expect_right_every_way(g, options);
+}
+
+TEST(Convolution, RaggedChannelsSizesAndStrides) {
+    struct layer_t {
+        int64_t side, inputs, outputs, size, stride;
+    };
+    for (const auto &[side, inputs, outputs, size, stride] : {layer_t{1, 1, 1, 1, 1},
+                                                              {2, 5, 7, 5, 1},
+                                                              {23, 3, 24, 7, 2},
+                                                              {9, 17, 41, 3, 1},
+                                                              {8, 100, 72, 3, 2},
+                                                              {21, 20, 300, 1, 1},
+                                                              {7, 900, 33, 1, 2},
+                                                              {17, 1, 9, 17, 3}}) {
+        SCOPED_TRACE(text(inputs, " to ", outputs, " by ", size));
+        builder_t g;
+        g.op(ReLU,
+             {g.convolution(g.input({2, side, side + 1, inputs}), inputs, outputs, size, stride)});
+        expect_kernels(g, "convolution");
+    }
+}
+
+TEST(Convolution, EveryRankFormatAndPadding) {
+    for (const int64_t rank : {1, 2, 3})
+        for (const bool channels_first : {false, true})
+            for (const std::string &auto_pad : {"None"s, "SAME_UPPER"s, "SAME_LOWER"s, "VALID"s}) {
+                SCOPED_TRACE(text(rank, "-D, ", channels_first ? "NCX, " : "NXC, ", auto_pad));
+                const auto last = [&](const shape_t &values) {
+                    return shape_t(values.end() - rank, values.end());
+                };
+                shape_t source = last({6, 9, 12}), weights = last({2, 3, 2});
+                source.insert(channels_first ? source.begin() : source.end(), 6);
+                source.insert(source.begin(), 2);
+                channels_first ? weights.insert(weights.begin(), {10, 6})
+                               : weights.insert(weights.end(), {6, 10});
+                builder_t g;
+                for (const int64_t dilation : {1, 3})
+                    g.windowed(Convolution, {g.input(source), g.constant(weights)}, rank,
+                               {{attr_t::strides, last({1, 2, 2})},
+                                {attr_t::dilations, last({2, 1, dilation})},
+                                {attr_t::pads_begin, last({1, 0, 4})},
+                                {attr_t::pads_end, last({0, 2, 1})},
+                                {attr_t::auto_pad, auto_pad},
+                                {attr_t::data_format, channels_first ? "NCX"s : "NXC"s},
+                                {attr_t::weights_format, channels_first ? "OIX"s : "XIO"s}});
+                expect_right_every_way(g);
+            }
+}
+
+TEST(Convolution, GroupsOfEveryWidth) {
+    struct layer_t {
+        int64_t inputs, outputs, groups;
+        const char *kernels;
+    };
+    for (const auto &[inputs, outputs, groups, kernels] : {layer_t{43, 43, 43, "depthwise"},
+                                                           {6, 70, 2, "convolution"},
+                                                           {32, 32, 8, "onednn_convolution"}})
+        for (const int64_t stride : {1, 2}) {
+            builder_t g;
+            relu6(g, batch_norm(g,
+                                g.convolution(g.input({2, 11, 13, inputs}), inputs, outputs, 3,
+                                              stride, groups),
+                                outputs));
+            expect_kernels(g, kernels);
+            builder_t other;
+            const size_t x = other.input({1, 5, 6, inputs});
+            other.op(HardSwish, {other.convolution(x, inputs, outputs, 5, stride, groups)});
+            other.convolution(x, inputs, 2 * inputs, 3, stride, inputs);
+            expect_right_every_way(other);
+        }
+}
+
+TEST(Convolution, OddStridesOnEveryTensor) {
+    builder_t g;
+    const size_t x = g.input({2, 6, 7, 5}, {600, 9, 70, 1}),
+                 w = g.input({3, 2, 5, 12}, {2, 7, 400, 30});
+    const size_t sum = g.windowed(Convolution, {x, w, g.input({12}, {3})}, 2);
+    // Elements pair up by their logical index.
+    const size_t y = g.op(Add, {sum, g.input({2, 4, 6, 12}, {1, 2, 8, 48})});
+    g.declare(y, {2, 4, 6, 12}, {1000, 1, 5, 40});
+    expect_right_every_way(g);
+}
+
+TEST(Convolution, NaNPassesThroughTheActivation) {
+    builder_t g;
+    const size_t x = g.input({1, 6, 6, 20});
+    relu6(g, g.convolution(x, 20, 20, 3));
+    g.op(ReLU, {g.convolution(x, 20, 20, 3, 1, 20)});
+    expect_right_every_way(g, {.prepare = [&](const runner_t &runner) {
+                               auto *values = reinterpret_cast<float *>(runner.storage(x).data());
+                               values[3] = NAN;
+                               values[719] = INFINITY;
+                           }});
+}
+
+TEST(Convolution, BatchNormFoldsIntoTheCachedWeightsOnce) {
+    builder_t g;
+    const size_t sum = g.windowed(Convolution, {g.input({1, 16, 8, 8}), g.constant({3, 3, 16, 32})},
+                                  2, {{attr_t::data_format, "NCX"s}});
+    const size_t biased = g.op(BiasAdd, {sum, g.input({32})}, {{attr_t::data_format, "NCX"s}}),
+                 gamma = biased + 1;
+    g.op(ReLU, {batch_norm(g, biased, 32, "NCX")});
+    expect_kernels(g, "copy,convolution");
+
+    api::set_constant_tensor_cache(1);
+    const uint64_t fills = constant_cache_statistics().fills;
+    runner_t folded(g.file());
+    for (int run = 0; run < 3; ++run)
+        expect_right(g.file(), folded);
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 1);
+    expect_right(g.file(), folded,
+                 {.prepare = [&](const runner_t &runner) { runner.set(gamma, {2, -1}); }});
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 2);
+
+    // Statistics that vary are applied afterwards, and the weights stay cached.
+    g[gamma].property = dnnl_graph_tensor_property_variable;
+    runner_t varying(g.file());
+    for (const double value : {0.5, 3.0})
+        expect_right(g.file(), varying,
+                     {.prepare = [&](const runner_t &runner) { runner.set(gamma, {value, 1}); }});
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 3);
+    api::set_constant_tensor_cache(0);
+}
+
+TEST(Convolution, BatchNormOnItsOwn) {
+    builder_t g;
+    g.op(ReLU, {batch_norm(g, g.input({2, 5, 9, 7}), 5, "NCX")});
+    batch_norm(g, g.input({3, 9, 21}), 21);
+    expect_kernels(g, "rows | rows");
+}
+
+TEST(Convolution, TheResidualMayBeOverwrittenUnlessItIsTheSourceToo) {
+    for (const kind_t activation : {ReLU, Tanh})
+        for (const bool is_source : {false, true}) {
+            builder_t g;
+            const size_t x = g.input({1, 9, 9, 100}),
+                         residual = is_source ? x : g.input({1, 9, 9, 100});
+            g.op(activation, {g.op(Add, {residual, g.convolution(x, 100, 100, 3)})});
+            runner_t runner(g.file(), {.in_place = true});
+            runner.compile();
+            EXPECT_EQ(runner.aliased().size(), is_source ? 0 : 1);
+            expect_kernels(g, "convolution");
+        }
+}
+
+TEST(Convolution, HalfPrecisionRunsOnAnyCpu) {
+    for (const data_type_t type : {dnnl_bf16, dnnl_f16}) {
+        builder_t g;
+        const size_t x = g.typed(type, {1, 7, 8, 24});
+        g.op(ReLU, {g.op(Add, {batch_norm(g, g.convolution(x, 24, 24, 3), 24), x})});
+        g.convolution(x, 24, 24, 3, 2, 24);
+        g.convolution(x, 24, 24, 3, 1, 6);
+        g.windowed(MaxPool, {x}, 2, {{attr_t::kernel, shape_t{2, 2}}});
+        expect_right_every_way(g);
+    }
+}
+
+TEST(Convolution, Int8DoesNotSaturateAndReadsItsResidualAsSigned) {
+    builder_t g;
+    const size_t x = g.typed(dnnl_u8, {1, 4, 4, 18}), w = g.constant({3, 3, 18, 20}, {}, dnnl_s8);
+    g.windowed(Convolution,
+               {g.per_tensor(Dequantize, x, dnnl_f32, 1), g.per_tensor(Dequantize, w, dnnl_f32, 1)},
+               2);
+    expect_kernels(g, "rows,convolution",
+                   {[&](const runner_t &runner) {
+                        runner.set(x, {255});
+                        runner.set(w, {127, 127, -128});
+                    },
+                    1e-30, 0});
+
+    builder_t block;
+    std::vector<float> scales(20);
+    std::ranges::generate(scales, [next = 1e-4F]() mutable { return next += 1e-5F; });
+    const size_t weights = block.op(Dequantize, {block.constant({20, 18, 1, 1}, {}, dnnl_s8)},
+                                    {{attr_t::qtype, "per_channel"s},
+                                     {attr_t::axis, int64_t{0}},
+                                     {attr_t::scales, scales},
+                                     {attr_t::zps, shape_t(20, 3)}},
+                                    dnnl_f32);
+    const size_t sum = block.windowed(
+        Convolution,
+        {block.per_tensor(Dequantize, block.typed(dnnl_u8, {1, 5, 5, 18}), dnnl_f32, 0.1F, 120),
+         weights},
+        2, {{attr_t::weights_format, "OIX"s}});
+    const size_t residual =
+        block.per_tensor(Dequantize, block.typed(dnnl_s8, {1, 5, 5, 20}), dnnl_f32, 0.02F);
+    block.per_tensor(Quantize, block.op(Add, {sum, residual}), dnnl_u8, 0.05F, 100);
+    expect_right_every_way(block);
+}
+
+TEST(Convolution, ShapesThatDoNotFitSayWhy) {
+    const auto error_of = [](const shape_t &weights, const attributes_t &attributes) {
+        builder_t g;
+        g.windowed(Convolution, {g.input({1, 4, 4, 8}), g.input(weights)}, 2, attributes);
+        EXPECT_EQ(status_of([&] { runner_t(g.file()).compile(); }), dnnl_invalid_shape);
+        return last_error();
+    };
+    EXPECT_THAT(error_of({3, 3, 7, 8}, {}), HasSubstr("do not fit 8 input channels"));
+    EXPECT_THAT(error_of({3, 3, 8, 8}, {{attr_t::groups, int64_t{0}}}), HasSubstr("in 0 groups"));
+    EXPECT_THAT(error_of({5, 3, 8, 8}, {}), HasSubstr("a window of 5 does not fit"));
+    EXPECT_THAT(error_of({3, 8, 8}, {}), HasSubstr("differ in rank"));
+    EXPECT_THAT(error_of({3, 3, 8, 8}, {{attr_t::strides, shape_t{1, 0}}}),
+                HasSubstr("strides cannot be 0"));
+    EXPECT_THAT(error_of({3, 3, 8, 8}, {{attr_t::pads_end, shape_t{1}}}),
+                HasSubstr("pads_end has 1 values"));
+}
+
+TEST(Winograd, NeedsARelaxedModeAndEnoughWorkToPayForItsWeights) {
+    const auto kernel_for = [](int64_t side, int64_t channels, dnnl_fpmath_mode_t mode, int cache) {
+        builder_t g;
+        g.settings.fpmath = mode;
+        g.convolution(g.input({1, side, side, channels}), channels, channels, 3);
+        api::set_constant_tensor_cache(cache);
+        return kernels_of(g);
+    };
+    EXPECT_EQ(kernel_for(28, 64, dnnl_fpmath_mode_strict, 1), "convolution");
+    EXPECT_EQ(kernel_for(28, 64, dnnl_fpmath_mode_tf32, 1), "winograd4x4");
+    EXPECT_EQ(kernel_for(28, 3, dnnl_fpmath_mode_tf32, 1), "convolution");
+    EXPECT_EQ(kernel_for(5, 256, dnnl_fpmath_mode_tf32, 1), "winograd2x2");
+    EXPECT_EQ(kernel_for(5, 256, dnnl_fpmath_mode_tf32, 0), "convolution");
+}
+
+TEST(Winograd, RaggedTilesAndChannelsWithAnyEpilogue) {
+    for (const shape_t &shape : {shape_t{2, 13, 18, 43}, {1, 6, 6, 140}, {1, 30, 27, 70}}) {
+        builder_t g;
+        g.settings.fpmath = dnnl_fpmath_mode_tf32;
+        const auto layer = [&] { return g.convolution(g.input(shape), shape[3], shape[3], 3); };
+        g.op(ReLU, {g.op(Add, {batch_norm(g, layer(), shape[3]), g.input(shape)})});
+        g.op(GELU, {layer()});
+        api::set_constant_tensor_cache(1);
+        EXPECT_THAT(kernels_of(g),
+                    testing::MatchesRegex(R"(winograd...(,rows)? \| winograd...(,rows)?)"));
+        expect_right_every_way(g, {.tolerance = 1e-4});
+    }
+}
+
+TEST(Blocks, APlainChainKeepsItsPartitionsAndAResidualBlockIsOne) {
+    builder_t chain;
+    size_t y = chain.input({1, 8, 8, 16});
+    for (const int64_t size : {3, 1, 1})
+        y = chain.op(ReLU, {chain.convolution(y, 16, 16, size)});
+    const std::string pieces = partitions_of(chain);
+EXPECT_THAT(pieces, HasSubstr("|"));
+{ const scoped_setting_t stock("GRAFT_BACKENDS", "stock"); EXPECT_EQ(pieces, partitions_of(chain)); }
+
+    for (const bool projects : {false, true}) {
+        builder_t g;
+        const size_t x = g.input({1, 8, 8, 32});
+        y = g.op(ReLU, {batch_norm(g, g.convolution(x, 32, 8, 1), 8)});
+        y = g.convolution(g.op(ReLU, {g.convolution(y, 8, 8, 3)}), 8, 32, 1);
+        g.op(ReLU, {g.op(Add, {y, projects ? g.convolution(x, 32, 32, 1) : x})});
+        expect_kernels(g,
+                       text("convolution,convolution,convolution", projects ? ",convolution" : ""));
+        runner_t runner(g.file(), {.in_place = true});
+        runner.compile();
+        EXPECT_EQ(runner.aliased().size(), projects ? 0 : 1);
+    }
+}
+
+TEST(Blocks, InvertedResidualsRunByRowsOnAnyNumberOfThreads) {
+    struct block_t {
+        int64_t batch, height, width, size, stride;
+        int threads;
+    };
+    const int threads_before = omp_get_max_threads();
+    for (const auto &[batch, height, width, size, stride, threads] :
+         {block_t{1, 45, 50, 3, 1, 3}, {3, 70, 9, 5, 2, 2}, {2, 29, 31, 3, 4, 1}}) {
+        omp_set_num_threads(threads);
+        builder_t g;
+        const size_t x = g.input({batch, height, width, 12});
+        const size_t wide = relu6(g, batch_norm(g, g.convolution(x, 12, 52, 1), 52));
+        const size_t y =
+            g.convolution(relu6(g, g.convolution(wide, 52, 52, size, stride, 52)), 52, 12, 1);
+        if (stride == 1) g.op(Add, {y, x});
+        expect_kernels(g, "inverted_residual");
+    }
+    omp_set_num_threads(threads_before);
+}
+
+TEST(Blocks, AnInvertedResidualWithOtherActivationsIsStillOnePartition) {
+    builder_t g;
+    const size_t wide = g.op(HardSwish, {g.convolution(g.input({1, 9, 9, 8}), 8, 40, 1)});
+    g.convolution(g.op(HardSwish, {g.convolution(wide, 40, 40, 3, 1, 40)}), 40, 8, 1);
+    expect_kernels(g, "convolution,depthwise,convolution");
+}
+
+TEST(Pooling, EveryKindRankAndFormat) {
+    for (const int64_t rank : {1, 2, 3})
+        for (const std::string &format : {"NXC"s, "NCX"s}) {
+            const auto last = [&](const shape_t &values) {
+                return shape_t(values.end() - rank, values.end());
+            };
+            shape_t shape = last({5, 8, 11});
+            shape.insert(format == "NCX" ? shape.begin() : shape.end(), 13);
+            shape.insert(shape.begin(), 2);
+            builder_t g;
+            const auto pool = [&](kind_t kind, attributes_t attributes) {
+                attributes.insert({{attr_t::kernel, last({2, 3, 3})},
+                                   {attr_t::strides, last({1, 2, 3})},
+                                   {attr_t::pads_begin, last({1, 1, 0})},
+                                   {attr_t::data_format, format}});
+                return g.windowed(kind, {g.input(shape)}, rank, attributes);
+            };
+            g.op(Abs, {pool(MaxPool, {{attr_t::dilations, last({1, 2, 1})}})});
+            pool(MaxPool, {{attr_t::rounding_type, "ceil"s}});
+            pool(AvgPool, {{attr_t::exclude_pad, true}, {attr_t::rounding_type, "ceil"s}});
+            pool(AvgPool, {{attr_t::exclude_pad, false}, {attr_t::auto_pad, "SAME_LOWER"s}});
+            expect_right_every_way(g);
+        }
+}
+
+TEST(Primitives, AShapeSeenBeforeCreatesNothingAndTheCacheIsBounded) {
+    builder_t g;
+    const size_t x = g.input({1, 3, 3, 16});
+    g.windowed(MaxPool, {g.convolution(x, 16, 16, 3, 1, 4)}, 2, {{attr_t::kernel, shape_t{2, 2}}});
+    api::set_constant_tensor_cache(1);
+    runner_t runner(g.file());
+    const auto created_by = [&](int64_t first, int64_t last) {
+        const uint64_t before = primitive_statistics().primitives_created;
+        for (int64_t width = first; width <= last; ++width) {
+            runner.reshape(x, {1, 2 + width % 3, width, 16});
+            expect_right(g.file(), runner);
+        }
+        return primitive_statistics().primitives_created - before;
+    };
+    EXPECT_GE(created_by(2, 21), 40);
+    EXPECT_EQ(created_by(2, 21), 0);
+    created_by(22, 140);
+    EXPECT_EQ(primitive_statistics().primitives_cached, 256);
+    api::set_constant_tensor_cache(0);
+}
+
+TEST(Primitives, WorkWithoutAStreamMakesOneForEachThread) {
+    api::set_constant_tensor_cache(1);
+    const uint64_t before = primitive_statistics().streams_created,
+                   fills = constant_cache_statistics().fills;
+    for (int thread = 0; thread < 2; ++thread)
+        std::jthread([] {
+            for (int model = 0; model < 3; ++model) {
+                builder_t g;
+                g.convolution(g.input({1, 3, 3, 16}), 16, 16, 3, 1, 4);
+                runner_t runner(g.file());
+                expect_right(g.file(), runner);
+            }
+        }).join();
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 6);
+    EXPECT_EQ(primitive_statistics().streams_created, before + 2);
+    api::set_constant_tensor_cache(0);
+}
+
+TEST(Convolution, OnePartitionTakesManyShapesInTurnOnOnePackedFilter) {
+    builder_t g;
+    const size_t x = g.input({1, 4, 4, 20});
+    g.op(ReLU, {g.convolution(x, 20, 24, 3, 2)});
+    api::set_constant_tensor_cache(1);
+    runner_t runner(g.file());
+    const uint64_t fills = constant_cache_statistics().fills;
+    for (int64_t turn = 0; turn < 40; ++turn) {
+        runner.reshape(x, {1 + turn % 2, 1 + turn * 5 % 17, 1 + turn * 3 % 20, 20});
+        expect_right(g.file(), runner);
+    }
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 1);
+    api::set_constant_tensor_cache(0);
+}
+
+} // namespace
+} // namespace graft::test
