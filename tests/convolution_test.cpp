@@ -271,8 +271,11 @@ TEST(Blocks, APlainChainKeepsItsPartitionsAndAResidualBlockIsOne) {
     for (const int64_t size : {3, 1, 1})
         y = chain.op(ReLU, {chain.convolution(y, 16, 16, size)});
     const std::string pieces = partitions_of(chain);
-EXPECT_THAT(pieces, HasSubstr("|"));
-{ const scoped_setting_t stock("GRAFT_BACKENDS", "stock"); EXPECT_EQ(pieces, partitions_of(chain)); }
+    EXPECT_THAT(pieces, HasSubstr("|"));
+    {
+        const scoped_setting_t stock("GRAFT_BACKENDS", "stock");
+        EXPECT_EQ(pieces, partitions_of(chain));
+    }
 
     for (const bool projects : {false, true}) {
         builder_t g;

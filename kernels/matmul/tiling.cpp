@@ -21,14 +21,15 @@ tiling_t::tiling_t(int64_t batches, int64_t rows, int64_t cols, int64_t best_col
         row_tasks_ = ceil_div(rows, task_rows_);
         task_cols_ =
             round_up(ceil_div(cols, ceil_div(cols, task_cols_)), std::min(task_cols_, 4 * panel));
-task_cols_ = std::min(task_cols_, round_up(cols, panel));
+        task_cols_ = std::min(task_cols_, round_up(cols, panel));
         col_tasks_ = ceil_div(cols, task_cols_);
         return batches * row_tasks_ * col_tasks_;
     };
     const auto is_even = [&](int64_t tasks) {
         // Workers with many tasks each even out by stealing, whatever the size of the last ones.
-const int64_t share = ceil_div(tasks, workers) * task_rows_ * task_cols_;
-return tasks >= 16 * workers || 15 * share * workers <= 16 * batches * rows * round_up(cols, panel);
+        const int64_t share = ceil_div(tasks, workers) * task_rows_ * task_cols_;
+        return tasks >= 16 * workers ||
+               15 * share * workers <= 16 * batches * rows * round_up(cols, panel);
     };
     // Halve the tasks until the workers get equal shares, as long as a task stays efficient.
     while (!is_even(count_tasks()) && workers > 1) {

@@ -138,11 +138,12 @@ HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
             sums[i][j] = load(finish.bias + col + j * lanes);
+    const int64_t panel_stride = product.panel_stride;
     const float *const *taps = a.runs + row;
     for (const float *end = b + product.depth * panel_cols; b != end;
          b += panel_cols, taps += a.stride) {
         GRAFT_UNROLLED(j, Vectors) {
-            const vector_t weights = load(b + j * lanes);
+            const vector_t weights = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows)
                 sums[i][j] =
                     hn::MulAdd(load_up_to(taps[i] + col + j * lanes, last), weights, sums[i][j]);
@@ -155,16 +156,22 @@ template <int64_t Rows>
 HWY_INLINE void depthwise_strip(const product_t &product, const gathered_t &a,
                                 const finish_t &finish, int64_t row) {
     int64_t col = 0;
+    for (; col + 2 * panel_cols <= product.cols; col += 2 * panel_cols)
+        depthwise_tile<Rows, 4>(product, a, finish, row, col, lanes);
     for (; col + panel_cols <= product.cols; col += panel_cols)
         depthwise_tile<Rows, 2>(product, a, finish, row, col, lanes);
     for (; col < product.cols; col += lanes)
         depthwise_tile<Rows, 1>(product, a, finish, row, col, std::min(lanes, product.cols - col));
 }
 
-void multiply_depthwise(const product_t &product, const gathered_t &a, const finish_t &finish) {
+void multiply_depthwise(const product_t &job, const gathered_t &windows, const finish_t &how) {
+    // Copies, which no store can alias.
+    const product_t product = job;
+    const gathered_t a = windows;
+    const finish_t finish = how;
     int64_t row = 0;
-    for (; row + 4 <= product.rows; row += 4)
-        depthwise_strip<4>(product, a, finish, row);
+    for (; row + 3 <= product.rows; row += 3)
+        depthwise_strip<3>(product, a, finish, row);
     for (; row < product.rows; ++row)
         depthwise_strip<1>(product, a, finish, row);
 }
