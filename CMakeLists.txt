@@ -41,12 +41,11 @@ target_link_libraries(graft_graph PUBLIC graft_headers PRIVATE nlohmann_json::nl
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
     runtime/*.cpp constant_cache/*.cpp kernels/*.cpp patterns/*.cpp backend/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX /backend/api/[^/]*$)
 add_library(graft_core OBJECT ${core_sources})
 target_link_libraries(graft_core PUBLIC
     graft_graph graft_highway DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(graft_core PRIVATE -fno-math-errno)
-# This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
-target_compile_definitions(graft_core PRIVATE DNNL_DLL)
 # Integer products are built for VNNI as well.
 set_source_files_properties(kernels/simd/microkernels.cpp kernels/simd/integer_products.cpp
     PROPERTIES COMPILE_OPTIONS
@@ -58,9 +57,16 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
         PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
+# The C entry points. A program that has the core without them still calls stock by those names.
+file(GLOB api_sources CONFIGURE_DEPENDS backend/api/*.cpp)
+add_library(graft_api OBJECT ${api_sources})
+target_link_libraries(graft_api PUBLIC graft_core)
+# This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
+target_compile_definitions(graft_api PRIVATE DNNL_DLL)
+
 add_library(graft SHARED)
 add_library(graft::graft ALIAS graft)
-target_link_libraries(graft PRIVATE graft_core PUBLIC DNNL::dnnl)
+target_link_libraries(graft PRIVATE graft_api graft_core PUBLIC DNNL::dnnl)
 target_include_directories(graft PUBLIC include)
 set(exports ${PROJECT_SOURCE_DIR}/backend/api/exports.map)
 target_link_options(graft
@@ -69,6 +75,8 @@ set_target_properties(graft PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
 if(GRAFT_BUILD_TOOLS)
+    set(GRAFT_THREADPOOL_DNNL ${PROJECT_SOURCE_DIR}/.conda/threadpool/lib/libdnnl.so.3
+        CACHE FILEPATH "A libdnnl built for the threadpool runtime, which ./dev test installs")
     enable_testing()
     add_subdirectory(harness)
     add_subdirectory(bench)

@@ -13,6 +13,7 @@ dependencies:
   # Benchmarks and tests
   - cli11=2.7
   - gtest=1.17
+  - rapidcheck=2023.4
   # Toolchain
   - gcc=15
   - gxx=15

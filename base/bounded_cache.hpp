@@ -1,6 +1,7 @@
 // A map of limited size that many threads can read at once.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <list>
 #include <memory>
@@ -38,35 +39,41 @@ public:
         return found->second->value;
     }
 
-    void insert(Key key, std::shared_ptr<const Value> value) {
+    /// The entry counts as `weight` entries, or as all that the cache holds if that is less.
+    void insert(Key key, std::shared_ptr<const Value> value, size_t weight = 1) {
         entries_t fresh, evicted;
-        entry_t &entry = fresh.emplace_back(std::move(key), std::move(value));
+        entry_t &entry = fresh.emplace_back(std::move(key), std::move(value), weight);
         const std::scoped_lock lock(mutex_);
         if (capacity_ == 0 || !index_.emplace(entry.key, &entry).second) return;
-        trim(capacity_ - 1, evicted);
+        trim(capacity_ - std::min(weight, capacity_), evicted);
         entries_.splice(entries_.end(), fresh);
+        weight_ += weight;
     }
 
 private:
     struct entry_t {
         Key key;
         std::shared_ptr<const Value> value;
+        size_t weight;
         std::atomic<bool> was_used = false;
     };
     using entries_t = std::list<entry_t>;
 
     /// The caller frees what is evicted, once it has released the lock.
-    void trim(size_t size, entries_t &evicted) {
-        while (entries_.size() > size) {
+    void trim(size_t weight, entries_t &evicted) {
+        while (weight_ > weight) {
             const bool stays = entries_.front().was_used.exchange(false, std::memory_order_relaxed);
-            if (!stays) index_.erase(entries_.front().key);
+            if (!stays) {
+                index_.erase(entries_.front().key);
+                weight_ -= entries_.front().weight;
+            }
             entries_t &next_home = stays ? entries_ : evicted;
             next_home.splice(next_home.end(), entries_, entries_.begin());
         }
     }
 
     mutable std::shared_mutex mutex_;
-    size_t capacity_;
+    size_t capacity_, weight_ = 0;
     entries_t entries_; ///< The oldest first.
     std::unordered_map<std::reference_wrapper<const Key>, entry_t *, Hash, std::equal_to<Key>>
         index_;

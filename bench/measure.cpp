@@ -123,11 +123,12 @@ void measure_and_print(const job_t &job) {
                                              nlohmann::json::error_handler_t::replace);
 }
 
-measurement_t measure_in_child(const job_t &job, bool on_graft) {
+measurement_t measure_in_child(const job_t &job, bool with_graft) {
     std::vector<std::string> arguments = {"--child",   "--mode",          job.mode,
                                           "--seconds", text(job.seconds), job.file};
     if (!job.check) arguments.emplace_back("--no-check");
-    const std::optional<std::string> output = run_child(arguments, on_graft ? "graft" : nullptr);
+    const std::optional<std::string> output =
+        run_child(arguments, with_graft ? on_graft() : on_stock());
     if (!output) return {.problem = "crashed"};
     // oneDNN's own messages go to standard output too.
     return nlohmann::json::parse(output->substr(output->rfind('\n'))).get<measurement_t>();

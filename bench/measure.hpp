@@ -29,6 +29,6 @@ struct measurement_t {
 /// Measures here, and writes the result for `measure_in_child` to read.
 void measure_and_print(const job_t &job);
 
-measurement_t measure_in_child(const job_t &job, bool on_graft);
+measurement_t measure_in_child(const job_t &job, bool with_graft);
 
 } // namespace graft::bench

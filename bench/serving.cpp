@@ -34,11 +34,6 @@ double seconds_of(function_ref_t<void()> work) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-runner runner_of(const graph_file_t &file) {
-    api::graph graph = to_api(file);
-    return runner(graph);
-}
-
 /// Tensor 0 times tensor 1 is tensor 2.
 graph_file_t linear_layer(size_t op_id = 0) {
     builder_t g;
@@ -222,8 +217,8 @@ const case_t cases[] = {
     {"a second model, one element apart", nullptr, tells_models_apart, "right"},
     {"cache turned off after compile", nullptr, survives_cache_going_off, "right"}};
 
-std::string figure_of(const case_t &each, const char *backends) {
-    const std::optional<std::string> output = run_child({"--serving-case", each.name}, backends);
+std::string figure_of(const case_t &each, const settings_t &side) {
+    const std::optional<std::string> output = run_child({"--serving-case", each.name}, side);
     if (!output) return "crash";
     const std::string figure = output->substr(output->rfind('\n') + 1);
     return each.unit != nullptr ? text(figure, ' ', each.unit) : figure == "1" ? "right" : "wrong";
@@ -236,8 +231,8 @@ void print_serving_table() {
     std::printf(row, "serving, constant cache on", "stock", "Graft", "target");
     for (const case_t &each : cases) {
         std::printf(row, each.name,
-                    each.runs_on_stock ? figure_of(each, nullptr).c_str() : "not run",
-                    figure_of(each, "graft").c_str(), each.target);
+                    each.runs_on_stock ? figure_of(each, on_stock()).c_str() : "not run",
+                    figure_of(each, on_graft()).c_str(), each.target);
         std::fflush(stdout);
     }
 }

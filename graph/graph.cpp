@@ -5,6 +5,8 @@
 #include <ranges>
 #include <unordered_map>
 
+#include <boost/container_hash/hash.hpp>
+
 #include "base/failure.hpp"
 
 namespace graft {
@@ -140,6 +142,28 @@ std::vector<logical_tensor_t> graph_t::output_ports() const {
 bool graph_t::escapes(int value, std::span<const int> members) const {
     const auto is_member = [&](int node) { return contains(members, node); };
     return values[value].is_output || !std::ranges::all_of(values[value].consumers, is_member);
+}
+
+std::vector<int> graph_t::canonical_order() const {
+    // A node's hash covers all that it depends on. It only has to put the last nodes in order.
+    std::vector<size_t> hashes(nodes.size());
+    std::vector<int> sinks;
+    for (int index = 0; index < node_count(); ++index) {
+        const node_t &node = nodes[index];
+        size_t &hash = hashes[index] =
+            boost::hash_value(std::tie(node.op->kind, node.op->attributes));
+        for (const int input : node.inputs) {
+            const auto &[declared, producer, consumers, is_output] = values[input];
+            boost::hash_combine(hash,
+                                std::tuple(declared.data_type, dims_of(declared), consumers.size(),
+                                           is_output, producer == no_node ? 0 : hashes[producer]));
+        }
+        if (std::ranges::all_of(node.outputs,
+                                [&](int output) { return values[output].consumers.empty(); }))
+            sinks.push_back(index);
+    }
+    std::ranges::stable_sort(sinks, {}, [&](int node) { return hashes[node]; });
+    return post_order(*this, sinks, [&](int node) { return producers_of(*this, node); });
 }
 
 std::vector<int> graph_t::local_order() const {

@@ -64,6 +64,9 @@ struct graph_t {
 
     /// The nodes in a dependency order that puts each as close before its first consumer as it can.
     std::vector<int> local_order() const;
+    /// The nodes in a dependency order that follows from the ops and their wiring alone, whatever
+    /// their ids and the order in which they were added.
+    std::vector<int> canonical_order() const;
 };
 
 /// Boost's small_vector has pointer-like iterators that `std::span` does not take.

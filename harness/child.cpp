@@ -1,7 +1,7 @@
 #include "harness/child.hpp"
 
 #include <array>
-#include <string_view>
+#include <cstring>
 #include <system_error>
 
 #include <fcntl.h>
@@ -21,15 +21,27 @@ std::vector<char *> null_terminated(std::vector<std::string> &strings) {
 
 } // namespace
 
-std::optional<std::string> run_child(std::vector<std::string> arguments, const char *backends) {
+std::filesystem::path graft_library() {
+    return weakly_canonical(std::filesystem::read_symlink("/proc/self/exe").parent_path() /
+                            GRAFT_LIBRARY_FROM_PROGRAMS);
+}
+
+settings_t on_stock() {
+    return {{"LD_PRELOAD", ""}};
+}
+
+settings_t on_graft(const char *backends) {
+    return {{"LD_PRELOAD", graft_library()}, {"GRAFT_BACKENDS", backends}};
+}
+
+std::optional<std::string> run_child(std::vector<std::string> arguments,
+                                     const settings_t &settings) {
     std::vector<std::string> environment;
     for (char **entry = environ; *entry != nullptr; ++entry)
-        if (const std::string_view setting = *entry;
-            !setting.starts_with("LD_PRELOAD=") && !setting.starts_with("GRAFT_BACKENDS="))
-            environment.emplace_back(setting);
-    if (backends != nullptr)
-        environment.insert(environment.end(), {"LD_PRELOAD=" GRAFT_LIBRARY,
-                                               std::string("GRAFT_BACKENDS=") + backends});
+        if (!settings.contains(std::string(*entry, std::strcspn(*entry, "="))))
+            environment.emplace_back(*entry);
+    for (const auto &[name, value] : settings)
+        environment.push_back(name + '=' + value);
     arguments.insert(arguments.begin(), "/proc/self/exe");
 
     std::array<int, 2> ends{};

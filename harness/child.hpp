@@ -1,15 +1,24 @@
 // Runs this program again, on stock or on Graft.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace graft::harness {
 
-/// What the child writes to standard output, or nothing if it fails. With `backends`, Graft is
-/// preloaded and gets it as GRAFT_BACKENDS. Without, the child has no Graft in it.
+/// Environment variables.
+using settings_t = std::map<std::string, std::string>;
+
+/// The libgraft.so that was built or installed beside this program.
+std::filesystem::path graft_library();
+settings_t on_stock();
+settings_t on_graft(const char *backends = "graft");
+
+/// What the child writes to standard output, or nothing if it fails.
 std::optional<std::string> run_child(std::vector<std::string> arguments,
-                                     const char *backends = nullptr);
+                                     const settings_t &settings = {});
 
 } // namespace graft::harness

@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "graph/names.hpp"
 #include "harness/inputs.hpp"
+#include "harness/streams.hpp"
 
 namespace graft::harness {
 namespace {
@@ -56,6 +57,11 @@ api::graph to_api(const graph_file_t &file) {
     return graph;
 }
 
+runner runner_of(const graph_file_t &file) {
+    api::graph graph = to_api(file);
+    return runner(graph);
+}
+
 void open_inner_shapes(graph_file_t &file) {
     std::set<size_t> made;
     for (const op_t &op : file.ops)
@@ -71,7 +77,7 @@ runner_t::runner_t(const graph_file_t &file, run_options_t options)
     : options_(std::move(options)),
       engine_(options_.stream ? options_.stream->get_engine()
                               : dnnl::engine(dnnl::engine::kind::cpu, 0)),
-      stream_(options_.stream ? *options_.stream : dnnl::stream(engine_)),
+      stream_(options_.stream ? *options_.stream : default_stream(engine_)),
       partitions_(to_api(file).get_partitions(options_.policy)) {
     std::set<size_t> made, read, ended;
     for (const op_t &op : file.ops) {

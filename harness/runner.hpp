@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "graft/runner.hpp"
 #include "graph/graph_file.hpp"
 #include "harness/storage.hpp"
 
@@ -13,6 +14,9 @@ namespace api = dnnl::graph;
 api::op to_api(const op_t &op);
 /// Finalized.
 api::graph to_api(const graph_file_t &file);
+
+/// The public runner, which plans its own buffers.
+runner runner_of(const graph_file_t &file);
 
 /// Forgets the shapes of all that the ops make, so that the inputs may take others.
 void open_inner_shapes(graph_file_t &file);

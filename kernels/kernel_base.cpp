@@ -1,13 +1,6 @@
 #include "kernels/kernel_base.hpp"
 
 namespace graft {
-namespace {
-
-access_t access_to(const tensor_t &tensor) {
-    return {tensor.buffer, bytes_of(tensor.type, tensor.offset) + tensor.span_bytes()};
-}
-
-} // namespace
 
 refusal_t kernel_base_t::compile(const context_t &context) {
     if (const refusal_t refusal = compile_impl(context)) return refusal;
@@ -24,11 +17,16 @@ constant_key_t kernel_base_t::encode_constant_cache_key(const frame_t &frame, si
 }
 
 void kernel_base_t::will_read(const tensor_t &tensor) {
-    reads_.push_back(access_to(tensor));
+    reads_.emplace_back(tensor);
 }
 
 void kernel_base_t::will_write(const tensor_t &tensor) {
-    writes_.push_back(access_to(tensor));
+    writes_.emplace_back(tensor);
+}
+
+void kernel_base_t::will_access(const accesses_t &reads, const accesses_t &writes) {
+    reads_.insert(reads_.end(), reads.begin(), reads.end());
+    writes_.insert(writes_.end(), writes.begin(), writes.end());
 }
 
 void kernel_base_t::will_pack(const context_t &context, std::unique_ptr<const packer_t> packer) {

@@ -21,10 +21,14 @@ using inplace_pairs_t = small_vector_t<inplace_pair_t, 2>;
 
 /// A buffer that a kernel reads or writes, up to so many bytes from its start.
 struct access_t {
+    explicit access_t(const tensor_t &tensor)
+        : buffer(tensor.buffer), bytes(bytes_of(tensor.type, tensor.offset) + tensor.span_bytes()) {
+    }
+
     int buffer;
     int64_t bytes;
 };
-using accesses_t = small_vector_t<access_t>;
+using accesses_t = small_vector_t<access_t, 4>;
 
 /// Bytes of scratch for each worker.
 struct worker_scratch_t {
@@ -59,6 +63,9 @@ public:
     const inplace_pairs_t &get_inplace_pairs() const { return inplace_pairs_; }
 
     int64_t scratch_bytes() const { return scratch_bytes_; }
+    /// How its main step is shared out.
+    split_t split() const { return split_; }
+    const std::vector<packed_input_t> &packed_inputs() const { return packed_inputs_; }
     const accesses_t &reads() const { return reads_; }
     const accesses_t &writes() const { return writes_; }
 
@@ -71,8 +78,10 @@ protected:
 
     void will_read(const tensor_t &tensor);
     void will_write(const tensor_t &tensor);
+    void will_access(const accesses_t &reads, const accesses_t &writes);
     void will_pack(const context_t &context, std::unique_ptr<const packer_t> packer);
     worker_scratch_t reserve_scratch(int64_t bytes, int workers = 1);
+    void will_split(split_t split) { split_ = split; }
 
     /// For prepare_inplace_pairs_impl: those of an epilogue's pairs whose input has no other use.
     inplace_pairs_t unshared(inplace_pairs_t pairs) const;
@@ -86,6 +95,7 @@ private:
     accesses_t reads_, writes_;
     std::vector<packed_input_t> packed_inputs_;
     int64_t scratch_bytes_ = 0;
+    split_t split_;
 };
 
 using kernel_list_t = std::vector<std::unique_ptr<const kernel_base_t>>;

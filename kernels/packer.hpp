@@ -24,6 +24,9 @@ class packed_input_t {
 public:
     packed_input_t(std::unique_ptr<const packer_t> packer, int threads);
 
+    const recipe_t &recipe() const { return recipe_; }
+    int64_t bytes() const { return bytes_; }
+
     constant_key_t key(const frame_t &frame) const;
 
     /// From the cache, packed now if need be. Null if the cache has no room.

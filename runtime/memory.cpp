@@ -14,13 +14,12 @@
 namespace graft {
 namespace {
 
-/// Streaming packed weights from huge pages is a quarter faster. It is only advice.
-void prefer_huge_pages(std::byte *data, int64_t size) {
-    constexpr size_t huge_page = size_t{2} << 20;
+/// Advises the system about the whole pages of a large buffer. It may well ignore that.
+void advise(std::byte *data, int64_t size, size_t page, int advice) {
     void *first = data;
     auto space = static_cast<size_t>(size);
-    if (std::align(huge_page, huge_page, first, space) != nullptr)
-        madvise(first, space / huge_page * huge_page, MADV_HUGEPAGE);
+    if (std::align(page, page, first, space) != nullptr)
+        madvise(first, space / page * page, advice);
 }
 
 } // namespace
@@ -52,10 +51,13 @@ buffer_t::buffer_t(engine_ref_t engine, int64_t size) : engine_(std::move(engine
     void *data = nullptr;
     dnnl_graph_tensor_get_data_handle(tensor_, &data);
     data_ = align_to_cache_line(data);
-    prefer_huge_pages(data_, size);
+    // Streaming packed weights from huge pages is a quarter faster.
+    advise(data_, size, 2 << 20, MADV_HUGEPAGE);
 }
 
 buffer_t::~buffer_t() {
+    // malloc keeps what is freed, and a model that is gone would stay resident.
+    advise(data_, size_, 64 << 10, MADV_DONTNEED);
     dnnl_graph_tensor_destroy(tensor_);
 }
 

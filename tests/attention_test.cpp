@@ -1,5 +1,3 @@
-#include <omp.h>
-
 #include "base/failure.hpp"
 #include "tests/support/checks.hpp"
 
@@ -345,9 +343,8 @@ TEST(Attention, NearMissesSayWhyAndStillRun) {
 }
 
 TEST(Attention, KeysAreSplitAmongMoreThreadsThanGroups) {
-    const int threads = omp_get_max_threads();
     for (const int count : {3, 8}) {
-        omp_set_num_threads(count);
+        const scoped_threads_t scoped(count);
         for (const heads_t &shape : {heads_t{1, 2, 2, 3000, 32, 32}, {1, 1, 30, 3000}}) {
             builder_t g;
             const size_t probabilities = g.softmax(causal(g, shape.scores(g), g.input({1})));
@@ -358,10 +355,10 @@ TEST(Attention, KeysAreSplitAmongMoreThreadsThanGroups) {
             expect_right(g.file(), runner);
         }
     }
-    omp_set_num_threads(threads);
 }
 
 TEST(Attention, ScratchDoesNotGrowWithTheLength) {
+    const scoped_threads_t two(2);
     const auto scratch_per_thread = [](int64_t length) {
         const heads_t shape{1, 8, length, length, 40, 40};
         builder_t g;
@@ -370,7 +367,7 @@ TEST(Attention, ScratchDoesNotGrowWithTheLength) {
         const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
         const auto compiled =
             partition.compile(partition.get_input_ports(), partition.get_output_ports(), engine);
-        return compiled.get_scratchpad_logical_tensor().get_mem_size() / omp_get_max_threads();
+        return compiled.get_scratchpad_logical_tensor().get_mem_size() / 2;
     };
     EXPECT_LT(scratch_per_thread(4096), 512 << 10);
     EXPECT_LT(scratch_per_thread(40'960), 512 << 10);

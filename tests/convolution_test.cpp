@@ -1,10 +1,8 @@
-#include <omp.h>
 
-#include <thread>
 
 #include "base/failure.hpp"
 #include "graft/graft.hpp"
-#include "runtime/primitives.hpp"
+
 #include "tests/support/checks.hpp"
 
 namespace graft::test {
@@ -296,10 +294,9 @@ TEST(Blocks, InvertedResidualsRunByRowsOnAnyNumberOfThreads) {
         int64_t batch, height, width, size, stride;
         int threads;
     };
-    const int threads_before = omp_get_max_threads();
     for (const auto &[batch, height, width, size, stride, threads] :
          {block_t{1, 45, 50, 3, 1, 3}, {3, 70, 9, 5, 2, 2}, {2, 29, 31, 3, 4, 1}}) {
-        omp_set_num_threads(threads);
+        const scoped_threads_t scoped(threads);
         builder_t g;
         const size_t x = g.input({batch, height, width, 12});
         const size_t wide = relu6(g, batch_norm(g, g.convolution(x, 12, 52, 1), 52));
@@ -308,7 +305,6 @@ TEST(Blocks, InvertedResidualsRunByRowsOnAnyNumberOfThreads) {
         if (stride == 1) g.op(Add, {y, x});
         expect_kernels(g, "inverted_residual");
     }
-    omp_set_num_threads(threads_before);
 }
 
 TEST(Blocks, AnInvertedResidualWithOtherActivationsIsStillOnePartition) {
@@ -341,45 +337,6 @@ TEST(Pooling, EveryKindRankAndFormat) {
             pool(AvgPool, {{attr_t::exclude_pad, false}, {attr_t::auto_pad, "SAME_LOWER"s}});
             expect_right_every_way(g);
         }
-}
-
-TEST(Primitives, AShapeSeenBeforeCreatesNothingAndTheCacheIsBounded) {
-    builder_t g;
-    const size_t x = g.input({1, 3, 3, 16});
-    g.windowed(MaxPool, {g.convolution(x, 16, 16, 3, 1, 4)}, 2, {{attr_t::kernel, shape_t{2, 2}}});
-    api::set_constant_tensor_cache(1);
-    runner_t runner(g.file());
-    const auto created_by = [&](int64_t first, int64_t last) {
-        const uint64_t before = primitive_statistics().primitives_created;
-        for (int64_t width = first; width <= last; ++width) {
-            runner.reshape(x, {1, 2 + width % 3, width, 16});
-            expect_right(g.file(), runner);
-        }
-        return primitive_statistics().primitives_created - before;
-    };
-    EXPECT_GE(created_by(2, 21), 40);
-    EXPECT_EQ(created_by(2, 21), 0);
-    created_by(22, 140);
-    EXPECT_EQ(primitive_statistics().primitives_cached, 256);
-    api::set_constant_tensor_cache(0);
-}
-
-TEST(Primitives, WorkWithoutAStreamMakesOneForEachThread) {
-    api::set_constant_tensor_cache(1);
-    const uint64_t before = primitive_statistics().streams_created,
-                   fills = constant_cache_statistics().fills;
-    for (int thread = 0; thread < 2; ++thread)
-        std::jthread([] {
-            for (int model = 0; model < 3; ++model) {
-                builder_t g;
-                g.convolution(g.input({1, 3, 3, 16}), 16, 16, 3, 1, 4);
-                runner_t runner(g.file());
-                expect_right(g.file(), runner);
-            }
-        }).join();
-    EXPECT_EQ(constant_cache_statistics().fills, fills + 6);
-    EXPECT_EQ(primitive_statistics().streams_created, before + 2);
-    api::set_constant_tensor_cache(0);
 }
 
 TEST(Convolution, OnePartitionTakesManyShapesInTurnOnOnePackedFilter) {

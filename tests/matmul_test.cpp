@@ -1,5 +1,3 @@
-#include <omp.h>
-
 #include "base/failure.hpp"
 #include "tests/support/checks.hpp"
 
@@ -108,16 +106,14 @@ TEST(MatMul, InfinityAndNanStayInTheirRowsAndColumns) {
 TEST(MatMul, AnyNumberOfThreadsGivesTheSameBits) {
     builder_t g;
     const size_t y = g.gated_mlp(g.input({50, 200}), 200, 330);
-    const int threads = omp_get_max_threads();
     std::vector<double> first;
     for (const int count : {1, 2, 3, 7}) {
-        omp_set_num_threads(count);
+        const scoped_threads_t scoped(count);
         runner_t runner(g.file(), {.guarded = true, .own_scratchpad = true});
         expect_right(g.file(), runner);
         if (first.empty()) first = runner.storage(y).read().values;
         EXPECT_EQ(runner.storage(y).read().values, first);
     }
-    omp_set_num_threads(threads);
 }
 
 TEST(Epilogue, TakesAChainWithValuesUsedTwiceAndBroadcastOperands) {

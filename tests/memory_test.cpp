@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "graft/graft.hpp"
+#include "graft/runner.hpp"
 #include "tests/support/checks.hpp"
 
 namespace graft::test {
@@ -53,14 +54,41 @@ TEST_F(Allocator, IsNotCalledWhenTheUserBringsAScratchpad) {
 }
 
 TEST_F(Allocator, MayFailAtAnyCallAndTheNextExecuteWorks) {
-    for (int failing = 0; failing < 4; ++failing) {
+    const size_t image = g.convolution(g.input({1, 6, 6, 16}), 16, 32, 3);
+    g.windowed(MaxPool, {g.convolution(image, 32, 32, 3, 1, 8)}, 2,
+               {{attr_t::kernel, shape_t{2, 2}}});
+    g.op(MatMul, {g.input({2, 64}), g.grouped(dnnl_u4, {64, 32}, {32, 1}, no_type)});
+    int failing = 0;
+    for (;; ++failing) {
         api::set_constant_tensor_cache(1);
+        EXPECT_EQ(live, 0);
         runner_t runner(g.file(), {.stream = dnnl::stream(engine)});
         failing_call = calls + failing;
-        EXPECT_EQ(status_of([&] { runner.run(); }), dnnl_out_of_memory);
+        const dnnl_status_t status = status_of([&] { runner.run(); });
+        if (calls <= failing_call) break;
+        EXPECT_EQ(status, dnnl_out_of_memory);
         EXPECT_THAT(last_error(), HasSubstr("the engine's allocator refused"));
         expect_right(g.file(), runner);
     }
+    EXPECT_GE(failing, 8);
+}
+
+TEST_F(Allocator, IsSeldomCalledAsAKvCacheGrows) {
+    builder_t step;
+    const size_t queries = step.input({1, 8, 1, 64}),
+                 cache = step.input({1, 8, DNNL_GRAPH_UNKNOWN_DIM, 64});
+    const size_t y = step.op(
+        MatMul,
+        {step.softmax(step.op(MatMul, {queries, cache}, {{attr_t::transpose_b, true}})), cache});
+    api::graph graph = harness::to_api(step.file());
+    runner model(graph, dnnl::stream(engine));
+    std::vector<float> data(8 * 2000 * 64, 0.5F), result(8 * 64);
+    for (int64_t length = 1; length <= 2000; ++length) {
+        model.set_shape(cache, {1, 8, length, 64});
+        model.run({{queries, data.data()}, {cache, data.data()}, {y, result.data()}});
+        ASSERT_EQ(live, 1);
+    }
+    EXPECT_LT(calls, 30);
 }
 
 TEST_F(Allocator, GetsItsMemoryBackEvenIfTheEngineHandleWentFirst) {

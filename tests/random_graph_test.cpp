@@ -1,126 +1,140 @@
-// Seeded graphs with shared values, broadcasts and odd strides, against the reference.
-#include <numeric>
-#include <random>
+#include "tests/support/random_graph.hpp"
 
+#include "graft/graft.hpp"
 #include "tests/support/checks.hpp"
 
 namespace graft::test {
 namespace {
 
-class generator_t {
-public:
-    explicit generator_t(unsigned seed) : random_(seed) {}
-
-    builder_t generate() {
-        const shape_t first = {1 + below(3), dim(), dim()};
-        values_ = {{input(first), first}};
-        for (int64_t ops = 2 + below(12); ops > 0; --ops)
-            values_.push_back(grow(below(3) > 0 ? values_.back() : pick(values_)));
-        if (below(3) == 0) g_.op(End, {values_[1 + below(values_.size() - 1)].id});
-        return g_;
-    }
-
-private:
-    struct value_t {
-        size_t id;
-        shape_t shape;
-    };
-
-    int64_t below(size_t limit) { return static_cast<int64_t>(random_() % limit); }
-    int64_t dim() { return pick<int64_t>({2, 3, 8, 17, 33}); }
-
-    template <class T>
-    T pick(const std::vector<T> &choices) {
-        return choices[below(choices.size())];
-    }
-
-    shape_t shuffled_axes(size_t rank) {
-        shape_t order(rank);
-        std::iota(order.begin(), order.end(), 0);
-        std::ranges::shuffle(order, random_);
-        return order;
-    }
-
-    size_t input(const shape_t &shape) {
-        if (below(2) == 0) return below(2) == 0 ? g_.input(shape) : g_.constant(shape);
-        shape_t strides(shape.size());
-        int64_t stride = 1 + below(2);
-        for (const int64_t axis : shuffled_axes(shape.size())) {
-            strides[axis] = stride;
-            stride = stride * shape[axis] + below(3);
-        }
-        return g_.input(shape, strides);
-    }
-
-    /// An earlier value of this shape, or a new input that broadcasts to it.
-    size_t partner(shape_t shape) {
-        if (const value_t other = pick(values_); other.shape == shape) return other.id;
-        for (int64_t &size : shape)
-            if (below(3) == 0) size = 1;
-        return input({shape.begin() + below(shape.size()), shape.end()});
-    }
-
-    value_t grow(value_t x) {
-        auto &[id, shape] = x;
-        switch (below(12)) {
-        case 0:
-        case 1: id = g_.op(pick<kind_t>({Tanh, Sigmoid, Abs, HardSwish}), {id}); break;
-        case 2:
-        case 3: id = g_.op(pick<kind_t>({Add, Maximum, Multiply}), {partner(shape), id}); break;
-        case 4: id = g_.op(Minimum, {id, partner(shape)}); break;
-        case 5: {
-            const int64_t depth = std::exchange(shape[2], below(2) == 0 ? shape[2] : dim());
-            id = g_.linear(id, depth, shape[2]);
-            break;
-        }
-        case 6: id = g_.op(Add, {g_.gated_mlp(id, shape[2], dim()), id}); break;
-        case 7:
-            id = below(2) == 0 ? g_.softmax(id) : g_.op(Multiply, {id, g_.reduce(ReduceMax, id)});
-            break;
-        case 8: {
-            const shape_t order = shuffled_axes(3);
-            shape = {shape[order[0]], shape[order[1]], shape[order[2]]};
-            id = g_.transpose(id, order);
-            break;
-        }
-        case 9:
-            std::ranges::shuffle(shape, random_);
-            id = g_.reshape(id, shape);
-            break;
-        case 10: {
-            const int64_t axis = below(3);
-            const value_t other = pick(values_);
-            id = g_.op(Concat, {id, other.shape == shape ? other.id : input(shape)},
-                       {{attr_t::axis, axis}});
-            shape[axis] *= 2;
-            break;
-        }
-        default: {
-            const size_t scores = g_.op(MatMul, {id, input(shape)}, {{attr_t::transpose_b, true}});
-            id = g_.op(
-                MatMul,
-                {g_.softmax(g_.op(Add, {scores, partner({shape[0], shape[1], shape[1]})})), id});
-        }
-        }
-        return x;
-    }
-
-    std::mt19937 random_;
-    builder_t g_;
-    std::vector<value_t> values_;
-};
-
 TEST(RandomGraphs, MatchTheReferenceInNoMorePartitionsThanStock) {
-    const char *wanted = std::getenv("GRAFT_TEST_GRAPHS");
-    for (unsigned seed = 0; seed < (wanted ? std::stoul(wanted) : 200); ++seed) {
-        SCOPED_TRACE(testing::Message() << "seed " << seed);
-        const builder_t g = generator_t(seed).generate();
-        expect_right_every_way(g);
+    check_property([] {
+        const auto [g, needs_stock] = draw_graph();
+        expect_right_every_way(
+            g, {.allows_rounding = true, .backends = needs_stock ? "graft,stock" : "graft"});
         const size_t pieces = runner_t(g.file()).partitions().size();
         const scoped_setting_t stock("GRAFT_BACKENDS", "stock");
         EXPECT_LE(pieces, runner_t(g.file()).partitions().size());
-        if (HasFailure()) return;
+    });
+}
+
+int64_t wild_number() {
+    return pick<int64_t>(
+        {0, -1, 1, 5, -7, int64_t{1} << 31, int64_t{1} << 62, INT64_MAX, INT64_MIN});
+}
+
+/// Changes every use of one tensor alike, so that the graph still links.
+void spoil_tensor(graph_file_t &file, logical_tensor_t tensor) {
+    switch (below(5)) {
+    case 0: tensor.dims[below(3)] = wild_number(); break;
+    case 1: tensor.layout.strides[below(3)] = wild_number(); break;
+    case 2: tensor.data_type = static_cast<data_type_t>(below(16)); break;
+    case 3:
+        tensor.layout_type = pick<dnnl_graph_layout_type_t>(
+            {dnnl_graph_layout_type_undef, dnnl_graph_layout_type_any});
+        break;
+    default:
+        for (int axis = std::max(tensor.ndims, 0); axis < DNNL_MAX_NDIMS; ++axis)
+            tensor.dims[axis] = tensor.layout.strides[axis] = 1;
+        tensor.ndims = static_cast<int>(below(DNNL_MAX_NDIMS + 1));
     }
+    for (op_t &op : file.ops)
+        for (auto *list : {&op.inputs, &op.outputs})
+            std::ranges::replace(*list, tensor.id, tensor, &logical_tensor_t::id);
+}
+
+void spoil_attribute(op_t &op) {
+    if (op.attributes.empty()) return;
+    attribute_t &value = std::next(op.attributes.begin(), below(op.attributes.size()))->second;
+    if (auto *number = std::get_if<int64_t>(&value))
+        *number = wild_number();
+    else if (auto *list = std::get_if<shape_t>(&value); list && below(2) == 0)
+        (*list)[below(list->size())] = wild_number();
+    else if (list != nullptr)
+        list->resize(below(14), 1);
+    else if (auto *word = std::get_if<std::string>(&value))
+        *word = pick<std::string>({"?", "NCX", "per_channel"});
+    else if (auto *floats = std::get_if<std::vector<float>>(&value))
+        floats->resize(below(4), NAN);
+}
+
+/// Partitions the graph and compiles what is supported, touching no data.
+void compile_all(const graph_file_t &file) {
+    const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+    std::map<size_t, api::logical_tensor> made;
+    for (const api::partition &partition : harness::to_api(file).get_partitions()) {
+        if (!partition.is_supported()) continue;
+        std::vector inputs = partition.get_input_ports();
+        for (api::logical_tensor &port : inputs)
+            if (made.contains(port.get_id())) port = made.at(port.get_id());
+        const auto compiled = partition.compile(inputs, partition.get_output_ports(), engine);
+        for (const api::logical_tensor &port : partition.get_output_ports())
+            made.emplace(port.get_id(), compiled.query_logical_tensor(port.get_id()));
+    }
+}
+
+TEST(RandomGraphs, ASpoiledOneCompilesOrGetsAStatusWithItsCause) {
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    int refused = 0, drawn = 0;
+    check_property([&] {
+        graph_file_t file = draw_graph().builder.file();
+        for (int64_t faults = 1 + below(3); faults > 0; --faults) {
+            op_t &op = file.ops[below(file.ops.size())];
+            switch (below(5)) {
+            case 0: spoil_attribute(op); break;
+            case 1: op.kind = pick(file.ops).kind; break;
+            case 2: op.inputs[below(op.inputs.size())] = pick(pick(file.ops).inputs); break;
+            default: spoil_tensor(file, pick(op.inputs));
+            }
+        }
+        const dnnl_status_t status = status_of([&] { compile_all(file); });
+        EXPECT_THAT(status,
+                    testing::AnyOf(dnnl_success, dnnl_invalid_arguments, dnnl_invalid_graph,
+                                   dnnl_invalid_graph_op, dnnl_invalid_shape, dnnl_unimplemented))
+            << last_error();
+        ++drawn;
+        refused += status == dnnl_success ? 0 : 1;
+    });
+    EXPECT_GT(refused, drawn / 2);
+}
+
+TEST(RandomGraphs, ASpoiledCallGetsInvalidArgumentsAndTheNextOneWorks) {
+    check_property([] {
+        const graph_file_t file = draw_graph().builder.file();
+        runner_t runner(file);
+        runner.compile();
+        const api::partition &partition = runner.partitions()[0];
+        const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+        dnnl::stream stream(engine);
+        std::vector inputs = partition.get_input_ports(), outputs = partition.get_output_ports();
+        // Stock checks neither counts nor addresses.
+        RC_PRE(log_of([&] { partition.compile(inputs, outputs, engine); }).find("kernels=") !=
+               std::string::npos);
+
+        std::vector<api::tensor> sources, results;
+        for (const auto &port : inputs)
+            sources.emplace_back(port, engine, runner.storage(port.get_id()).data());
+        for (const auto &port : outputs)
+            results.emplace_back(port, engine, runner.storage(port.get_id()).data());
+        const dnnl_status_t status = status_of([&] {
+            switch (below(5)) {
+            case 0:
+                std::erase_if(inputs, [id = pick(inputs).get_id()](const auto &port) {
+                    return port.get_id() == id;
+                });
+                break;
+            case 1:
+                inputs[0] = {inputs[0].get_id(), inputs[0].get_data_type(),
+                             api::logical_tensor::layout_type::strided};
+                break;
+            case 2: sources.clear(); break;
+            case 3: results.pop_back(); break;
+            default: results[below(results.size())].set_data_handle(nullptr);
+            }
+            partition.compile(inputs, outputs, engine).execute(stream, sources, results);
+        });
+        EXPECT_EQ(status, dnnl_invalid_arguments);
+        expect_right(file, runner, {.allows_rounding = true});
+    });
 }
 
 } // namespace

@@ -28,9 +28,9 @@ refusal_t why_stock_is_faster(const partitioner_t &partitioner, int index) {
     };
     if (node.kind() == kind_t::BatchNormInference && !unit_has(kind_t::Convolution))
         return "there is no convolution to fold it into";
-    if (ops::pools.has(node.kind()) && partitioner.unit_of(index).nodes.size() > 1 &&
+    if (ops::pools.has(node.kind()) && unit_has(ops::dequantizers) &&
         !unit_has(kind_t::Convolution))
-        return "stock fuses what follows it into the same primitive";
+        return "stock pools 8-bit values as they are";
     if (node.kind() != kind_t::MatMul && node.kind() != kind_t::Convolution) return nullptr;
     const data_type_t type = node.op->inputs[0].data_type;
     const dnnl_fpmath_mode_t fpmath = partitioner.graph().settings.fpmath;
@@ -82,7 +82,8 @@ graph_t mergeable_subgraph(const partitioner_t &partitioner, const indices_t &no
         for (const int output : whole.nodes[node].outputs)
             if (whole.escapes(output, span_of(partitioner.unit_of(node).nodes)))
                 former_ports.push_back(whole.values[output].declared.id);
-    graph_t graph = whole.subgraph(span_of(nodes));
+    const graph_t part = whole.subgraph(span_of(nodes));
+    graph_t graph = part.subgraph(part.canonical_order());
     for (value_t &value : graph.values)
         if (contains(former_ports, value.declared.id))
             value.declared.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;

@@ -61,12 +61,16 @@ std::shared_ptr<const plan_t> make_plan(context_t context, kernel_list_t kernels
     return plan;
 }
 
-void log_plan(const graph_t &graph, const plan_t &plan, bool was_cached) {
-    std::string steps;
-    for (const auto &step : plan.kernel.steps())
-        steps += text(steps.empty() ? "" : ",", step->name());
-    print_line(text("compile ", *graph.nodes.back().op, " kernels=", steps.empty() ? "none" : steps,
-                    " scratch=", plan.kernel.scratch_bytes(),
+void log_plan(const graph_t &graph, const plan_t &plan, size_t hash, bool was_cached) {
+    std::string tasks, packs;
+    for (const auto &step : plan.kernel.steps()) {
+        tasks +=
+            text(tasks.empty() ? " tasks=" : ",", step->split().tasks, '/', step->split().workers);
+        for (const packed_input_t &input : step->packed_inputs())
+            packs += text(packs.empty() ? " packs=" : ",", std::hex, input.recipe().hash);
+    }
+    print_line(text("compile ", *graph.nodes.back().op, " kernels=", plan.kernel_names(), tasks,
+                    " scratch=", plan.kernel.scratch_bytes(), " hash=", std::hex, hash, packs,
                     was_cached ? " cache=hit" : " cache=miss"));
 }
 
@@ -83,6 +87,8 @@ native_compilable_t::compile(const compile_request_t &request) const {
     signature_t key = key_for(ports, threads);
     // Only a relaxed mode has kernels whose choice depends on the cache.
     key.push_back(caches_constants && graph_.settings.fpmath != dnnl_fpmath_mode_strict ? 1 : 0);
+    const bool is_verbose = verbose();
+    const size_t hash = is_verbose ? signature_hash_t()(key) : 0;
     std::shared_ptr<const plan_t> plan = plan_cache().find(key);
     const bool was_cached = plan != nullptr;
 
@@ -101,10 +107,11 @@ native_compilable_t::compile(const compile_request_t &request) const {
             plan = fall_back(ports, request, reason);
         } else {
             plan = make_plan(std::move(context), std::move(kernels));
-            plan_cache().insert(std::move(key), plan);
+            // A plan for a whole stage of a network is as large as several others.
+            plan_cache().insert(std::move(key), plan, 1 + plan->kernel.steps().size() / 4);
         }
     }
-    if (verbose()) log_plan(graph_, *plan, was_cached);
+    if (is_verbose) log_plan(graph_, *plan, hash, was_cached);
     return std::make_shared<native_executable_t>(std::move(plan), ports, request);
 }
 

@@ -12,6 +12,9 @@ namespace graft {
 struct plan_t {
     explicit plan_t(kernel_list_t steps) : kernel(std::move(steps)) {}
 
+    /// As in "copy,matmul".
+    std::string kernel_names() const;
+
     sequence_kernel_t kernel;
     std::vector<tensor_t> tensors; ///< As in `context_t`.
 };

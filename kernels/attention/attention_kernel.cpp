@@ -23,11 +23,11 @@ struct attention_kernel_t::block_t {
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
-    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
         attend(frame, task, worker);
     });
     if (key_parts_ == 1) return;
-    const split_t merging{packs_ ? split_.workers : 1, split_.tasks / key_parts_};
+    const split_t merging{packs_ ? split().workers : 1, split().tasks / key_parts_};
     call.parallel_for(merging, [this](const frame_t &frame, int64_t row_task, int worker) {
         const range_t rows = rows_of(row_task);
         const simd::softmax_state_t total = state_at(frame, row_task * key_parts_);
@@ -77,7 +77,7 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     strips_t strips;
     for (int64_t row = 0; row < rows.size; row += strip_rows)
         strips.push_back({row, std::min(strip_rows, rows.size - row)});
-    const int64_t next_task = std::min(index + 1, split_.tasks - 1);
+    const int64_t next_task = std::min(index + 1, split().tasks - 1);
     for (int64_t key = keys.begin; key < keys.end() && !strips.empty(); key += block_keys_) {
         const block_t next = key + block_keys_ < keys.end()
                                  ? block_at(index, key + block_keys_)
@@ -180,14 +180,13 @@ void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byt
 void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,
                                 const simd::softmax_state_t &state) const {
     std::byte *scratch = program_scratch_.of(frame, worker);
-    softmax_.normalize(state, rows.size, problem_.inf_as_zero);
+    softmax_.normalize(state, rows.size, inf_as_zero_);
     store_result_.run(frame, scratch, rows, {0, value_size_},
                       std::array{tile_t{state.weighted, state.stride}});
-    if (!problem_.statistics) return;
+    if (!has_statistics_) return;
     for (int64_t row = 0; row < rows.size; ++row)
         state.sums[row] =
-            simd::softmax_total_t(state.peaks[row], state.sums[row], problem_.inf_as_zero)
-                .log_sum();
+            simd::softmax_total_t(state.peaks[row], state.sums[row], inf_as_zero_).log_sum();
     store_statistics_.run(frame, scratch, rows, {0, 1}, std::array{tile_t{state.sums, 1}});
 }
 

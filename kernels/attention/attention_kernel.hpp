@@ -13,7 +13,10 @@ namespace graft {
 /// rows goes from scores to weighted values while it is in L1.
 class attention_kernel_t final : public kernel_base_t {
 public:
-    explicit attention_kernel_t(attention_problem_t problem) : problem_(std::move(problem)) {}
+    /// The problem is needed until the kernel is compiled.
+    explicit attention_kernel_t(const attention_problem_t &problem)
+        : problem_(&problem), inf_as_zero_(problem.inf_as_zero),
+          has_statistics_(problem.statistics) {}
 
     const char *name() const override { return "attention"; }
 
@@ -50,7 +53,8 @@ private:
     void finish(const frame_t &frame, int worker, range_t rows,
                 const simd::softmax_state_t &state) const;
 
-    attention_problem_t problem_;
+    const attention_problem_t *problem_;
+    bool inf_as_zero_, has_statistics_;
     dims_t group_dims_;
     int64_t group_rows_ = 0;
     int64_t key_count_ = 0;
@@ -71,7 +75,7 @@ private:
     int64_t block_keys_ = 0;
     int64_t key_parts_ = 1; ///< Above one, tasks share rows and a second step merges them.
     int64_t part_keys_ = 0;
-    split_t split_;
+
     worker_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
 };
 

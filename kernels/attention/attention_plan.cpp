@@ -28,59 +28,56 @@ bool has_one_edge(const context_t &context, const indices_t &modifiers,
              context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
             if (context.op(reader).kind != kind_t::GreaterEqual || ++comparisons > 1) return false;
     }
-    return std::ranges::all_of(program.inputs(), [](const tensor_t &input) {
-        return input.rank() == 0 || input.dim(-1) == 1;
-    });
+    return program.memory_ignores_columns();
 }
 
 } // namespace
 
 refusal_t attention_kernel_t::compile_impl(const context_t &context) {
-    key_count_ = problem_.scores.back();
-    head_size_ = problem_.queries.dim(-1);
-    value_size_ = problem_.result.dim(-1);
+    key_count_ = problem_->scores.back();
+    head_size_ = problem_->queries.dim(-1);
+    value_size_ = problem_->result.dim(-1);
     softmax_ = simd::online_softmax();
     panel_cols_ = panel_cols();
     const dims_t order = arrange_rows();
     if (const refusal_t refusal = compile_programs(context, order)) return refusal;
-    for (const row_program_t *program : {&load_queries_, &modify_scores_})
-        for (const tensor_t &input : program->inputs())
-            will_read(input);
-    will_write(problem_.result);
-    if (problem_.statistics) will_write(*problem_.statistics);
+    for (const row_program_t *program :
+         {&load_queries_, &modify_scores_, &store_result_, &store_statistics_})
+        will_access(program->reads(), program->writes());
 
     split_work(context.threads);
-    keys_ = plan_operand(order, problem_.keys, problem_.key_quantization, head_size_, block_keys_);
-    values_ =
-        plan_operand(order, problem_.values, problem_.value_quantization, block_keys_, value_size_);
-    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split_.workers);
-    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split_.workers);
+    keys_ =
+        plan_operand(order, problem_->keys, problem_->key_quantization, head_size_, block_keys_);
+    values_ = plan_operand(order, problem_->values, problem_->value_quantization, block_keys_,
+                           value_size_);
+    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split().workers);
+    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split().workers);
     const auto reserve_floats = [&](int64_t count, int64_t copies) {
         return reserve_scratch(bytes_of(dnnl_f32, count), static_cast<int>(copies));
     };
-    queries_ = reserve_floats(task_rows_ * head_size_, split_.workers);
-    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split_.workers);
+    queries_ = reserve_floats(task_rows_ * head_size_, split().workers);
+    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split().workers);
     states_ = reserve_floats(task_rows_ * (round_up(value_size_, panel_cols_) + 2),
-                             key_parts_ > 1 ? split_.tasks : split_.workers);
+                             key_parts_ > 1 ? split().tasks : split().workers);
     program_scratch_ = reserve_scratch(
         std::max({load_queries_.scratch_bytes(), modify_scores_.scratch_bytes(),
                   store_result_.scratch_bytes(), store_statistics_.scratch_bytes()}),
-        split_.workers);
+        split().workers);
     return nullptr;
 }
 
 /// Returns the axes with those that tell groups apart first.
 dims_t attention_kernel_t::arrange_rows() {
-    small_vector_t<const tensor_t *> operands = {&problem_.keys, &problem_.values};
-    for (const auto *quantization : {&problem_.key_quantization, &problem_.value_quantization}) {
+    small_vector_t<const tensor_t *> operands = {&problem_->keys, &problem_->values};
+    for (const auto *quantization : {&problem_->key_quantization, &problem_->value_quantization}) {
         if (!*quantization) continue;
         operands.push_back(&(*quantization)->scales);
         if ((*quantization)->zero_points) operands.push_back(&*(*quantization)->zero_points);
     }
     dims_t order, row_axes;
     group_rows_ = 1;
-    for (int64_t axis = 0; axis + 1 < std::ssize(problem_.scores); ++axis) {
-        const int64_t size = problem_.scores[axis];
+    for (int64_t axis = 0; axis + 1 < std::ssize(problem_->scores); ++axis) {
+        const int64_t size = problem_->scores[axis];
         if (size == 1 || std::ranges::all_of(operands, [&](const tensor_t *operand) {
                 return operand->stride(axis) == 0;
             })) {
@@ -90,7 +87,7 @@ dims_t attention_kernel_t::arrange_rows() {
             order.push_back(axis);
         }
     }
-    group_dims_ = permuted(problem_.scores, order);
+    group_dims_ = permuted(problem_->scores, order);
     order.insert(order.end(), row_axes.begin(), row_axes.end());
     order.push_back(std::ssize(order));
     return order;
@@ -103,26 +100,26 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
         return builder.build(program, tensor.dims, order);
     };
     program_builder_t queries;
-    program_builder_t::term_t scaled = queries.load(problem_.queries);
-    if (problem_.scaling != no_node) {
-        const bool divides = context.op(problem_.scaling).kind == kind_t::Divide;
+    program_builder_t::term_t scaled = queries.load(problem_->queries);
+    if (problem_->scaling != no_node) {
+        const bool divides = context.op(problem_->scaling).kind == kind_t::Divide;
         scaled = queries.apply(divides ? simd::opcode_t::divide : simd::opcode_t::multiply,
-                               {scaled, queries.load(problem_.scale)});
+                               {scaled, queries.load(problem_->scale)});
     }
-    queries.store_in_tile(scaled, problem_.queries.dims);
+    queries.store_in_tile(scaled, problem_->queries.dims);
     for (const refusal_t refusal :
-         {queries.build(load_queries_, problem_.queries.dims, order),
-          build_store(store_result_, problem_.result),
-          problem_.statistics ? build_store(store_statistics_, *problem_.statistics) : nullptr})
+         {queries.build(load_queries_, problem_->queries.dims, order),
+          build_store(store_result_, problem_->result),
+          problem_->statistics ? build_store(store_statistics_, *problem_->statistics) : nullptr})
         if (refusal) return refusal;
 
-    modifies_scores_ = !problem_.modifiers.empty();
+    modifies_scores_ = !problem_->modifiers.empty();
     if (!modifies_scores_) return nullptr;
     program_builder_t builder;
     region_t region(context, builder);
-    region.define(problem_.raw, builder.tile(0, problem_.scores));
+    region.define(problem_->raw, builder.tile(0, problem_->scores));
     bool selects = false, compares_scores = false;
-    for (const int node : problem_.modifiers) {
+    for (const int node : problem_->modifiers) {
         if (const refusal_t refusal = region.add(node)) return refusal;
         selects |= context.op(node).kind == kind_t::Select;
         compares_scores |=
@@ -130,10 +127,10 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     }
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
-    builder.store_in_tile(region.term_of(problem_.logits), problem_.scores);
-    if (const refusal_t refusal = builder.build(modify_scores_, problem_.scores, order))
+    builder.store_in_tile(region.term_of(problem_->logits), problem_->scores);
+    if (const refusal_t refusal = builder.build(modify_scores_, problem_->scores, order))
         return refusal;
-    mask_has_one_edge_ = has_one_edge(context, problem_.modifiers, modify_scores_);
+    mask_has_one_edge_ = has_one_edge(context, problem_->modifiers, modify_scores_);
     return nullptr;
 }
 
@@ -161,7 +158,7 @@ void attention_kernel_t::split_work(int threads) {
     block_keys_ = even_block(std::min(part_keys_, key_count_),
                              std::min(block_floats / (packs_ ? 1 : 2) / features, max_block_keys),
                              panel_cols_);
-    split_ = {workers, tasks * key_parts_};
+    will_split({workers, tasks * key_parts_});
 }
 
 attention_operand_t attention_kernel_t::plan_operand(const dims_t &order, const tensor_t &tensor,
@@ -180,7 +177,7 @@ attention_operand_t attention_kernel_t::plan_operand(const dims_t &order, const 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels) {
     attention_problem_t problem;
     if (const refusal_t refusal = describe_attention(context, match, problem)) return refusal;
-    return emit<attention_kernel_t>(context, kernels, std::move(problem));
+    return emit<attention_kernel_t>(context, kernels, problem);
 }
 
 } // namespace graft

@@ -15,7 +15,7 @@ attention_operand_t::attention_operand_t(const tensor_t &tensor,
         };
         quantization_t parameters = *quantization;
         parameters.rearrange(oriented);
-        dequantizer_.emplace(oriented(tensor), parameters);
+        dequantizer_ = std::make_unique<block_dequantizer_t>(oriented(tensor), parameters);
         const int64_t decoded_rows = decodes_columns_ ? cols : depth;
         decoded_stride_ = decodes_columns_ ? depth : cols;
         block = {dnnl_f32, depth, cols, decodes_columns_ ? 1 : cols, decodes_columns_ ? depth : 1};

@@ -35,7 +35,7 @@ private:
 
     tensor_t groups_;
     matrix_t source_;
-    std::optional<block_dequantizer_t> dequantizer_;
+    std::unique_ptr<const block_dequantizer_t> dequantizer_;
     bool decodes_columns_ = false; ///< A row of the decoded block is a column of the matrix.
     int64_t decoded_stride_ = 0;
     std::optional<panel_packer_t> packer_;

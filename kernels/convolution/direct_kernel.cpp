@@ -14,10 +14,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
             return refusal;
         if (const refusal_t refusal = builder.build(epilogue_, dims, problem_.order))
             return refusal;
-        for (const tensor_t &input : epilogue_.inputs())
-            will_read(input);
-        for (const tensor_t &output : epilogue_.outputs())
-            will_write(output);
+        will_access(epilogue_.reads(), epilogue_.writes());
     }
     will_read(problem_.source);
     add_filter(context, problem_.filter, filter_packer_t::layout_t::panels);
@@ -33,6 +30,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
         workers_for(cycles * static_cast<double>(problem_.pixels() + 4), context.threads);
     tiling_ = tiling_t(convolver_.groups(), problem_.pixels(), convolver_.cols(),
                        convolver_.block_cols(), workers);
+    will_split(tiling_.split());
     scratch_ = reserve_scratch(convolver_.scratch_bytes(tiling_.task_rows()), workers);
     if (!finishing_) {
         tile_ = reserve_scratch(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
@@ -47,7 +45,7 @@ inplace_pairs_t direct_kernel_t::prepare_inplace_pairs_impl() const {
 
 void direct_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(tiling_.split(), [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }

@@ -48,7 +48,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
         band_rows_ * height.stride < 2 * (height.span() - height.stride))
         return "the bands of so many threads would overlap too much";
     bands_ = ceil_div(height.output, band_rows_);
-    split_ = {workers, batch * bands_};
+    will_split({workers, batch * bands_});
     step_rows_ = std::min(ceil_div(step_pixels, width.output), band_rows_);
 
     ring_ = {.strides = {0, 0, width.input * wide, wide},
@@ -73,7 +73,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
 
 void inverted_residual_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }

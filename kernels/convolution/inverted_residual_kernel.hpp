@@ -31,7 +31,7 @@ private:
     std::array<convolver_t, stages> convolvers_;
     image_t source_, ring_, filtered_;
     int64_t band_rows_ = 0, bands_ = 0, step_rows_ = 0;
-    split_t split_;
+
     worker_scratch_t ring_scratch_, filtered_scratch_, scratch_;
 };
 

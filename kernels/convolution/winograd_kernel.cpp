@@ -1,6 +1,6 @@
 #include "kernels/convolution/winograd_kernel.hpp"
 
-#include <numeric>
+#include <cmath>
 
 namespace graft {
 namespace {
@@ -18,23 +18,24 @@ window_t tiled(window_t window, int64_t tile) {
     return window;
 }
 
-/// On one core. A tile of zero stands for direct convolution.
-double cycles_of(const convolution_t &problem, int64_t tile, bool is_cached) {
-    // Cycles for a multiply-add, to bring in a weight, to pack one, and to transform a value.
-    constexpr double multiply = 1.0 / 14, fetch = 0.8, pack = 1.0, transform = 0.7;
-    const filter_t &filter = problem.filter;
-    const auto points = static_cast<double>(tile == 0 ? filter.taps() : (tile + 2) * (tile + 2));
-    const auto rows =
-        static_cast<double>(problem.source.dim(0) *
-                            (tile == 0 ? problem.window : tiled(problem.window, tile)).pixels());
-    const double weights = points * static_cast<double>(filter.inputs() * filter.outputs());
+/// On one core, for one tap or one point of the transform.
+double cycles_per_point(int64_t rows, int64_t inputs, int64_t outputs, bool transforms) {
+    // For a multiply-add, to bring in a weight, and to transform a value.
+    constexpr double multiply = 1.0 / 14, fetch = 0.8, transform = 0.7;
+    const int64_t values = transforms ? rows * (round_up(inputs, 16) + round_up(outputs, 16)) : 0;
     // Fetching hides behind multiplying, but not wholly.
-    const double products =
-        weights * (std::max(rows * multiply, fetch) + fetch / 4 + (is_cached ? 0 : pack));
-    const double values =
-        points * rows *
-        static_cast<double>(round_up(filter.inputs(), 16) + round_up(filter.outputs(), 16));
-    return tile == 0 ? products : products + values * transform;
+    const double per_weight = std::max(static_cast<double>(rows) * multiply, fetch) + fetch / 4;
+    return static_cast<double>(inputs * outputs) * per_weight +
+           static_cast<double>(values) * transform;
+}
+
+/// A tile of zero stands for direct convolution. Packing a weight takes about a cycle.
+double cycles_of(const convolution_t &problem, int64_t tile, bool is_cached) {
+    const window_t window = tile == 0 ? problem.window : tiled(problem.window, tile);
+    const int64_t inputs = problem.filter.inputs(), outputs = problem.filter.outputs();
+    return static_cast<double>(window.taps()) *
+           (cycles_per_point(problem.source.dim(0) * window.pixels(), inputs, outputs, tile > 0) +
+            static_cast<double>(is_cached ? 0 : inputs * outputs));
 }
 
 } // namespace
@@ -67,23 +68,9 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     transforms_ = simd::winograd_for(tile_);
     tile_count_ = problem_.source.dim(0) * tiles_.pixels();
 
-    // Each block of tiles reads all the weights, and each block of columns transforms its tiles
-    // anew. So the tiles are shared out while there are enough, and the columns after that.
     const int workers = workers_for(cycles_of(problem_, tile_, true), context.threads);
     const int64_t points = tiles_.taps(), panel = panel_cols();
-    const int64_t in_l2 = cached_floats / (points * (filter.inputs() + filter.outputs()));
-    const bool are_few = tile_count_ < 3 * strip_rows * workers && in_l2 < 2 * strip_rows;
-    const int64_t best =
-        in_l2 >= 2 * strip_rows ? std::min(in_l2, 16 * strip_rows) : 6 * strip_rows;
-    const int64_t blocks = round_up(ceil_div(tile_count_, best), are_few ? 1 : workers);
-    task_tiles_ = ceil_div(tile_count_, blocks);
-    const int64_t tile_tasks = ceil_div(tile_count_, task_tiles_);
-    task_cols_ = round_up(
-        ceil_div(filter.outputs(),
-                 tile_tasks < 4 * workers ? workers / std::gcd<int64_t>(tile_tasks, workers) : 1),
-        panel);
-    col_tasks_ = ceil_div(filter.outputs(), task_cols_);
-    split_ = {workers, tile_tasks * col_tasks_};
+    split_work(workers);
     gemm_ = gemm_t::blocked({dnnl_f32, filter.inputs(), task_cols_}, 768, 64);
 
     // A transform walks all points side by side, which must not fall into the same cache sets.
@@ -97,9 +84,37 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     return nullptr;
 }
 
+/// Each block of tiles reads all the weights, and each block of columns transforms its tiles anew.
+/// Of the ways to cut both, this takes the one in which the busiest worker ends first.
+void winograd_kernel_t::split_work(int workers) {
+    const int64_t inputs = problem_.filter.inputs(), outputs = problem_.filter.outputs(),
+                  panel = panel_cols();
+    const int64_t in_l2 = cached_floats / (tiles_.taps() * (inputs + outputs));
+    const int64_t least_blocks = ceil_div(
+        tile_count_, in_l2 >= 2 * strip_rows ? std::min(in_l2, 16 * strip_rows) : 6 * strip_rows);
+    double best = HUGE_VAL;
+    for (int64_t parts = 1; parts <= std::min<int64_t>(workers, ceil_div(outputs, panel));
+         ++parts) {
+        for (int64_t blocks = least_blocks;
+             blocks <= std::min(least_blocks + workers / parts, tile_count_); ++blocks) {
+            const int64_t tiles = ceil_div(tile_count_, blocks),
+                          cols = round_up(ceil_div(outputs, parts), panel);
+            const int64_t tasks = ceil_div(tile_count_, tiles) * ceil_div(outputs, cols);
+            const double cycles = static_cast<double>(ceil_div(tasks, workers)) *
+                                  cycles_per_point(tiles, inputs, cols, true);
+            if (cycles >= best) continue;
+            best = cycles;
+            task_tiles_ = tiles;
+            task_cols_ = cols;
+            will_split({workers, tasks});
+        }
+    }
+    col_tasks_ = ceil_div(outputs, task_cols_);
+}
+
 void winograd_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }

@@ -23,12 +23,12 @@ private:
     refusal_t compile_impl(const context_t &context) override {
         will_read(from_);
         will_write(to_);
-        split_ = {workers_for(static_cast<double>(from_.size()), context.threads), rows_.size()};
+        will_split({workers_for(static_cast<double>(from_.size()), context.threads), rows_.size()});
         return nullptr;
     }
 
     void execute_impl(const call_t &call) const override {
-        call.parallel_for(split_, [this](const frame_t &frame, int64_t row, int) {
+        call.parallel_for(split(), [this](const frame_t &frame, int64_t row, int) {
             const float *from = reinterpret_cast<const float *>(frame.at(from_)) +
                                 offset_of(row, rows_.dims, rows_.strides);
             void *to = reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1);
@@ -43,7 +43,6 @@ private:
     tensor_t from_, rows_, to_;
     arithmetic_t arithmetic_;
     float step_;
-    split_t split_;
     simd::integer_microkernels_t microkernels_ = simd::integer_microkernels_for(8);
 };
 

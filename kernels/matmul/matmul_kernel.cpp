@@ -43,10 +43,7 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     fold_batches(*broadcast(batches_of(source_).dims, batches_of(weights_[0].tensor).dims));
 
     will_read(source_);
-    for (const tensor_t &input : epilogue_.inputs())
-        will_read(input);
-    for (const tensor_t &output : epilogue_.outputs())
-        will_write(output);
+    will_access(epilogue_.reads(), epilogue_.writes());
 
     direct_ = make_plan(false, context.threads);
     // A few columns would mostly be padding in a panel.
@@ -59,6 +56,7 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
             will_pack(context, std::make_unique<weights_packer_t>(weights.tensor));
     }
 
+    will_split((cached_.gemms.empty() ? direct_ : cached_).tiling.split());
     const int workers = std::max(direct_.tiling.split().workers, cached_.tiling.split().workers);
     const int64_t tile_floats =
         std::max(direct_.tiling.tile_floats(), cached_.tiling.tile_floats());

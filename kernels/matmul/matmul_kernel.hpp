@@ -29,7 +29,7 @@ private:
 
     /// One way to do the work: with packed weights, or without.
     struct plan_t {
-        small_vector_t<gemm_t, frame_t::max_packed> gemms; ///< One for each weight.
+        small_vector_t<gemm_t, 1> gemms; ///< One for each weight.
         tiling_t tiling;
     };
 
@@ -47,7 +47,7 @@ private:
     indices_t nodes_;
     tensor_t source_;
     arithmetic_t arithmetic_;
-    small_vector_t<weights_t, frame_t::max_packed> weights_;
+    small_vector_t<weights_t, 1> weights_;
     dims_t batch_dims_;
     dims_t source_batch_strides_;
     int64_t source_stride_ = 0;

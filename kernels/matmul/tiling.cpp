@@ -37,7 +37,7 @@ tiling_t::tiling_t(int64_t batches, int64_t rows, int64_t cols, int64_t best_col
         const bool is_wide = task_cols_ > 4 * panel && task_rows_ < 16 * strip_rows;
         if (!is_wide && task_rows_ >= 8 * strip_rows)
             task_rows_ = even_block(rows, task_rows_ / 2, strip_rows);
-        else if (is_wide || (task_cols_ > panel && col_tasks_ < 2 * workers))
+        else if (is_wide || (task_cols_ > panel && col_tasks_ < 4 * workers))
             task_cols_ = round_up(task_cols_ / 2, panel);
         else
             break;

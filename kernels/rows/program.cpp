@@ -32,6 +32,12 @@ int64_t row_program_t::scratch_bytes() const {
            std::ssize(places_) * int64_t{sizeof(simd::block_t)};
 }
 
+bool row_program_t::memory_ignores_columns() const {
+    return std::ranges::none_of(streams_, [](const stream_t &stream) {
+        return stream.kind == stream_t::kind_t::memory && stream.col_stride != 0;
+    });
+}
+
 void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
                         std::span<const tile_t> tiles) const {
     const int64_t width = std::min(cols.size, block_cols_), height = block_floats_ / width;

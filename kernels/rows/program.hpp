@@ -31,8 +31,10 @@ public:
     /// A rough figure, for deciding how many threads to wake.
     double cycles_per_element() const { return cycles_per_element_; }
 
-    const std::vector<tensor_t> &inputs() const { return inputs_; }
-    const std::vector<tensor_t> &outputs() const { return outputs_; }
+    const accesses_t &reads() const { return reads_; }
+    const accesses_t &writes() const { return writes_; }
+    /// Whether each of its tensors in memory is the same all along a row.
+    bool memory_ignores_columns() const;
     const inplace_pairs_t &inplace_pairs() const { return inplace_pairs_; }
 
     void run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
@@ -99,7 +101,7 @@ private:
     std::vector<stream_t> streams_;
     std::vector<place_t> places_;
     std::vector<instruction_t> instructions_;
-    std::vector<tensor_t> inputs_, outputs_;
+    accesses_t reads_, writes_;
     inplace_pairs_t inplace_pairs_;
 };
 

@@ -48,7 +48,7 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
         const int64_t cols = tensor.rank() == 0 ? 1 : tensor.dim(-1);
         if (is_output && tensor.size() != rows * cols) return "a result is smaller than the others";
         if (kind == stream_t::kind_t::memory)
-            (is_output ? program_.outputs_ : program_.inputs_).push_back(tensor);
+            (is_output ? program_.writes_ : program_.reads_).emplace_back(tensor);
     }
 
     lay_out_streams(dims, order, walk);

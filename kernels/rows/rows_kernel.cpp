@@ -6,10 +6,7 @@ namespace graft {
 
 refusal_t rows_kernel_t::compile_impl(const context_t &context) {
     if (const refusal_t refusal = std::exchange(builder_, nullptr)->build(program_)) return refusal;
-    for (const tensor_t &input : program_.inputs())
-        will_read(input);
-    for (const tensor_t &output : program_.outputs())
-        will_write(output);
+    will_access(program_.reads(), program_.writes());
 
     const int64_t rows = program_.rows(), cols = program_.cols();
     const int workers = workers_for(
@@ -21,13 +18,13 @@ refusal_t rows_kernel_t::compile_impl(const context_t &context) {
     task_cols_ =
         round_up(ceil_div(cols, std::max<int64_t>(tasks / row_tasks, 1)), program_.block_cols());
     tasks_per_row_ = ceil_div(cols, task_cols_);
-    split_ = {workers, row_tasks * tasks_per_row_};
+    will_split({workers, row_tasks * tasks_per_row_});
     scratch_ = reserve_scratch(program_.scratch_bytes(), workers);
     return nullptr;
 }
 
 void rows_kernel_t::execute_impl(const call_t &call) const {
-    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
         program_.run(frame, scratch_.of(frame, worker),
                      range_t::block(task / tasks_per_row_, task_rows_, program_.rows()),
                      range_t::block(task % tasks_per_row_, task_cols_, program_.cols()));

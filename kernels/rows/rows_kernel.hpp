@@ -22,7 +22,7 @@ private:
     const char *name_;
     const program_builder_t *builder_;
     row_program_t program_;
-    split_t split_;
+
     int64_t task_rows_ = 0;
     int64_t task_cols_ = 0;
     int64_t tasks_per_row_ = 1;

@@ -77,7 +77,8 @@ struct outcome_t {
 
 std::optional<outcome_t> run_on(const std::string &path, const char *backends,
                                 const char *task = "--run") {
-    const std::optional<std::string> bytes = run_child({task, path}, backends);
+    const std::optional<std::string> bytes =
+        run_child({task, path}, backends ? on_graft(backends) : on_stock());
     if (!bytes) return std::nullopt;
     std::vector<double> numbers(bytes->size() / sizeof(double));
     std::memcpy(numbers.data(), bytes->data(), bytes->size());

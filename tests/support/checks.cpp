@@ -87,16 +87,19 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
             tolerance = std::max(tolerance, harness::tolerance_for(output.data_type));
     if (options.tolerance > 0) tolerance = options.tolerance;
     const harness::arrays_t actual = runner.results();
+    const harness::arrays_t rounded =
+        options.allows_rounding ? harness::evaluate(file.ops, inputs, true) : harness::arrays_t{};
     for (const auto &[id, expected] : harness::evaluate(file.ops, inputs)) {
         SCOPED_TRACE(testing::Message()
                      << "tensor " << id << " of " << runner.describe_partitions());
+        const double limit =
+            std::max(tolerance,
+                     harness::tolerance_for(runner.storage(id).description().data_type, expected)) +
+            (options.allows_rounding ? 2 * harness::relative_error(rounded.at(id), expected) : 0);
         if (options.pointwise > 0)
             expect_pointwise(actual.at(id), expected, options);
         else
-            EXPECT_LE(harness::relative_error(actual.at(id), expected),
-                      std::max(tolerance,
-                               harness::tolerance_for(runner.storage(id).description().data_type,
-                                                      expected)));
+            EXPECT_LE(harness::relative_error(actual.at(id), expected), limit);
         EXPECT_TRUE(runner.storage(id).surroundings_are_intact());
     }
     for (const auto &[id, after] : runner.inputs()) {

@@ -7,6 +7,7 @@
 
 #include "harness/builder.hpp"
 #include "harness/runner.hpp"
+#include "harness/streams.hpp"
 
 namespace graft::test {
 
@@ -15,7 +16,9 @@ using enum kind_t;
 using harness::attributes_t;
 using harness::builder_t;
 using harness::no_type;
+using harness::runner_of;
 using harness::runner_t;
+using harness::scoped_threads_t;
 using harness::shape_t;
 using testing::HasSubstr;
 using testing::Not;
@@ -53,6 +56,9 @@ struct check_options_t {
     double floor = 1e-37;
     /// If above zero, it replaces the error that the types and the fpmath mode allow.
     double tolerance = 0;
+    /// For long chains in half precision: adds what rounding each value to its type would cost.
+    bool allows_rounding = false;
+    const char *backends = "graft"; ///< For `expect_right_every_way`.
 };
 
 /// Runs the graph once, and compares its results with the float64 reference.

@@ -16,7 +16,7 @@ void use_target(int64_t target) {
 } // namespace
 
 void expect_right_every_way(const builder_t &graph, const check_options_t &options) {
-    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    const scoped_setting_t chosen("GRAFT_BACKENDS", options.backends);
     const graph_file_t file = graph.file();
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
         SCOPED_TRACE(hwy::TargetName(target));

@@ -1,71 +1,24 @@
-// Runs with oneDNN's threadpool build in place of the OpenMP one.
-#include <deque>
-#include <thread>
-
-#include <dlfcn.h>
-#include <oneapi/dnnl/dnnl_threadpool.h>
-#include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
+// What only oneDNN's threadpool build can show.
 
 #include "graft/graft.hpp"
 #include "tests/support/checks.hpp"
-
-#define LOOK_UP(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_DEFAULT, #name))
+#include "tests/support/pool.hpp"
 
 namespace graft::test {
 namespace {
 
-/// If asynchronous, it runs nothing at all until `wait`: whatever Graft reads too early is stale,
-/// and whatever it keeps on its stack is gone.
-class pool_t final : public dnnl::threadpool_interop::threadpool_iface {
-public:
-    explicit pool_t(bool is_asynchronous) : is_asynchronous_(is_asynchronous) {}
-
-    int get_num_threads() const override { return 8; }
-    bool get_in_parallel() const override { return is_worker; }
-    uint64_t get_flags() const override { return is_asynchronous_ ? ASYNCHRONOUS : 0; }
-
-    void parallel_for(int count, const std::function<void(int, int)> &body) override {
-        widest = std::max(widest, count);
-        queue_.emplace_back(count, body);
-        if (!is_asynchronous_) wait();
-    }
-
-    void wait() override {
-        for (; !queue_.empty(); queue_.pop_front()) {
-            const auto &[count, body] = queue_.front();
-            std::vector<std::jthread> threads(count);
-            for (int index = 0; index < count; ++index)
-                threads[index] = std::jthread([&, index] {
-                    is_worker = true;
-                    body(index, count);
-                });
-        }
-    }
-
-    int widest = 0;
-
-private:
-    static inline thread_local bool is_worker = false;
-    bool is_asynchronous_;
-    std::deque<std::pair<int, std::function<void(int, int)>>> queue_;
-};
-
 class Threadpool : public testing::Test {
 protected:
     void SetUp() override {
-        ASSERT_EQ(dnnl_version()->cpu_runtime, DNNL_RUNTIME_THREADPOOL)
-            << "run this through ./dev test";
-        LOOK_UP(dnnl_threadpool_interop_set_max_concurrency)(2);
+        if (!harness::has_threadpool_runtime())
+            GTEST_SKIP() << "for the threadpool build of oneDNN";
         const size_t x = g.op(Multiply, {g.input({2, 40, 128}), g.host_scalar()});
         g.op(Tanh, {g.linear(g.op(Add, {g.gated_mlp(x, 128, 300), x}), 128, 200)});
     }
 
-    dnnl::stream stream_on(pool_t &pool) const {
-        dnnl_stream_t stream = nullptr;
-        LOOK_UP(dnnl_threadpool_interop_stream_create)(&stream, engine.get(), &pool);
-        return dnnl::stream(stream);
-    }
+    dnnl::stream stream_on(pool_t &pool) const { return harness::stream_on(engine, pool); }
 
+    harness::scoped_threads_t two{2};
     dnnl::engine engine{dnnl::engine::kind::cpu, 0};
     builder_t g;
 };
@@ -86,7 +39,7 @@ TEST_F(Threadpool, CompiledForTwoThreadsRunsOnEight) {
 }
 
 TEST_F(Threadpool, APlainStreamRunsOnTheCallingThread) {
-    runner_t runner(g.file(), {.guarded = true});
+    runner_t runner(g.file(), {.guarded = true, .stream = dnnl::stream(engine)});
     expect_right(g.file(), runner);
 }
 
@@ -121,7 +74,8 @@ TEST_F(Threadpool, QueuedWorkReadsNothingEarlyAndOutlivesItsHandles) {
 TEST_F(Threadpool, StocksPartitionsQueueInBetween) {
     g.linear(g.halve(g.linear(g.input({2, 40, 16}), 16, 32)), 32, 8);
     pool_t pool(true);
-    runner_t queued(g.file(), {.stream = stream_on(pool)}), plain(g.file());
+    runner_t queued(g.file(), {.stream = stream_on(pool)}),
+        plain(g.file(), {.stream = dnnl::stream(engine)});
     queued.run();
     plain.run();
     for (const auto &[id, result] : queued.results())
