@@ -2,6 +2,14 @@ cmake_minimum_required(VERSION 3.25)
 project(graft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRAFT_BUILD_TOOLS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GRAFT_BUILD_CLI "Build the graft command" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed")
+endif()
+include(GNUInstallDirs)
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -10,9 +18,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+cmake_path(SET CMAKE_LIBRARY_OUTPUT_DIRECTORY NORMALIZE
+    ${PROJECT_BINARY_DIR}/bin/${libraries_from_programs})
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# A project that takes Graft in and names no build type still wants it fast.
+add_compile_options($<$<CONFIG:>:-O2> $<$<CONFIG:>:-DNDEBUG>)
 
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
@@ -31,7 +43,15 @@ target_include_directories(graft_headers SYSTEM INTERFACE ${BOOST_INCLUDE_DIR}
 # the kernels use, or have vectors without a fixed size.
 add_library(graft_highway INTERFACE)
 target_link_libraries(graft_highway INTERFACE hwy::hwy)
-set(simd_targets HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)
+option(GRAFT_AVX512 "Build the kernels for AVX-512 too" ON)
+set(simd_targets HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)
+if(GRAFT_AVX512)
+    string(APPEND simd_targets |HWY_AVX3)
+    # Integer products are built for VNNI as well.
+    set_source_files_properties(kernels/simd/microkernels.cpp kernels/simd/integer_products.cpp
+        PROPERTIES COMPILE_OPTIONS
+        "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|${simd_targets}))")
+endif()
 target_compile_definitions(graft_highway INTERFACE "HWY_DISABLED_TARGETS=(~(${simd_targets}))")
 
 # Ops, tensors and graph files, which the benchmarks use without the rest.
@@ -46,10 +66,6 @@ add_library(graft_core OBJECT ${core_sources})
 target_link_libraries(graft_core PUBLIC
     graft_graph graft_highway DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(graft_core PRIVATE -fno-math-errno)
-# Integer products are built for VNNI as well.
-set_source_files_properties(kernels/simd/microkernels.cpp kernels/simd/integer_products.cpp
-    PROPERTIES COMPILE_OPTIONS
-    "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|${simd_targets}))")
 # On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(
@@ -67,19 +83,31 @@ target_compile_definitions(graft_api PRIVATE DNNL_DLL)
 add_library(graft SHARED)
 add_library(graft::graft ALIAS graft)
 target_link_libraries(graft PRIVATE graft_api graft_core PUBLIC DNNL::dnnl)
-target_include_directories(graft PUBLIC include)
+target_include_directories(graft PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Link options come before all libraries, so Graft is first whatever order a program names them in.
+target_link_options(graft INTERFACE
+    "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:$<TARGET_NAME:graft>>\" -Wl,--pop-state")
 set(exports ${PROJECT_SOURCE_DIR}/backend/api/exports.map)
 target_link_options(graft
     PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-z,nodelete)
+# With a libdnnl that lacks some functions, Graft has to load in order to say so.
+target_link_options(graft PRIVATE LINKER:-z,lazy)
 set_target_properties(graft PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports}
+    INSTALL_RPATH $ORIGIN)
+include(packaging/install.cmake)
+
+if(GRAFT_BUILD_CLI OR GRAFT_BUILD_TOOLS)
+    add_subdirectory(harness)
+    add_subdirectory(bench)
+    add_subdirectory(cli)
+endif()
 
 if(GRAFT_BUILD_TOOLS)
     set(GRAFT_THREADPOOL_DNNL ${PROJECT_SOURCE_DIR}/.conda/threadpool/lib/libdnnl.so.3
         CACHE FILEPATH "A libdnnl built for the threadpool runtime, which ./dev test installs")
     enable_testing()
-    add_subdirectory(harness)
-    add_subdirectory(bench)
     add_subdirectory(examples)
     add_subdirectory(tests)
 endif()

@@ -20,6 +20,7 @@ dependencies:
   - sysroot_linux-64=2.28
   - cmake=4.4
   - ninja=1.13
+  - pkg-config
   # Linters; clang-tidy takes its built-in headers from the clang of its own version
   - clang-tools=22.1
   - clang=22.1

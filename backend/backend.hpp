@@ -28,6 +28,13 @@ struct execute_request_t {
     const_dnnl_graph_tensor_t scratchpad; ///< May be null.
 };
 
+/// What a compile came to, for people to read.
+struct summary_t {
+    std::string kernels;
+    int64_t packed_bytes = 0;
+    std::string declined; ///< Why the backend handed the partition on, if it did.
+};
+
 /// A compiled partition. Any number of threads may use it at once.
 class executable_t {
 public:
@@ -38,6 +45,7 @@ public:
     virtual logical_tensor_t query(size_t id) const = 0;
     virtual std::span<const dnnl_graph_inplace_pair_t> inplace_pairs() const = 0;
     virtual int64_t scratchpad_bytes() const = 0;
+    virtual summary_t summary() const { return {}; }
 };
 
 inline logical_tensor_t no_such_port() {

@@ -69,6 +69,17 @@ void dump_partitioning(size_t id, const graph_t &graph,
     write_file(text("graph-", id, "-partitioning.json"), graph, assignments);
 }
 
+void report_to_exec(std::span<const std::shared_ptr<const partition_t>> partitions) {
+    const char *path = secure_getenv("GRAFT_INTERNAL_EXEC_REPORT");
+    if (path == nullptr) return;
+    std::string lines = "graph\n";
+    for (const auto &partition : partitions)
+        if (partition->graph.nodes[0].kind() != kind_t::End)
+            lines += text(partition->backend, '\n');
+    // In one write, since several threads and processes may share the file.
+    std::ofstream(path, std::ios::app) << lines;
+}
+
 void dump_compiled(const partition_t &partition, const executable_t &executable) {
     if ((dump_modes() & subgraphs) == 0) return;
     graph_t graph = partition.graph;

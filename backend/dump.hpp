@@ -17,4 +17,7 @@ void dump_partitioning(size_t id, const graph_t &graph,
 /// At compile, with the real shapes.
 void dump_compiled(const partition_t &partition, const executable_t &executable);
 
+/// At filter. Appends the backend of each partition to the file that `graft exec` has named.
+void report_to_exec(std::span<const std::shared_ptr<const partition_t>> partitions);
+
 } // namespace graft

@@ -17,11 +17,12 @@ std::vector<indices_t> nodes_of(const std::vector<stock_unit_t> &units) {
     return groups;
 }
 
-void log_partition(const partition_t &partition, const std::string &note) {
+void log_partition(const partition_t &partition) {
     std::string line = text("partition ", partition.id, " backend=", partition.backend, " ops=");
     for (const char *separator = ""; const node_t &node : partition.graph.nodes)
         line += text(std::exchange(separator, ","), name_of(node.kind()), ':', node.op->id);
-    print_line(note.empty() ? line : text(line, ' ', note));
+    print_line(text(line, partition.patterns.empty() ? "" : " patterns=", partition.patterns,
+                    partition.compilable ? "" : " unsupported"));
 }
 
 } // namespace
@@ -43,7 +44,8 @@ std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &g
 
 partitioner_t::partitioner_t(const graph_t &graph, bool fuse, bool has_stock)
     : graph_(graph), fuse_(fuse), has_stock_(has_stock), units_(filter_with_stock(graph, fuse)),
-      unit_of_(graph.nodes.size()), groups_(graph, nodes_of(units_)), claims_(units_.size()) {
+      unit_of_(graph.nodes.size()), groups_(graph, nodes_of(units_)), claims_(units_.size()),
+      reasons_(graph.nodes.size()) {
     for (int node = 0; node < graph.node_count(); ++node)
         unit_of_[node] = groups_.group_of(node);
 }
@@ -55,20 +57,21 @@ std::vector<int> partitioner_t::free_groups() const {
 }
 
 void partitioner_t::take(int group, const backend_t &backend,
-                         std::shared_ptr<const compilable_t> compilable, std::string note) {
-    claims_[group] = {backend.name(), std::move(compilable), std::move(note)};
+                         std::shared_ptr<const compilable_t> compilable, std::string patterns) {
+    claims_[group] = {backend.name(), std::move(compilable), std::move(patterns)};
 }
 
 std::vector<std::shared_ptr<const partition_t>> partitioner_t::finish() const {
     const bool is_verbose = verbose();
     std::vector<std::shared_ptr<const partition_t>> partitions;
     const auto add = [&](std::span<const int> nodes, const claim_t &claim) {
-        partitions.push_back(std::make_shared<partition_t>(partition_t{next_object_id(),
-                                                                       graph_.subgraph(nodes),
-                                                                       {nodes.begin(), nodes.end()},
-                                                                       claim.backend,
-                                                                       claim.compilable}));
-        if (is_verbose) log_partition(*partitions.back(), claim.note);
+        partition_t partition{
+            next_object_id(), graph_.subgraph(nodes), {nodes.begin(), nodes.end()},
+            claim.backend,    claim.compilable,       claim.patterns};
+        for (const int node : nodes)
+            partition.reasons.push_back(reasons_[node]);
+        if (is_verbose) log_partition(partition);
+        partitions.push_back(std::make_shared<partition_t>(std::move(partition)));
     };
     for (const int group : groups_.in_order()) {
         indices_t nodes = groups_.members(group);
@@ -78,7 +81,7 @@ std::vector<std::shared_ptr<const partition_t>> partitioner_t::finish() const {
         }
         std::ranges::sort(nodes);
         for (const int &node : nodes)
-            add({&node, 1}, {"none", nullptr, "unsupported"});
+            add({&node, 1}, {"none"});
     }
     return partitions;
 }

@@ -13,6 +13,8 @@ struct partition_t {
     std::vector<int> nodes; ///< In the whole graph.
     std::string_view backend = "none";
     std::shared_ptr<const compilable_t> compilable; ///< Null if no backend runs it.
+    std::string patterns;
+    std::vector<std::string> reasons; ///< For each of `nodes`, why Graft left it, if it did.
 };
 
 /// Graphs and partitions draw from one counter.
@@ -39,9 +41,13 @@ public:
     /// Stock's partition that the node is in.
     const stock_unit_t &unit_of(int node) const { return units_[unit_of_[node]]; }
 
-    /// `note` is for the log.
+    /// Notes why Graft does not take an op. The first reason stands.
+    void leave(int node, std::string reason) {
+        if (reasons_[node].empty()) reasons_[node] = std::move(reason);
+    }
+
     void take(int group, const backend_t &backend, std::shared_ptr<const compilable_t> compilable,
-              std::string note = {});
+              std::string patterns = {});
 
     std::vector<std::shared_ptr<const partition_t>> finish() const;
 
@@ -49,7 +55,7 @@ private:
     struct claim_t {
         std::string_view backend;
         std::shared_ptr<const compilable_t> compilable;
-        std::string note;
+        std::string patterns;
     };
 
     const graph_t &graph_;
@@ -59,6 +65,7 @@ private:
     std::vector<int> unit_of_;
     groups_t groups_;
     std::vector<claim_t> claims_; ///< By group.
+    std::vector<std::string> reasons_;
 };
 
 } // namespace graft

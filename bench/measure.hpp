@@ -1,34 +1,38 @@
 // Times one graph in one process.
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include "harness/jobs.hpp"
 
 namespace graft::bench {
 
 struct job_t {
     std::string file;
-    std::string mode = "strict"; ///< Or "no-cache", or "any".
+    std::vector<std::string> shapes;
+    std::string mode; ///< "strict", "no-cache" or "any"; empty for the file's own fpmath, cached.
     double seconds = 0.5;
     bool check = false; ///< Against the float64 reference.
+    bool by_partition = false;
 };
 
-inline constexpr const char *unsupported_ops = "it has unsupported ops";
+struct work_t {
+    std::vector<size_t> ops;
+    std::string kinds;
+    double seconds = 0; ///< The median of the warm runs.
+    double flops = 0;
+    double bytes = 0; ///< Of its inputs and results.
+};
 
 struct measurement_t {
     std::string problem; ///< Empty if the graph ran.
-    std::string partitions;
-    double seconds = 0; ///< The median of the warm runs.
-    double error = -1;  ///< Negative if not checked.
+    work_t whole;
+    std::vector<work_t> partitions;
+    double error = -1; ///< Negative if not checked.
     double tolerance = 0;
-    double flops = 0;
-    double bytes = 0; ///< Of the graph's inputs and results.
     uint64_t cache_hits = 0;
 };
 
-/// Measures here, and writes the result for `measure_in_child` to read.
-void measure_and_print(const job_t &job);
-
-measurement_t measure_in_child(const job_t &job, bool with_graft);
+measurement_t measure_in_child(const job_t &job, const harness::settings_t &side);
+/// What that child does.
+harness::json_t measure_job(const harness::json_t &request);
 
 } // namespace graft::bench

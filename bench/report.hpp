@@ -1,8 +1,6 @@
 // Graft beside stock.
 #pragma once
 
-#include <vector>
-
 #include "bench/measure.hpp"
 
 namespace graft::bench {
@@ -10,13 +8,19 @@ namespace graft::bench {
 struct comparison_t {
     std::string name;
     job_t job;
-    std::string baseline_file; ///< What stock runs.
-    double target = 0;         ///< Zero if there is none.
+    std::string baseline_file;
+    double target = 0; ///< Zero if there is none.
+    harness::settings_t side = harness::on_graft(), baseline_side = harness::on_stock();
 };
 
-/// Prints a line for each. False if a result is wrong, or a graph that Graft took fails.
-bool print_table(const std::vector<comparison_t> &comparisons, int rounds);
+struct report_options_t {
+    int rounds = 3;
+    bool as_json = false;
+    const char *baseline = "stock", *side = "Graft"; ///< Headings.
+};
 
-bool print_demo(const job_t &job);
+/// Returns 1 if a result is wrong, else 2 if a graph does not run, else 0.
+int print_report(const std::vector<comparison_t> &comparisons, const report_options_t &options);
+int print_demo(const job_t &job);
 
 } // namespace graft::bench

@@ -1,8 +1,8 @@
 #include "bench/serving.hpp"
 
-#include <chrono>
 #include <cstdio>
 #include <fstream>
+#include <iomanip>
 #include <list>
 
 #include <unistd.h>
@@ -10,7 +10,8 @@
 #include "base/failure.hpp"
 #include "graft/runner.hpp"
 #include "harness/builder.hpp"
-#include "harness/child.hpp"
+
+#include "bench/timing.hpp"
 #include "harness/runner.hpp"
 
 namespace graft::bench {
@@ -21,17 +22,12 @@ using floats_t = std::vector<float>;
 
 constexpr int64_t width = 2048, unknown = DNNL_GRAPH_UNKNOWN_DIM;
 constexpr double weight_mebibytes = 16;
+std::filesystem::path workloads;
 
 double resident_mebibytes() {
     double pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
-}
-
-double seconds_of(function_ref_t<void()> work) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 /// Tensor 0 times tensor 1 is tensor 2.
@@ -114,7 +110,7 @@ double growth_over_decoding() {
 
 /// The largest image comes first, so that its activations do not count.
 double growth_over_image_sizes() {
-    graph_file_t file = read_graph(GRAFT_WORKLOADS "/models/resnet50.json");
+    graph_file_t file = read_graph(workloads / "models/resnet50.json");
     file.ops.erase(std::ranges::find(file.ops, kind_t::AvgPool, &op_t::kind), file.ops.end());
     const size_t image = file.ops[0].inputs[0].id;
     open_inner_shapes(file);
@@ -154,8 +150,7 @@ double compile_microseconds(const graph_file_t &file) {
         }
         times.push_back(1e6 * seconds_of([&] { partition.compile(inputs, outputs, engine); }));
     }
-    std::ranges::sort(times);
-    return times[times.size() / 2];
+    return median(times);
 }
 
 template <int64_t Ops>
@@ -217,31 +212,36 @@ const case_t cases[] = {
     {"a second model, one element apart", nullptr, tells_models_apart, "right"},
     {"cache turned off after compile", nullptr, survives_cache_going_off, "right"}};
 
-std::string figure_of(const case_t &each, const settings_t &side) {
-    const std::optional<std::string> output = run_child({"--serving-case", each.name}, side);
-    if (!output) return "crash";
-    const std::string figure = output->substr(output->rfind('\n') + 1);
-    return each.unit != nullptr ? text(figure, ' ', each.unit) : figure == "1" ? "right" : "wrong";
+std::string figure_of(const case_t &each, const std::filesystem::path &folder,
+                      const settings_t &side) {
+    const json_t reply = run_job("serving", {{"case", each.name}, {"workloads", folder}}, side);
+    if (reply.contains("problem")) return reply.value("problem", "");
+    const auto figure = reply.get<double>();
+    return each.unit != nullptr ? text(std::setprecision(4), figure, ' ', each.unit)
+           : figure == 1        ? "right"
+                                : "wrong";
 }
 
 } // namespace
 
-void print_serving_table() {
-    constexpr const char *row = "%-38s %16s %16s   %s\n";
+void print_serving_table(const std::filesystem::path &folder) {
+    constexpr const char *row = "%-38s %20s %16s   %s\n";
     std::printf(row, "serving, constant cache on", "stock", "Graft", "target");
     for (const case_t &each : cases) {
-        std::printf(row, each.name,
-                    each.runs_on_stock ? figure_of(each, on_stock()).c_str() : "not run",
-                    figure_of(each, on_graft()).c_str(), each.target);
+        const std::string stock =
+            each.runs_on_stock ? figure_of(each, folder, on_stock()) : "not run";
+        std::printf(row, each.name, stock.c_str(), figure_of(each, folder, on_graft()).c_str(),
+                    each.target);
         std::fflush(stdout);
     }
 }
 
-void measure_serving_case(const std::string &name) {
-    const auto *found = std::ranges::find(cases, name, &case_t::name);
-    require(found != std::end(cases), "there is no serving case ", name);
+json_t serving_job(const json_t &request) {
+    const auto *found = std::ranges::find(cases, request.value("case", ""), &case_t::name);
+    require(found != std::end(cases), "there is no such serving case");
+    workloads = request.value("workloads", "");
     api::set_constant_tensor_cache(1);
-    std::printf("\n%.4g", found->measure());
+    return found->measure();
 }
 
 } // namespace graft::bench

@@ -1,14 +1,13 @@
 // What a server sees as shapes and models change: memory, compile times and stale results.
 #pragma once
 
-#include <string>
+#include "harness/jobs.hpp"
 
 namespace graft::bench {
 
-/// Runs each case in a process of its own, on stock and on Graft.
-void print_serving_table();
-
-/// Runs one case here, and writes its figure for `print_serving_table` to read.
-void measure_serving_case(const std::string &name);
+/// Runs each case in a process of its own, on stock and on Graft. The folder has the workloads.
+void print_serving_table(const std::filesystem::path &folder);
+/// What such a process does.
+harness::json_t serving_job(const harness::json_t &request);
 
 } // namespace graft::bench

@@ -27,5 +27,7 @@ void write_graph(std::ostream &out, const graph_t &graph,
 
 /// Fails with `invalid_arguments` and a message that names the file, the op and the field.
 graph_file_t read_graph(const std::filesystem::path &path);
+/// Likewise for the contents of such a file.
+graph_file_t parse_graph(std::string_view contents);
 
 } // namespace graft

@@ -1,5 +1,6 @@
 #include <ostream>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/failure.hpp"
@@ -37,6 +38,9 @@ json_t attribute_json(const attribute_t &attribute) {
     constexpr const char *type_names[] = {"f32", "s64", "bool", "string", "f32[]", "s64[]"};
     json_t value = std::visit([](const auto &held) { return json_t(held); }, attribute);
     if (value.is_boolean()) value = value.get<bool>() ? 1 : 0;
+    // JSON has no infinity, but it has numbers that are too large for f32.
+    if (value.is_number_float() && std::isinf(value.get<float>()))
+        value = std::copysign(1e39, value.get<double>());
     return {{"type", type_names[attribute.index()]}, {"value", value}};
 }
 

@@ -1,7 +1,10 @@
 #include "graph/names.hpp"
 
 #include <algorithm>
+#include <iomanip>
 #include <utility>
+
+#include "base/failure.hpp"
 
 namespace graft {
 namespace {
@@ -96,6 +99,23 @@ std::optional<Enum> names_t<Enum>::parse(std::string_view name) {
     for (const auto &[value, candidate] : table<Enum>())
         if (candidate == name) return value;
     return std::nullopt;
+}
+
+std::string printable(std::string_view name) {
+    const auto byte_at = [&](size_t i) {
+        return i < name.size() ? static_cast<unsigned char>(name[i]) : 0;
+    };
+    std::string result;
+    for (size_t i = 0; i < name.size(); ++i) {
+        // The second block of control characters takes two bytes in UTF-8.
+        const bool is_pair = byte_at(i) == 0xC2 && (byte_at(i + 1) & 0xE0) == 0x80;
+        if (is_pair || byte_at(i) < ' ' || byte_at(i) == 0x7F)
+            result += text("<U+", std::hex, std::uppercase, std::setfill('0'), std::setw(4),
+                           int{byte_at(is_pair ? ++i : i)}, '>');
+        else
+            result += name[i];
+    }
+    return result;
 }
 
 template struct names_t<kind_t>;

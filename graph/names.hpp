@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "graph/op.hpp"
@@ -18,5 +19,8 @@ template <class Enum>
 std::string_view name_of(Enum value) {
     return names_t<Enum>::of(value);
 }
+
+/// With control characters spelled out, so that a name from outside cannot steer a terminal.
+std::string printable(std::string_view name);
 
 } // namespace graft

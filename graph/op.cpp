@@ -76,7 +76,8 @@ void op_t::add_defaults() {
 }
 
 std::ostream &operator<<(std::ostream &out, const op_t &op) {
-    return out << name_of(op.kind) << ' ' << std::quoted(op.name) << " (op " << op.id << ')';
+    return out << name_of(op.kind) << ' ' << std::quoted(printable(op.name)) << " (op " << op.id
+               << ')';
 }
 
 } // namespace graft

@@ -2,6 +2,8 @@
 # so a program built on it runs on stock unless Graft is linked too, or preloaded.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(graft_harness STATIC ${sources})
-target_link_libraries(graft_harness PUBLIC graft_graph DNNL::dnnl OpenMP::OpenMP_CXX TBB::tbb ${CMAKE_DL_LIBS})
+target_link_libraries(graft_harness PUBLIC graft_graph DNNL::dnnl OpenMP::OpenMP_CXX TBB::tbb
+    nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(graft_harness PRIVATE 
-    GRAFT_LIBRARY_FROM_PROGRAMS="../lib/$<TARGET_SONAME_FILE_NAME:graft>")
+    GRAFT_LIBRARY_FOLDER="${libraries_from_programs}"
+    GRAFT_LIBRARY_NAME="$<TARGET_SONAME_FILE_NAME:graft>")

@@ -6,10 +6,18 @@
 #include <limits>
 #include <numeric>
 
+#include "base/failure.hpp"
+
 namespace graft::harness {
 
 int64_t count_of(const shape_t &shape) {
     return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t bounded_count(const shape_t &shape) {
+    if (count_of(shape) > int64_t{1} << 29)
+        fail(dnnl_unimplemented, "the graph is too large for the reference");
+    return count_of(shape);
 }
 
 shape_t row_major_strides(const shape_t &shape) {

@@ -20,6 +20,8 @@ struct array_t {
 using arrays_t = std::map<size_t, array_t>;
 
 int64_t count_of(const shape_t &shape);
+/// Fails with `unimplemented` if an array of that shape would take more than 4 GiB.
+int64_t bounded_count(const shape_t &shape);
 shape_t row_major_strides(const shape_t &shape);
 
 /// Calls `visit(offset)` for each element in row-major order.

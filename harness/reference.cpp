@@ -48,4 +48,16 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
     return results;
 }
 
+double tolerance_for(const graph_file_t &file, data_type_t type, const array_t &expected) {
+    const dnnl_fpmath_mode_t mode = file.settings.fpmath;
+    double tolerance = mode == dnnl_fpmath_mode_strict ? 0
+                       : mode == dnnl_fpmath_mode_any
+                           ? 3e-2
+                           : tolerance_for(mode == dnnl_fpmath_mode_bf16 ? dnnl_bf16 : dnnl_f16);
+    for (const op_t &op : file.ops)
+        for (const logical_tensor_t &output : op.outputs)
+            tolerance = std::max(tolerance, tolerance_for(output.data_type));
+    return std::max(tolerance, tolerance_for(type, expected));
+}
+
 } // namespace graft::harness

@@ -26,7 +26,7 @@ int64_t from_front(int64_t axis, const array_t &array) {
 
 array_t gather(const array_t &source, const shape_t &shape, const shape_t &strides) {
     array_t result{shape};
-    result.values.reserve(count_of(shape));
+    result.values.reserve(bounded_count(shape));
     for_each_offset(shape, strides,
                     [&](int64_t offset) { result.values.push_back(source.values[offset]); });
     return result;
@@ -261,7 +261,7 @@ array_t matmul(const op_t &op, const inputs_t &inputs) {
         if (count_of(shape) != count_of(operand->shape)) *operand = expand(*operand, shape);
     }
 
-    result.values.resize(batches * m * n);
+    result.values.resize(bounded_count({batches, m, n}));
 #pragma omp parallel for if (batches * m * n * k > 100'000)
     for (int64_t i = 0; i < batches * m * n; ++i) {
         const double *left = &a.values[i / n * k],

@@ -124,7 +124,7 @@ array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inpu
     array_t result{windows.outputs};
     result.shape.insert(result.shape.begin(), source.shape[0]);
     result.shape.push_back(outputs);
-    result.values.resize(count_of(result.shape));
+    result.values.resize(bounded_count(result.shape));
 #pragma omp parallel for if (result.values.size() > 10'000)
     for (int64_t row = 0; row < source.shape[0] * pixels; ++row) {
         const auto window = std::span(windows.pixels).subspan(row % pixels * taps, taps);

@@ -16,19 +16,6 @@ logical_tensor_t to_c(const api::logical_tensor &tensor) {
     return std::bit_cast<logical_tensor_t>(tensor);
 }
 
-logical_tensor_t with_strides(logical_tensor_t tensor) {
-    const dims_t dims = dims_of(tensor), strides = strides_of(tensor);
-    const auto is_negative = [](int64_t value) { return value < 0; };
-    if (strides.size() == dims.size() && std::ranges::none_of(strides, is_negative)) {
-        tensor.layout_type = dnnl_graph_layout_type_strided;
-        return tensor;
-    }
-    const bool has_shape = std::ranges::none_of(dims, is_negative);
-    return described(
-        tensor, {tensor.data_type, dims,
-                 has_shape ? dense_strides(dims) : dims_t(dims.size(), DNNL_GRAPH_UNKNOWN_DIM)});
-}
-
 } // namespace
 
 api::op to_api(const op_t &op) {
@@ -62,17 +49,6 @@ runner runner_of(const graph_file_t &file) {
     return runner(graph);
 }
 
-void open_inner_shapes(graph_file_t &file) {
-    std::set<size_t> made;
-    for (const op_t &op : file.ops)
-        for (const logical_tensor_t &output : op.outputs)
-            made.insert(output.id);
-    for (op_t &op : file.ops)
-        for (auto *list : {&op.inputs, &op.outputs})
-            for (logical_tensor_t &tensor : *list)
-                if (made.contains(tensor.id)) tensor.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;
-}
-
 runner_t::runner_t(const graph_file_t &file, run_options_t options)
     : options_(std::move(options)),
       engine_(options_.stream ? options_.stream->get_engine()
@@ -91,12 +67,11 @@ runner_t::runner_t(const graph_file_t &file, run_options_t options)
         if (ended.contains(id) || !read.contains(id)) result_ids_.push_back(id);
     if (!is_supported()) return;
 
+    require_runnable(file);
     for (const op_t &op : file.ops) {
         for (size_t index = 0; index < op.inputs.size(); ++index) {
             const logical_tensor_t &input = op.inputs[index];
             if (made.contains(input.id) || storages_.contains(input.id)) continue;
-            require(input.ndims >= 0 && !contains(dims_of(input), DNNL_GRAPH_UNKNOWN_DIM), "input ",
-                    input.id, " has an unknown shape");
             input_ids_.push_back(input.id);
             if (input.property == dnnl_graph_tensor_property_host_scalar)
                 scalar_ids_.push_back(input.id);
@@ -117,18 +92,27 @@ bool runner_t::is_supported() const {
     });
 }
 
+std::string runner_t::kinds_of(const std::vector<size_t> &ops) const {
+    std::string kinds;
+    for (const size_t id : ops)
+        kinds += text(kinds.empty() ? "" : "+", name_of(kinds_.at(id)));
+    return kinds;
+}
+
 std::string runner_t::describe_partitions() const {
     std::string result;
     for (const api::partition &partition : partitions_) {
         result += text(result.empty() ? "" : " | ", partition.is_supported() ? "" : "!");
-        for (const char *separator = ""; const size_t id : partition.get_ops())
-            result += text(std::exchange(separator, "+"), name_of(kinds_.at(id)));
+        result += kinds_of(partition.get_ops());
     }
     return result;
 }
 
 void runner_t::compile() {
-    if (!is_supported()) fail(dnnl_unimplemented, "unsupported ops in ", describe_partitions());
+    for (const api::partition &partition : partitions_)
+        if (!partition.is_supported() && !is_end(partition))
+            fail(dnnl_unimplemented, "no backend runs ", kinds_of(partition.get_ops()), " (op ",
+                 partition.get_ops()[0], ')');
     steps_.clear();
     aliased_.clear();
     std::map<size_t, int> reads_left;
@@ -151,7 +135,7 @@ void runner_t::reshape(size_t id, const shape_t &shape) {
 }
 
 void runner_t::compile_step(const api::partition &partition, std::map<size_t, int> &reads_left) {
-    step_t step;
+    step_t step{.ops = partition.get_ops()};
     std::vector<api::logical_tensor> inputs, outputs;
     for (const api::logical_tensor &port : partition.get_input_ports()) {
         step.input_ids.push_back(port.get_id());
@@ -165,13 +149,15 @@ void runner_t::compile_step(const api::partition &partition, std::map<size_t, in
             to_c(port).layout_type == dnnl_graph_layout_type_any)
             wanted.layout_type = dnnl_graph_layout_type_any;
         outputs.emplace_back(wanted);
+        step.output_ids.push_back(wanted.id);
     }
     step.compiled = partition.compile(inputs, outputs, engine_);
 
-    for (const api::logical_tensor &port : outputs)
-        storages_.insert_or_assign(
-            port.get_id(),
-            storage_t(to_c(step.compiled.query_logical_tensor(port.get_id())), options_.guarded));
+    for (const api::logical_tensor &port : outputs) {
+        const logical_tensor_t result = to_c(step.compiled.query_logical_tensor(port.get_id()));
+        require_within_limit(result);
+        storages_.insert_or_assign(result.id, storage_t(result, options_.guarded));
+    }
     for (const auto &[input, output] : step.compiled.get_inplace_ports()) {
         if (!options_.in_place || reads_left[input] > 0) continue;
         storages_.at(output) = storage(input).renamed(storage(output).description());
@@ -198,13 +184,21 @@ api::tensor runner_t::tensor_for(size_t id) const {
 
 void runner_t::submit() {
     if (steps_.empty()) compile();
-    for (step_t &step : steps_) {
-        // A host scalar takes its value when it is made.
-        for (size_t i = 0; i < step.inputs.size() && !scalar_ids_.empty(); ++i)
-            if (contains(scalar_ids_, step.input_ids[i]))
-                step.inputs[i] = tensor_for(step.input_ids[i]);
-        step.compiled.execute(stream_, step.inputs, step.outputs, step.scratchpad);
-    }
+    for (step_t &step : steps_)
+        submit(step);
+}
+
+void runner_t::submit(step_t &step) {
+    // A host scalar takes its value when it is made.
+    for (size_t i = 0; i < step.inputs.size() && !scalar_ids_.empty(); ++i)
+        if (contains(scalar_ids_, step.input_ids[i]))
+            step.inputs[i] = tensor_for(step.input_ids[i]);
+    step.compiled.execute(stream_, step.inputs, step.outputs, step.scratchpad);
+}
+
+void runner_t::run_step(size_t step) {
+    submit(steps_.at(step));
+    stream_.wait();
 }
 
 void runner_t::run() {
@@ -231,13 +225,20 @@ arrays_t runner_t::results() const {
     return arrays;
 }
 
-int64_t runner_t::outer_bytes() const {
+int64_t runner_t::bytes_in(const std::vector<size_t> &ids) const {
     int64_t bytes = 0;
-    for (const auto &[id, stored] : storages_)
-        if (contains(input_ids_, id) || contains(result_ids_, id))
-            bytes +=
-                bytes_of(stored.description().data_type, product(dims_of(stored.description())));
+    for (const size_t id : std::set(ids.begin(), ids.end()))
+        bytes += bytes_of(storage(id).description().data_type,
+                          product(dims_of(storage(id).description())));
     return bytes;
+}
+
+int64_t runner_t::outer_bytes() const {
+    return bytes_in(input_ids_) + bytes_in(result_ids_);
+}
+
+int64_t runner_t::step_bytes(size_t step) const {
+    return bytes_in(steps_.at(step).input_ids) + bytes_in(steps_.at(step).output_ids);
 }
 
 } // namespace graft::harness

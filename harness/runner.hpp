@@ -5,6 +5,7 @@
 
 #include "graft/runner.hpp"
 #include "graph/graph_file.hpp"
+#include "harness/loading.hpp"
 #include "harness/storage.hpp"
 
 namespace graft::harness {
@@ -17,9 +18,6 @@ api::graph to_api(const graph_file_t &file);
 
 /// The public runner, which plans its own buffers.
 runner runner_of(const graph_file_t &file);
-
-/// Forgets the shapes of all that the ops make, so that the inputs may take others.
-void open_inner_shapes(graph_file_t &file);
 
 struct run_options_t {
     api::partition::policy policy = api::partition::policy::fusion;
@@ -42,6 +40,7 @@ public:
     bool is_supported() const;
     /// Their kinds, as in "MatMul+ReLU | End", with "!" before an unsupported partition.
     std::string describe_partitions() const;
+    std::string kinds_of(const std::vector<size_t> &ops) const;
 
     void compile();
     /// Gives an input another shape, dense and with new values. The same partitions compile again.
@@ -63,16 +62,25 @@ public:
     /// The size of the inputs and the results together.
     int64_t outer_bytes() const;
 
+    // A step is a compiled partition.
+    size_t steps() const { return steps_.size(); }
+    const std::vector<size_t> &ops_of(size_t step) const { return steps_.at(step).ops; }
+    int64_t step_bytes(size_t step) const;
+    void run_step(size_t step);
+
 private:
     struct step_t {
+        std::vector<size_t> ops;
         api::compiled_partition compiled;
-        std::vector<size_t> input_ids;
+        std::vector<size_t> input_ids, output_ids;
         std::vector<api::tensor> inputs, outputs;
         std::optional<storage_t> scratch;
         api::tensor scratchpad;
     };
 
     void compile_step(const api::partition &partition, std::map<size_t, int> &reads_left);
+    void submit(step_t &step);
+    int64_t bytes_in(const std::vector<size_t> &ids) const;
     api::tensor tensor_for(size_t id) const;
     bool is_end(const api::partition &partition) const;
 

@@ -1,16 +1,53 @@
 #include "runtime/libdnnl.hpp"
 
 #include <dlfcn.h>
+#include <oneapi/dnnl/dnnl_common.h>
 
-#include "base/failure.hpp"
+#include "runtime/log.hpp"
 
 namespace graft {
+namespace {
+
+constexpr int oldest_minor_version = 11;
+
+// By handle, since RTLD_NEXT would depend on the order in which the libraries were loaded.
+void *library() {
+    static void *const handle = dlopen("libdnnl.so.3", RTLD_NOW | RTLD_NOLOAD);
+    return handle;
+}
+
+std::string why_unusable() {
+    if (library() == nullptr) return "libdnnl.so.3 is not loaded";
+    const dnnl_version_t &version = *dnnl_version();
+    const std::string name = text("oneDNN ", version.major, '.', version.minor, '.', version.patch,
+                                  " in ", libdnnl_path());
+    if (version.major == 3 && version.minor < oldest_minor_version)
+        return text(name, " is too old: Graft needs 3.", oldest_minor_version, " or later");
+    if (dlsym(library(), "dnnl_graph_graph_create") == nullptr)
+        return text(name, " has no Graph API: Graft needs a build with ONEDNN_BUILD_GRAPH=ON");
+    return "";
+}
+
+} // namespace
+
+void require_libdnnl() {
+    // The program did nothing wrong and will not think to ask, so this is always printed.
+    static const auto &problem = *[] {
+        const auto *found = new std::string(why_unusable());
+        if (!found->empty()) print_line(*found);
+        return found;
+    }();
+    if (!problem.empty()) fail(dnnl_unimplemented, problem);
+}
+
+std::string libdnnl_path() {
+    Dl_info info{};
+    return dladdr(dlsym(library(), "dnnl_version"), &info) != 0 ? info.dli_fname : "libdnnl.so.3";
+}
 
 void *libdnnl_symbol(const char *name) {
-    // By handle, since RTLD_NEXT would depend on the order in which the libraries were loaded.
-    static void *const library = dlopen("libdnnl.so.3", RTLD_NOW | RTLD_NOLOAD);
-    if (library == nullptr) fail(dnnl_runtime_error, "libdnnl.so.3 is not loaded");
-    return dlsym(library, name);
+    require_libdnnl();
+    return dlsym(library(), name);
 }
 
 } // namespace graft

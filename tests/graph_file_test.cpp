@@ -1,4 +1,5 @@
 #include <fstream>
+#include <regex>
 
 #include <unistd.h>
 
@@ -78,6 +79,18 @@ TEST_F(GraphFiles, ACompileDumpHasTheRealShapes) {
     EXPECT_EQ(dims_of(read_graph(files()[0]).ops.at(0).outputs.at(0)), (dims_t{6, 5}));
 }
 
+TEST_F(GraphFiles, AnInfiniteAttributeReadsBackFromGraftsDumpAndFromStocks) {
+    builder_t g;
+    g.op(Clamp, {g.input({4})}, {{attr_t::min, -INFINITY}, {attr_t::max, INFINITY}});
+    api::set_dump_mode(api::graph_dump_mode::graph);
+    harness::to_api(g.file()).get_partitions();
+    const std::string own = contents_of(files().at(0));
+    for (const std::string &dump : {own, std::regex_replace(own, std::regex(R"(1e\+39)"), "inf")}) {
+        EXPECT_EQ(parse_graph(dump).ops.at(0).get<float>(attr_t::min), -INFINITY);
+        EXPECT_EQ(parse_graph(dump).ops.at(0).get<float>(attr_t::max), INFINITY);
+    }
+}
+
 TEST_F(GraphFiles, TheReaderNamesTheFileTheOpAndTheField) {
     const auto with_shape = [](const char *shape) {
         return text(
@@ -86,10 +99,18 @@ TEST_F(GraphFiles, TheReaderNamesTheFileTheOpAndTheField) {
             R"("layout_type": "strided", "property_type": "undef", "shape": )", shape, "}]}]}\r\n");
     };
     EXPECT_EQ(complaint_about("\xEF\xBB\xBF" + with_shape("[4]")), "");
-    EXPECT_EQ(complaint_about(with_shape("[4.5]")),
-              "graph.json: graph[0]: inputs[0]: shape: not a whole number");
+    EXPECT_EQ(
+        complaint_about(with_shape("[4.5]")),
+        R"(graph.json: End "" (op 9000000000): inputs[0]: shape: expected a whole number, found fraction)");
     EXPECT_THAT(complaint_about(with_shape("[1,1,1,1,1,1,1,1,1,1,1,1,1]")),
                 HasSubstr("more than 12 dims"));
+    EXPECT_THAT(complaint_about(with_shape("[-1]")), HasSubstr("shape: a dim is -1"));
+    EXPECT_THAT(complaint_about(with_shape("[2,2]")), HasSubstr("stride: 1 values for 2 dims"));
+    EXPECT_THAT(complaint_about(with_shape("[9223372036854775808]")), HasSubstr("out of range"));
+    EXPECT_THAT(complaint_about(std::string(1'000'000, '[')),
+                HasSubstr("nested more than 16 deep"));
+    EXPECT_THAT(complaint_about({"\xFF\xFE{\0", 4}), HasSubstr("save it as UTF-8"));
+    EXPECT_THAT(complaint_about("{}"), HasSubstr("graph is missing"));
     EXPECT_THAT(complaint_about(with_shape("[4,]")), HasSubstr("parse error at line 1"));
 }
 

@@ -23,10 +23,7 @@ dnnl_graph_graph::dnnl_graph_graph(dnnl_engine_kind_t engine_kind)
 
 void dnnl_graph_graph::add(const op_t &op) {
     if (op_ids.contains(op.id)) return;
-    check_with_stock(op, settings.engine_kind);
-    const auto copy = std::make_shared<op_t>(op);
-    copy->add_defaults();
-    ops.push_back(copy);
+    ops.push_back(admit(op, settings.engine_kind));
     op_ids.insert(op.id);
 }
 
@@ -38,6 +35,7 @@ void dnnl_graph_graph::filter(bool fuse) {
     if (!finalized) fail(dnnl_invalid_graph, "the graph is not finalized");
     dump_graph(id, *finalized);
     partitions = make_partitions(*finalized, fuse);
+    report_to_exec(partitions);
 }
 
 dnnl_status_t dnnl_graph_graph_create(dnnl_graph_graph_t *graph, dnnl_engine_kind_t engine_kind) {

@@ -6,6 +6,7 @@
 #include <oneapi/dnnl/dnnl_graph.h>
 
 #include "base/failure.hpp"
+#include "runtime/libdnnl.hpp"
 
 namespace graft {
 
@@ -16,6 +17,7 @@ const char *last_error_text() noexcept;
 template <class Body>
 dnnl_status_t guarded(const Body &body, const char *function = __builtin_FUNCTION()) noexcept {
     try {
+        require_libdnnl();
         body();
         return dnnl_success;
     } catch (...) {

@@ -59,16 +59,22 @@ std::vector<bool> supported_ops(partitioner_t &partitioner) {
     std::vector<bool> supported(graph.nodes.size(), false);
     for (const int group : partitioner.free_groups()) {
         const indices_t &nodes = partitioner.groups().members(group);
-        const bool is_supported = std::ranges::all_of(nodes, [&](int node) {
+        const op_t *obstacle = nullptr;
+        for (const int node : nodes) {
             refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
             if (refusal == nullptr) refusal = why_stock_is_faster(partitioner, node);
-            if (refusal)
-                log("leaves ", *graph.nodes[node].op,
-                    nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ", refusal);
-            return refusal == nullptr;
-        });
-        for (const int node : nodes)
-            supported[node] = is_supported;
+            if (refusal == nullptr) continue;
+            partitioner.leave(node, refusal);
+            if (obstacle != nullptr) continue;
+            obstacle = graph.nodes[node].op.get();
+            log("leaves ", *obstacle,
+                nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ", refusal);
+        }
+        for (const int node : nodes) {
+            supported[node] = obstacle == nullptr;
+            if (obstacle != nullptr)
+                partitioner.leave(node, text("stock fuses it with ", *obstacle));
+        }
     }
     return supported;
 }
@@ -112,14 +118,14 @@ public:
         for (const int group : partitioner.free_groups()) {
             const indices_t &nodes = groups.members(group);
             if (!supported[nodes[0]]) continue;
-            std::string note;
+            std::string names;
             for (const int node : nodes)
                 if (pattern_at[node])
-                    note.append(note.empty() ? "patterns=" : ",").append(pattern_at[node]);
+                    names.append(names.empty() ? "" : ",").append(pattern_at[node]);
             partitioner.take(group, *this,
                              std::make_shared<native_compilable_t>(
                                  mergeable_subgraph(partitioner, nodes), partitioner.has_stock()),
-                             std::move(note));
+                             std::move(names));
         }
     }
 };

@@ -54,10 +54,12 @@ std::string lower_with_patterns(context_t &context, kernel_list_t &kernels) {
     return {};
 }
 
-std::shared_ptr<const plan_t> make_plan(context_t context, kernel_list_t kernels) {
+std::shared_ptr<const plan_t> make_plan(context_t context, kernel_list_t kernels,
+                                        std::string declined = {}) {
     auto plan = std::make_shared<plan_t>(std::move(kernels));
     plan->kernel.compile(context);
     plan->tensors = std::move(context.tensors);
+    plan->declined = std::move(declined);
     return plan;
 }
 
@@ -136,7 +138,7 @@ std::shared_ptr<const plan_t> native_compilable_t::fall_back(const ports_t &port
         fail(dnnl_unimplemented, "GRAFT_BACKENDS leaves stock out, and Graft declines: ", reason);
     log("stock runs a partition that Graft declines: ", reason);
     kernel_list_t kernels = lower_with_stock(context, request);
-    return make_plan(std::move(context), std::move(kernels));
+    return make_plan(std::move(context), std::move(kernels), reason);
 }
 
 } // namespace graft

@@ -49,6 +49,14 @@ int64_t native_executable_t::scratchpad_bytes() const {
     return bytes == 0 ? 0 : bytes + cache_line;
 }
 
+summary_t native_executable_t::summary() const {
+    summary_t result{.kernels = plan_->kernel_names(), .declined = plan_->declined};
+    for (const auto &step : plan_->kernel.steps())
+        for (const packed_input_t &input : step->packed_inputs())
+            result.packed_bytes += input.bytes();
+    return result;
+}
+
 void native_executable_t::execute(const execute_request_t &request) const {
     const threads_t threads(request.stream);
     if (!threads.asynchronous()) {

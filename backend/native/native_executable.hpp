@@ -19,6 +19,7 @@ public:
         return inplace_pairs_;
     }
     int64_t scratchpad_bytes() const override;
+    summary_t summary() const override;
 
 private:
     struct call_state_t;

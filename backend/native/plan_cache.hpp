@@ -17,6 +17,7 @@ struct plan_t {
 
     sequence_kernel_t kernel;
     std::vector<tensor_t> tensors; ///< As in `context_t`.
+    std::string declined;          ///< Why its kernels are stock's, if they are.
 };
 
 struct signature_hash_t {

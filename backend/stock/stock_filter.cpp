@@ -131,13 +131,16 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
 
 } // namespace
 
-void check_with_stock(const op_t &op, dnnl_engine_kind_t engine_kind) {
+std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind) {
     try {
         add_op(make_graph({.engine_kind = engine_kind}).get(), op);
     } catch (const failure_t &failure) {
         fail(failure.status(), op, " has inputs, outputs, data types or attributes that its kind ",
              "does not allow; ONEDNN_VERBOSE=check says which");
     }
+    const auto copy = std::make_shared<op_t>(op);
+    copy->add_defaults();
+    return copy;
 }
 
 std::vector<stock_unit_t> filter_with_stock(const graph_t &graph, bool fuse) {

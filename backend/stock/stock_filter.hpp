@@ -8,8 +8,9 @@
 
 namespace graft {
 
-/// Fails with the status that stock's `add_op` gives, unless the op fits its kind's schema.
-void check_with_stock(const op_t &op, dnnl_engine_kind_t engine_kind);
+/// The op with its defaults. Fails with the status that stock's `add_op` gives, unless it fits its
+/// kind's schema.
+std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind);
 
 /// One of stock's partitions.
 struct stock_unit_t {

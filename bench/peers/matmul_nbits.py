@@ -85,12 +85,12 @@ def time_onnx_runtime(model: bytes, feed: dict[str, Any], seconds: float) -> flo
 
 
 def time_graft(build: Path, file: Path, mode: str, seconds: float) -> float:
-    command = [str(build / "bin/graft_bench"), "--child", "--no-check", str(file)]
+    job = json.dumps({"file": str(file), "mode": mode, "seconds": seconds})
     preload = {"LD_PRELOAD": str(build / "lib/libgraft.so"), "GRAFT_BACKENDS": "graft"}
     output = subprocess.check_output(
-        [*command, f"--mode={mode}", f"--seconds={seconds}"], env=os.environ | preload
+        [build / "bin/graft", "job", "measure", job], env=os.environ | preload
     )
-    return float(json.loads(output.splitlines()[-1])["seconds"])
+    return float(json.loads(output.splitlines()[-1])["whole"]["seconds"])
 
 
 def main() -> None:

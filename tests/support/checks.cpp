@@ -80,12 +80,12 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
     const harness::arrays_t inputs = runner.inputs();
     runner.run();
 
-    // A result can be no better than the narrowest type on the way to it.
-    double tolerance = file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3 : 0;
-    for (const op_t &op : file.ops)
-        for (const logical_tensor_t &output : op.outputs)
-            tolerance = std::max(tolerance, harness::tolerance_for(output.data_type));
-    if (options.tolerance > 0) tolerance = options.tolerance;
+    // Each relaxed kernel is held to its own documented error, which is less than its mode allows.
+    graph_file_t strict = file;
+    strict.settings.fpmath = dnnl_fpmath_mode_strict;
+    const double relaxed = options.tolerance > 0                          ? options.tolerance
+                           : file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3
+                                                                          : 0;
     const harness::arrays_t actual = runner.results();
     const harness::arrays_t rounded =
         options.allows_rounding ? harness::evaluate(file.ops, inputs, true) : harness::arrays_t{};
@@ -93,8 +93,8 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
         SCOPED_TRACE(testing::Message()
                      << "tensor " << id << " of " << runner.describe_partitions());
         const double limit =
-            std::max(tolerance,
-                     harness::tolerance_for(runner.storage(id).description().data_type, expected)) +
+            std::max(relaxed, harness::tolerance_for(
+                                  strict, runner.storage(id).description().data_type, expected)) +
             (options.allows_rounding ? 2 * harness::relative_error(rounded.at(id), expected) : 0);
         if (options.pointwise > 0)
             expect_pointwise(actual.at(id), expected, options);

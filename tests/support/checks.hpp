@@ -54,7 +54,7 @@ struct check_options_t {
     double pointwise = 0;
     /// The error that any element may have besides, when they are held one by one.
     double floor = 1e-37;
-    /// If above zero, it replaces the error that the types and the fpmath mode allow.
+    /// If above zero, the error that a relaxed fpmath mode may have.
     double tolerance = 0;
     /// For long chains in half precision: adds what rounding each value to its type would cost.
     bool allows_rounding = false;

@@ -10,8 +10,7 @@ namespace {
 class Threadpool : public testing::Test {
 protected:
     void SetUp() override {
-        if (!harness::has_threadpool_runtime())
-            GTEST_SKIP() << "for the threadpool build of oneDNN";
+        ASSERT_TRUE(harness::has_threadpool_runtime()) << "run this through ./dev test";
         const size_t x = g.op(Multiply, {g.input({2, 40, 128}), g.host_scalar()});
         g.op(Tanh, {g.linear(g.op(Add, {g.gated_mlp(x, 128, 300), x}), 128, 200)});
     }
