@@ -9,6 +9,8 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 include(GNUInstallDirs)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+# What is installed is built with its final search path. CMake would otherwise pad that with empty
+# entries, which the loader takes for the working directory.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -95,7 +97,7 @@ target_link_options(graft
 target_link_options(graft PRIVATE LINKER:-z,lazy)
 set_target_properties(graft PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports}
-    INSTALL_RPATH $ORIGIN)
+    INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 include(packaging/install.cmake)
 
 if(GRAFT_BUILD_CLI OR GRAFT_BUILD_TOOLS)
@@ -110,4 +112,15 @@ if(GRAFT_BUILD_TOOLS)
     enable_testing()
     add_subdirectory(examples)
     add_subdirectory(tests)
+endif()
+
+# For the sanitizers' builds. clang-tidy cannot read GCC's precompiled headers.
+option(GRAFT_PRECOMPILE_HEADERS "Build faster" OFF)
+if(GRAFT_PRECOMPILE_HEADERS AND GRAFT_BUILD_TOOLS)
+    target_precompile_headers(graft_core PRIVATE kernels/kernel_base.hpp base/failure.hpp)
+    foreach(target graft_tests graft_internal_tests graft_test_support)
+        target_precompile_headers(${target} PRIVATE tests/support/checks.hpp)
+    endforeach()
+    file(GLOB simd_sources kernels/simd/*.cpp)
+    set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()

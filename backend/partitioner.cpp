@@ -9,6 +9,27 @@
 namespace graft {
 namespace {
 
+/// Stock calls some fusions supported and then has no primitive for them.
+class with_substitute_t final : public compilable_t {
+public:
+    with_substitute_t(std::shared_ptr<const compilable_t> first,
+                      std::shared_ptr<const compilable_t> substitute)
+        : first_(std::move(first)), substitute_(std::move(substitute)) {}
+
+    std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
+        try {
+            return first_->compile(request);
+        } catch (const failure_t &failure) {
+            if (failure.status() != dnnl_unimplemented) throw;
+            log("Graft steps in, as ", failure.what());
+            return substitute_->compile(request);
+        }
+    }
+
+private:
+    std::shared_ptr<const compilable_t> first_, substitute_;
+};
+
 std::vector<indices_t> nodes_of(const std::vector<stock_unit_t> &units) {
     std::vector<indices_t> groups;
     groups.reserve(units.size());
@@ -45,7 +66,7 @@ std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &g
 partitioner_t::partitioner_t(const graph_t &graph, bool fuse, bool has_stock)
     : graph_(graph), fuse_(fuse), has_stock_(has_stock), units_(filter_with_stock(graph, fuse)),
       unit_of_(graph.nodes.size()), groups_(graph, nodes_of(units_)), claims_(units_.size()),
-      reasons_(graph.nodes.size()) {
+      reasons_(graph.nodes.size()), substitutes_(units_.size()) {
     for (int node = 0; node < graph.node_count(); ++node)
         unit_of_[node] = groups_.group_of(node);
 }
@@ -58,6 +79,9 @@ std::vector<int> partitioner_t::free_groups() const {
 
 void partitioner_t::take(int group, const backend_t &backend,
                          std::shared_ptr<const compilable_t> compilable, std::string patterns) {
+    if (substitutes_[group])
+        compilable =
+            std::make_shared<with_substitute_t>(std::move(compilable), substitutes_[group]);
     claims_[group] = {backend.name(), std::move(compilable), std::move(patterns)};
 }
 

@@ -46,6 +46,11 @@ public:
         if (reasons_[node].empty()) reasons_[node] = std::move(reason);
     }
 
+    /// Offers to run the group in case the backend that takes it cannot compile it.
+    void stand_by(int group, std::shared_ptr<const compilable_t> substitute) {
+        substitutes_[group] = std::move(substitute);
+    }
+
     void take(int group, const backend_t &backend, std::shared_ptr<const compilable_t> compilable,
               std::string patterns = {});
 
@@ -66,6 +71,7 @@ private:
     groups_t groups_;
     std::vector<claim_t> claims_; ///< By group.
     std::vector<std::string> reasons_;
+    std::vector<std::shared_ptr<const compilable_t>> substitutes_; ///< By group.
 };
 
 } // namespace graft

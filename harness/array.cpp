@@ -54,16 +54,15 @@ double relative_error(const array_t &actual, const array_t &expected) {
 }
 
 double tolerance_for(dnnl_data_type_t type, const array_t &expected) {
+    double largest = 0;
+    for (const double value : expected.values)
+        largest = std::max(largest, std::abs(value));
+    const auto step_of = [&](double size) { return largest == 0 ? 0 : size / largest; };
     switch (type) {
     case dnnl_s8:
-    case dnnl_u8: {
-        double largest = 0;
-        for (const double value : expected.values)
-            largest = std::max(largest, std::abs(value));
-        return largest == 0 ? 0 : 1 / largest;
-    }
+    case dnnl_u8: return step_of(1);
     case dnnl_f32: return 2e-5;
-    case dnnl_f16: return 2e-3;
+    case dnnl_f16: return std::max(2e-3, step_of(0x1p-24));
     case dnnl_bf16: return 1.6e-2;
     default: return 0;
     }

@@ -47,7 +47,8 @@ double rounded_to(dnnl_data_type_t type, double value);
 /// differ, or if a NaN or an infinity is on one side only.
 double relative_error(const array_t &actual, const array_t &expected);
 
-/// The most that `relative_error` may be for a result of this type: one step, if it has 8 bits.
+/// The most that `relative_error` may be for a result of this type: one step, if it has 8 bits or
+/// all of it is below the normal range.
 double tolerance_for(dnnl_data_type_t type, const array_t &expected = {});
 
 } // namespace graft::harness

@@ -56,6 +56,13 @@ constexpr auto overloads_by_kind = [] {
 
 } // namespace
 
+bool is_known_kind(const node_t &node) {
+    const size_t kind = kinds_t::index(node.kind());
+    // A reduction may take its axes from a tensor.
+    return kind < overloads_by_kind.size() && overloads_by_kind[kind] != 0 &&
+           (!reductions.has(node.kind()) || node.op->has(attr_t::axes));
+}
+
 refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of) {
     const size_t kind = kinds_t::index(node.kind());
     uint32_t candidates = kind < overloads_by_kind.size() ? overloads_by_kind[kind] : 0;

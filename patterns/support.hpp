@@ -11,6 +11,9 @@ struct value_facts_t {
     int64_t rank;
 };
 
+/// Whether Graft knows the shapes that the op yields, even if it has no kernel for it.
+bool is_known_kind(const node_t &node);
+
 /// Null if some pattern can run the op on its own.
 refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of);
 

@@ -23,9 +23,10 @@ file(GLOB sources CONFIGURE_DEPENDS threads/*_test.cpp)
 add_executable(graft_thread_tests ${sources})
 target_link_libraries(graft_thread_tests PRIVATE graft graft_test_support)
 
-gtest_discover_tests(graft_tests DISCOVERY_MODE PRE_TEST)
-gtest_discover_tests(graft_internal_tests DISCOVERY_MODE PRE_TEST)
-gtest_discover_tests(graft_thread_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -Threadpool.*)
+gtest_discover_tests(graft_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
+gtest_discover_tests(graft_internal_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
+gtest_discover_tests(graft_thread_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit
+    TEST_FILTER -Threadpool.*)
 
 # The same libgraft.so in front of oneDNN's threadpool build, with each kind of stream.
 function(add_threadpool_test name program stream preload)

@@ -217,6 +217,16 @@ TEST(Convolution, Int8DoesNotSaturateAndReadsItsResidualAsSigned) {
     expect_right_every_way(block);
 }
 
+TEST(Convolution, OnlyOneOperandMayBeQuantizedThoughStocksFilterCrashesOnThat) {
+    builder_t g;
+    const auto codes = [&](const shape_t &shape) {
+        return g.per_tensor(Dequantize, g.constant(shape, {}, dnnl_s8), dnnl_f32, 0.01F);
+    };
+    g.windowed(Convolution, {codes({1, 5, 8}), g.constant({3, 8, 8})}, 1);
+    g.windowed(Convolution, {g.input({1, 5, 8}), codes({3, 8, 8})}, 1);
+    expect_right_every_way(g);
+}
+
 TEST(Convolution, ShapesThatDoNotFitSayWhy) {
     const auto error_of = [](const shape_t &weights, const attributes_t &attributes) {
         builder_t g;

@@ -117,15 +117,21 @@ public:
 
         for (const int group : partitioner.free_groups()) {
             const indices_t &nodes = groups.members(group);
-            if (!supported[nodes[0]]) continue;
+            const auto make_compilable = [&] {
+                return std::make_shared<native_compilable_t>(mergeable_subgraph(partitioner, nodes),
+                                                             partitioner.has_stock());
+            };
+            if (!supported[nodes[0]]) {
+                const auto is_known = [&](int node) { return is_known_kind(graph.nodes[node]); };
+                if (nodes.size() > 1 && std::ranges::all_of(nodes, is_known))
+                    partitioner.stand_by(group, make_compilable());
+                continue;
+            }
             std::string names;
             for (const int node : nodes)
                 if (pattern_at[node])
                     names.append(names.empty() ? "" : ",").append(pattern_at[node]);
-            partitioner.take(group, *this,
-                             std::make_shared<native_compilable_t>(
-                                 mergeable_subgraph(partitioner, nodes), partitioner.has_stock()),
-                             std::move(names));
+            partitioner.take(group, *this, make_compilable(), std::move(names));
         }
     }
 };

@@ -18,19 +18,21 @@ bool has_only_empty_results(const context_t &context, const match_t &match) {
     });
 }
 
-/// Appends kernels for all ops, in an order in which they can run. Returns why not, if it cannot.
-std::string lower_with_patterns(context_t &context, kernel_list_t &kernels) {
+/// Appends kernels for the wanted ops, in an order in which they can run. Returns why not, if it
+/// cannot.
+std::string lower_with_patterns(context_t &context, std::vector<bool> wanted,
+                                kernel_list_t &kernels) {
     const graph_t &graph = context.graph;
     const auto facts_of = [&](int value) {
         return value_facts_t{context.tensors[value].type, context.tensors[value].rank()};
     };
-    for (const node_t &node : graph.nodes)
-        if (const refusal_t refusal = why_unsupported(node, facts_of))
-            return text(*node.op, ": ", refusal);
+    for (int node = 0; node < graph.node_count(); ++node)
+        if (const refusal_t refusal =
+                wanted[node] ? why_unsupported(graph.nodes[node], facts_of) : nullptr)
+            return text(context.op(node), ": ", refusal);
 
     groups_t groups(graph);
-    matcher_t matcher(graph, groups, std::vector(graph.nodes.size(), true),
-                      matcher_t::scope_t::partition);
+    matcher_t matcher(graph, groups, std::move(wanted), matcher_t::scope_t::partition);
     std::vector<kernel_list_t> by_group(graph.nodes.size());
     kernel_list_t accepted;
     matcher.cover(
@@ -105,7 +107,9 @@ native_compilable_t::compile(const compile_request_t &request) const {
         add_quantization_literals(context);
 
         kernel_list_t kernels;
-        if (const std::string reason = lower_with_patterns(context, kernels); !reason.empty()) {
+        if (const std::string reason =
+                lower_with_patterns(context, std::vector(graph_.nodes.size(), true), kernels);
+            !reason.empty()) {
             plan = fall_back(ports, request, reason);
         } else {
             plan = make_plan(std::move(context), std::move(kernels));
@@ -137,7 +141,13 @@ std::shared_ptr<const plan_t> native_compilable_t::fall_back(const ports_t &port
     if (!has_stock_)
         fail(dnnl_unimplemented, "GRAFT_BACKENDS leaves stock out, and Graft declines: ", reason);
     log("stock runs a partition that Graft declines: ", reason);
-    kernel_list_t kernels = lower_with_stock(context, request);
+    add_quantization_literals(context);
+    const bool is_strided = std::ranges::none_of(ports, &port_t::is_opaque);
+    kernel_list_t kernels = lower_with_stock(context, request, [&](int node, kernel_list_t &list) {
+        std::vector wanted(graph_.nodes.size(), false);
+        wanted[node] = true;
+        return is_strided && lower_with_patterns(context, std::move(wanted), list).empty();
+    });
     return make_plan(std::move(context), std::move(kernels), reason);
 }
 

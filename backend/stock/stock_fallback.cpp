@@ -94,10 +94,11 @@ graph_t specialized(const context_t &context, const compile_request_t &request) 
     return graph;
 }
 
-kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_t engine,
-                    bool fuse) {
+kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_t engine, bool fuse,
+                    own_lowering_t lower_own) {
     kernel_list_t kernels;
     for (const stock_unit_t &unit : filter_with_stock(graph, fuse)) {
+        if (!fuse && lower_own(unit.nodes[0], kernels)) continue;
         if (!unit.handle)
             fail(dnnl_unimplemented, "stock does not support ", *graph.nodes[unit.nodes[0]].op);
         emit<stock_kernel_t>(context, kernels, graph, unit, engine);
@@ -107,14 +108,15 @@ kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_
 
 } // namespace
 
-kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request) {
+kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,
+                               own_lowering_t lower_own) {
     const graph_t graph = specialized(context, request);
     try {
-        return lower(context, graph, request.engine, true);
+        return lower(context, graph, request.engine, true, lower_own);
     } catch (const failure_t &failure) {
         if (graph.node_count() == 1) throw;
-        log("stock runs the ops one by one, as ", failure.what());
-        return lower(context, graph, request.engine, false);
+        log("the ops run one by one, as ", failure.what());
+        return lower(context, graph, request.engine, false, lower_own);
     }
 }
 

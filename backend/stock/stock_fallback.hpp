@@ -6,8 +6,13 @@
 
 namespace graft {
 
+/// Appends Graft's own kernels for one op, or returns false.
+using own_lowering_t = function_ref_t<bool(int node, kernel_list_t &)>;
+
 /// Stock's partitions of the context's graph, each as a kernel. If stock cannot compile its own
-/// fusions, it is tried op by op. The context's tensors must be free of views.
-kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request);
+/// fusions, the ops run one by one, and on stock only where Graft has no kernel. The context's
+/// tensors must be free of views.
+kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,
+                               own_lowering_t lower_own);
 
 } // namespace graft

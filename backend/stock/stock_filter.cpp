@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "backend/stock/stock_api.hpp"
+#include "runtime/log.hpp"
 
 namespace graft {
 namespace {
@@ -83,6 +84,22 @@ std::vector<stock_handle_t<dnnl_graph_partition>> partitions_of(dnnl_graph_graph
     return partitions;
 }
 
+/// Stock's filter crashes on a convolution that has a Dequantize before one operand and no op at
+/// all before the other. This lists such operands, so that they can be given one.
+void add_lone_operands(const graph_t &graph, const node_t &node,
+                       const std::unordered_set<int> &members,
+                       std::vector<logical_tensor_t> &operands) {
+    if (node.kind() != kind_t::Convolution) return;
+    for (const size_t side : {0, 1}) {
+        const value_t &own = graph.values[node.inputs[side]],
+                      &other = graph.values[node.inputs[1 - side]];
+        if (!members.contains(own.producer) && members.contains(other.producer) &&
+            kinds_t{kind_t::Dequantize, kind_t::TypeCast}.has(graph.nodes[other.producer].kind()) &&
+            std::ranges::count(operands, own.declared.id, &logical_tensor_t::id) == 0)
+            operands.push_back(own.declared);
+    }
+}
+
 std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> window, bool fuse) {
     std::ranges::sort(window, {}, [&](int node) { return graph.nodes[node].arrival; });
     const std::unordered_set<int> members(window.begin(), window.end());
@@ -91,11 +108,12 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
 
     // A Wildcard stands for all that is outside, lest stock fuse away a tensor that is needed
     // there.
-    op_t outside{.kind = kind_t::Wildcard, .name = "outside"};
+    op_t outside{.kind = kind_t::Wildcard, .name = "outside"}, origin = outside;
     for (const int index : window) {
         const node_t &node = graph.nodes[index];
         add_op(stock_graph.get(), *node.op);
         node_by_id.emplace(node.op->id, index);
+        add_lone_operands(graph, node, members, origin.outputs);
         for (const int output : node.outputs) {
             const value_t &value = graph.values[output];
             const auto inside =
@@ -104,9 +122,13 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
                 outside.inputs.push_back(value.declared);
         }
     }
-    while (node_by_id.contains(outside.id))
-        ++outside.id;
-    if (!outside.inputs.empty()) add_op(stock_graph.get(), outside);
+    for (size_t id = 0; op_t *stand_in : {&outside, &origin}) {
+        while (node_by_id.contains(id))
+            ++id;
+        stand_in->id = id++;
+        if (!stand_in->inputs.empty() || !stand_in->outputs.empty())
+            add_op(stock_graph.get(), *stand_in);
+    }
 
     std::vector<stock_unit_t> units;
     size_t covered = 0;
@@ -117,7 +139,7 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
         std::vector<size_t> ids(count);
         GRAFT_CALL_STOCK(partition_get_ops, partition.get(), count, ids.data());
         GRAFT_CALL_STOCK(partition_is_supported, partition.get(), &is_supported);
-        if (contains(ids, outside.id)) continue;
+        if (contains(ids, outside.id) || contains(ids, origin.id)) continue;
         stock_unit_t &unit = units.emplace_back();
         for (const size_t id : ids)
             unit.nodes.push_back(node_by_id.at(id));
@@ -127,6 +149,23 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
     if (covered != window.size())
         fail(dnnl_invalid_graph, "oneDNN's filter placed ", covered, " of ", window.size(), " ops");
     return units;
+}
+
+/// Stock's fusion passes crash on weights without a spatial axis, and throw on some valid graphs.
+/// Where it has no answer, its single ops will do.
+std::vector<stock_unit_t> filter_safely(const graph_t &graph, const std::vector<int> &window,
+                                        bool fuse) {
+    const auto has_flat_weights = [&](int node) {
+        const op_t &op = *graph.nodes[node].op;
+        return op.kind == kind_t::Convolution && op.inputs[1].ndims >= 0 && op.inputs[1].ndims < 3;
+    };
+    try {
+        if (fuse && std::ranges::none_of(window, has_flat_weights))
+            return filter_window(graph, window, true);
+    } catch (const std::out_of_range &error) {
+        log("stock's fusion passes threw, so its partitions are single ops: ", error.what());
+    }
+    return filter_window(graph, window, false);
 }
 
 } // namespace
@@ -155,7 +194,7 @@ std::vector<stock_unit_t> filter_with_stock(const graph_t &graph, bool fuse) {
         const std::span<const int> margin =
             std::span(window).last(next == order.end() ? 0 : margin_ops);
 
-        std::vector<stock_unit_t> found = filter_window(graph, window, fuse);
+        std::vector<stock_unit_t> found = filter_safely(graph, window, fuse);
         const size_t placed_before = units.size();
         const auto place_if = [&](function_ref_t<bool(const stock_unit_t &)> is_final) {
             for (stock_unit_t &unit : found) {

@@ -111,15 +111,16 @@ class Command(unittest.TestCase):
         )
 
     def test_check_fails_on_a_mismatch(self):
-        # The difference of two large sums is lost in f32.
-        x, huge, shifted, y = (tensor(number, [64]) for number in range(4))
+        # Without VNNI, stock's 8-bit products saturate.
+        source, weights = tensor(2, [16, 256]), tensor(3, [256, 16])
         ops = [
-            op(0, "HardSigmoid", [x], [tensor(4, [64])], alpha=("f32", 0), beta=("f32", 1)),
-            op(1, "Clamp", [tensor(4, [64])], [huge], min=("f32", 1e9), max=("f32", 1e9)),
-            op(2, "Add", [x, huge], [shifted]),
-            op(3, "Subtract", [shifted, huge], [y]),
+            op(0, "Dequantize", [tensor(0, [16, 256], "u8")], [source], scales=("f32[]", [1])),
+            op(1, "Dequantize", [tensor(1, [256, 16], "s8")], [weights], scales=("f32[]", [1])),
+            op(2, "MatMul", [source, weights], [tensor(4, [16, 16])]),
         ]
-        self.expect(graft("check", self.save(ops)), 1, "MISMATCH", "tensor 3: error 1.0e")
+        settings = {"GRAFT_BACKENDS": "stock", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+        self.expect(graft("check", self.save(ops), **settings), 1, "MISMATCH", "tensor 4: error")
+        self.expect(graft("check", self.save(ops)), 0)
 
     def test_broken_and_oversized_files_get_a_message(self):
         broken = self.save([op(7, "ReLU", [tensor(0, [4], "f33")], [tensor(1, [4])], "act")])
@@ -164,7 +165,7 @@ class Command(unittest.TestCase):
 
     def test_info_follows_the_settings(self):
         settings = {"OMP_NUM_THREADS": "3", "ONEDNN_GRAPH_CONSTANT_TENSOR_CACHE_CAPACITY": "cpu:64"}
-        self.expect(graft("info", **settings), 0, r"oneDNN +3\.", "omp, 3 threads", "on, 64 MiB")
+        self.expect(graft("info", **settings), 0, r"oneDNN +3\.", "OpenMP, 3 threads", "on, 64 MiB")
 
     def test_an_unusable_libdnnl_gets_a_message(self):
         for minor, message in (("4", r"3\.4\.0 .* is too old"), ("13", "has no Graph API")):

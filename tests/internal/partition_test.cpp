@@ -236,6 +236,15 @@ TEST(Fallback, StockRunsWhatGraftDeclinesAtCompile) {
               dnnl_unimplemented);
 }
 
+TEST(Fallback, GraftStepsInWhereStockCannotCompileItsOwnFusion) {
+    builder_t g;
+    const size_t scores = g.op(MatMul, {g.input({1, 2, 2}), g.input({2, 2})});
+    const size_t probabilities = g.op(SoftMax, {scores}, {{attr_t::axis, int64_t{1}}});
+    g.op(MatMul, {probabilities, g.grouped(dnnl_u4, {2, 2}, {1, 2}, no_type)});
+    EXPECT_THAT(kernels_of(g), HasSubstr("matmul,stock,"));
+    expect_right_every_way(g, {.backends = "graft,stock"});
+}
+
 TEST(Fallback, AnOpaqueInputGoesToStock) {
     builder_t g;
     const size_t x = g.input({64, 256}), w = g.constant({256, 256}), y = g.op(MatMul, {x, w});

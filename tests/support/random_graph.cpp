@@ -5,10 +5,15 @@
 #include <gtest/gtest-spi.h>
 
 #include "base/failure.hpp"
+#include "graft/graft.h"
+#include "graph/names.hpp"
 #include "tests/support/checks.hpp"
 
 namespace graft::test {
 namespace {
+
+/// For the report of a failure.
+std::ostringstream last_drawn;
 
 int64_t dim() {
     return pick<int64_t>({2, 1, 3, 8, 17, 33});
@@ -92,7 +97,8 @@ private:
         case 0: id = g_.op(pick<kind_t>({Abs, Tanh, Sigmoid, HardSwish}), {id}); break;
         case 1: id = g_.op(pick<kind_t>({Add, Maximum, Multiply}), {partner(shape), id}); break;
         case 2: id = g_.op(pick<kind_t>({Minimum, Add}), {id, partner(shape)}); break;
-        default: id = g_.op(Select, {stored({shape[2]}, dnnl_boolean), id, input(shape)});
+        default:
+            id = g_.op(Select, {stored({shape[2]}, dnnl_boolean), id, g_.op(Abs, {input(shape)})});
         }
     }
 
@@ -180,7 +186,20 @@ int64_t below(size_t limit) {
 }
 
 random_graph_t draw_graph() {
-    return generator_t().generate();
+    random_graph_t drawn = generator_t().generate();
+    last_drawn.str("");
+    for (const op_t &op : drawn.builder.file().ops) {
+        last_drawn << name_of(op.kind);
+        for (const auto *list : {&op.inputs, &op.outputs})
+            for (const logical_tensor_t &tensor : *list)
+                last_drawn << (list == &op.outputs ? " -> " : " ") << tensor.id << ':'
+                           << name_of(tensor.data_type)
+                           << (tensor.ndims < 0
+                                   ? ""
+                                   : to_text(dims_of(tensor)) + to_text(strides_of(tensor)));
+        last_drawn << '\n';
+    }
+    return drawn;
 }
 
 void check_property(const std::function<void()> &property) {
@@ -190,9 +209,14 @@ void check_property(const std::function<void()> &property) {
         testing::TestPartResultArray failures;
         {
             const testing::ScopedFakeTestPartResultReporter intercept(&failures);
-            property();
+            try {
+                property();
+            } catch (const dnnl::error &) {
+                ADD_FAILURE() << graft_last_error();
+            }
         }
-        if (failures.size() > 0) RC_FAIL(failures.GetTestPartResult(0).message());
+        if (failures.size() > 0)
+            RC_FAIL(last_drawn.str() + failures.GetTestPartResult(0).message());
     }));
 }
 
