@@ -7,14 +7,9 @@
 #include "graph/graph_file.hpp"
 #include "harness/loading.hpp"
 #include "harness/storage.hpp"
+#include "harness/to_api.hpp"
 
 namespace graft::harness {
-
-namespace api = dnnl::graph;
-
-api::op to_api(const op_t &op);
-/// Finalized.
-api::graph to_api(const graph_file_t &file);
 
 /// The public runner, which plans its own buffers.
 runner runner_of(const graph_file_t &file);

@@ -2,6 +2,9 @@ find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
+# The work is in the library and the harness, and unoptimised tests build in half the time.
+add_compile_options(-O0)
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(graft_test_support STATIC ${sources})
 target_link_libraries(graft_test_support

@@ -63,7 +63,7 @@ public:
                 ? logical_tensor(id, was.get_data_type(), shape, layout::strided,
                                  was.get_property_type())
                 : logical_tensor(id, was.get_data_type(), shape, strides, was.get_property_type());
-        if (now.is_equal(input.actual)) return;
+        if (are_same(now, input.actual)) return;
         input.actual = now;
         is_compiled_ = false;
     }
@@ -120,6 +120,7 @@ private:
         dnnl::graph::partition partition;
         std::vector<size_t> inputs, outputs;
         dnnl::graph::compiled_partition compiled;
+        std::vector<logical_tensor> compiled_for; ///< Its inputs, then its outputs.
     };
 
     struct aligned_delete {
@@ -152,6 +153,10 @@ private:
 
     static bool all_known(const dnnl_dims_t &values, int rank) {
         return rank >= 0 && std::count(values, values + rank, DNNL_GRAPH_UNKNOWN_DIM) == 0;
+    }
+
+    static bool are_same(const logical_tensor &first, const logical_tensor &second) {
+        return fields_of(first).ndims == fields_of(second).ndims && first.is_equal(second);
     }
 
     static bool is_complete(const logical_tensor &port) {
@@ -189,7 +194,7 @@ private:
             return;
         }
         const int index = static_cast<int>(steps_.size());
-        step added{partition, {}, {}, {}};
+        step added{partition, {}, {}, {}, {}};
         for (const logical_tensor &port : reads) {
             const auto [entry, is_new] = tensors_.try_emplace(port.get_id());
             tensor &read = entry->second;
@@ -220,7 +225,7 @@ private:
             const tensor &input = tensors_.at(id);
             if (!is_complete(input.actual))
                 refuse("input " + std::to_string(id) + " has an unknown shape; call set_shape");
-            is_as_declared = is_as_declared && input.actual.is_equal(input.declared);
+            is_as_declared = is_as_declared && are_same(input.actual, input.declared);
         }
         std::vector<detail::lifetime *> rooms;
         for (step &each : steps_) {
@@ -254,7 +259,13 @@ private:
                                     written.is_output ? layout::strided : layout::any,
                                     written.declared.get_property_type());
         }
+        std::vector<logical_tensor> ports = reads;
+        ports.insert(ports.end(), writes.begin(), writes.end());
+        if (std::equal(ports.begin(), ports.end(), each.compiled_for.begin(),
+                       each.compiled_for.end(), are_same))
+            return;
         each.compiled = each.partition.compile(reads, writes, engine_);
+        each.compiled_for = std::move(ports);
         for (const size_t id : each.outputs)
             tensors_.at(id).actual = each.compiled.query_logical_tensor(id);
     }

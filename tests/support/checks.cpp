@@ -22,6 +22,17 @@ void expect_pointwise(const harness::array_t &actual, const harness::array_t &ex
     }
 }
 
+/// What rounding each value to its type would cost. And a result of a few elements may be small
+/// by chance, where the terms that cancelled in it were of the size of the inputs.
+double rounding_allowance(const graph_file_t &file, const harness::array_t &rounded,
+                          const harness::array_t &exact) {
+    double largest = 1e-30;
+    for (const double value : exact.values)
+        largest = std::max(largest, std::abs(value));
+    return 2 * harness::relative_error(rounded, exact) +
+           harness::tolerance_for(file, dnnl_f32, exact) * 0.05 / largest;
+}
+
 } // namespace
 
 scoped_setting_t::scoped_setting_t(const char *name, const char *value) : name_(name) {
@@ -95,7 +106,7 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
         const double limit =
             std::max(relaxed, harness::tolerance_for(
                                   strict, runner.storage(id).description().data_type, expected)) +
-            (options.allows_rounding ? 2 * harness::relative_error(rounded.at(id), expected) : 0);
+            (options.allows_rounding ? rounding_allowance(strict, rounded.at(id), expected) : 0);
         if (options.pointwise > 0)
             expect_pointwise(actual.at(id), expected, options);
         else

@@ -56,7 +56,7 @@ struct check_options_t {
     double floor = 1e-37;
     /// If above zero, the error that a relaxed fpmath mode may have.
     double tolerance = 0;
-    /// For long chains in half precision: adds what rounding each value to its type would cost.
+    /// For long chains of ops on few elements, whose own conditioning then counts.
     bool allows_rounding = false;
     const char *backends = "graft"; ///< For `expect_right_every_way`.
 };

@@ -98,7 +98,8 @@ private:
         case 1: id = g_.op(pick<kind_t>({Add, Maximum, Multiply}), {partner(shape), id}); break;
         case 2: id = g_.op(pick<kind_t>({Minimum, Add}), {id, partner(shape)}); break;
         default:
-            id = g_.op(Select, {stored({shape[2]}, dnnl_boolean), id, g_.op(Abs, {input(shape)})});
+            id = g_.op(Select, {stored({shape[2]}, dnnl_boolean), g_.op(Tanh, {id}),
+                                g_.op(Abs, {input(shape)})});
         }
     }
 
