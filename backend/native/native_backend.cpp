@@ -4,6 +4,7 @@
 
 #include "backend/native/native_compilable.hpp"
 #include "backend/partitioner.hpp"
+#include "backend/stock/stock_fallback.hpp"
 #include "graph/op_classes.hpp"
 #include "patterns/matcher.hpp"
 #include "patterns/support.hpp"
@@ -123,7 +124,10 @@ public:
             };
             if (!supported[nodes[0]]) {
                 const auto is_known = [&](int node) { return is_known_kind(graph.nodes[node]); };
-                if (nodes.size() > 1 && std::ranges::all_of(nodes, is_known))
+                if (nodes.size() == 1 || !std::ranges::all_of(nodes, is_known)) continue;
+                if (partitioner.has_stock() && breaks_stock_fusion(graph, span_of(nodes)))
+                    partitioner.take(group, *this, make_compilable());
+                else
                     partitioner.stand_by(group, make_compilable());
                 continue;
             }

@@ -2,6 +2,8 @@
 
 #include "backend/stock/stock_backend.hpp"
 #include "backend/stock/stock_filter.hpp"
+#include "graph/op_classes.hpp"
+#include "graph/shapes.hpp"
 #include "runtime/log.hpp"
 
 namespace graft {
@@ -108,9 +110,21 @@ kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_
 
 } // namespace
 
+bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes) {
+    const auto is_across = [&](int node) {
+        const op_t &op = *graph.nodes[node].op;
+        return op.kind == kind_t::SoftMax && !runs_along_last_axis(op, op.inputs[0].ndims);
+    };
+    return std::ranges::any_of(nodes, is_across) && std::ranges::any_of(nodes, [&](int node) {
+               return ops::dequantizers.has(graph.nodes[node].kind());
+           });
+}
+
 kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,
                                own_lowering_t lower_own) {
     const graph_t graph = specialized(context, request);
+    if (breaks_stock_fusion(graph, graph.local_order()))
+        return lower(context, graph, request.engine, false, lower_own);
     try {
         return lower(context, graph, request.engine, true, lower_own);
     } catch (const failure_t &failure) {

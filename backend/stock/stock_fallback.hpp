@@ -6,6 +6,10 @@
 
 namespace graft {
 
+/// Stock takes quantized products around a SoftMax for attention whatever its axis, and may crash
+/// when it compiles them.
+bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes);
+
 /// Appends Graft's own kernels for one op, or returns false.
 using own_lowering_t = function_ref_t<bool(int node, kernel_list_t &)>;
 

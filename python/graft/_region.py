@@ -89,7 +89,7 @@ class Region:
         self._state: State | None = None
 
     def release(self) -> None:
-        """The packed weights go with the runner. The garbage collector may call this at any time."""
+        """The packed weights go with the runner. Garbage collection may call this at any time."""
         self._state = None
 
     def run(self, *tensors: torch.Tensor) -> list[torch.Tensor]:

@@ -117,7 +117,8 @@ def test_the_backend_needs_no_import_and_shares_one_openmp():
 import torch
 with torch.no_grad():
     print(torch.compile(lambda x: x.relu() + 1, backend="graft")(torch.ones(2)).tolist())
-print(len({line.split()[-1] for line in open("/proc/self/maps") if "omp.so" in line or "omp5.so" in line}))
+mapped = {line.split()[-1] for line in open("/proc/self/maps")}
+print(sum("omp.so" in name or "omp5.so" in name for name in mapped))
 """
     result = subprocess.run(
         [sys.executable, "-c", program],

@@ -236,12 +236,21 @@ TEST(Fallback, StockRunsWhatGraftDeclinesAtCompile) {
               dnnl_unimplemented);
 }
 
-TEST(Fallback, GraftStepsInWhereStockCannotCompileItsOwnFusion) {
+TEST(Fallback, WhatStockMistakesForAttentionRunsOpByOp) {
     builder_t g;
     const size_t scores = g.op(MatMul, {g.input({1, 2, 2}), g.input({2, 2})});
     const size_t probabilities = g.op(SoftMax, {scores}, {{attr_t::axis, int64_t{1}}});
     g.op(MatMul, {probabilities, g.grouped(dnnl_u4, {2, 2}, {1, 2}, no_type)});
     EXPECT_THAT(kernels_of(g), HasSubstr("matmul,stock,"));
+    expect_right_every_way(g, {.backends = "graft,stock"});
+}
+
+TEST(Fallback, GraftStepsInForAPoolingThatStockCannotCompile) {
+    builder_t g;
+    const size_t x = g.per_tensor(Dequantize, g.typed(dnnl_u8, {1, 2, 2}), dnnl_f32, 0.01F, 7);
+    g.per_tensor(Quantize, g.windowed(MaxPool, {x}, 1, {{attr_t::kernel, shape_t{2}}}), dnnl_s8,
+                 0.05F, 3);
+    EXPECT_THAT(log_of(g), HasSubstr("Graft steps in"));
     expect_right_every_way(g, {.backends = "graft,stock"});
 }
 
