@@ -39,7 +39,10 @@ const json_t::array_t &as_list(const json_t &value) {
 template <class T>
 T convert(const json_t &value) {
     if constexpr (std::is_enum_v<T>) {
-        const auto name = convert<std::string>(value);
+        auto name = convert<std::string>(value);
+        // As the earliest files spell it.
+        if (const size_t at = name.find("Backprop"); at != std::string::npos)
+            name.replace(at, 8, "Backward");
         const std::optional<T> parsed = names_t<T>::parse(name);
         if (!parsed) fail(dnnl_invalid_arguments, "unknown name \"", printable(name), '"');
         return *parsed;

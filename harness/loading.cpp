@@ -59,11 +59,21 @@ void apply_shape(graph_file_t &file, const std::string &given) {
     if (is_changed) open_inner_shapes(file);
 }
 
+/// benchdnn writes the input that the last window leaves over as a negative pad, which the API
+/// refuses. No pad at all leaves it over just the same.
+void drop_negative_pads(op_t &op) {
+    const auto found = op.attributes.find(attr_t::pads_end);
+    if (auto *pads = found == op.attributes.end() ? nullptr : std::get_if<shape_t>(&found->second))
+        for (int64_t &pad : *pads)
+            pad = std::max<int64_t>(pad, 0);
+}
+
 } // namespace
 
 graph_file_t load_graph(const std::filesystem::path &path, const std::vector<std::string> &shapes) {
     graph_file_t file = read_graph(path);
     file.settings.engine_kind = dnnl_cpu;
+    std::ranges::for_each(file.ops, drop_negative_pads);
     try {
         require(!file.ops.empty(), "the graph has no ops");
         for (const std::string &shape : shapes)
