@@ -81,6 +81,8 @@ add_library(graft_api OBJECT ${api_sources})
 target_link_libraries(graft_api PUBLIC graft_core)
 # This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
 target_compile_definitions(graft_api PRIVATE DNNL_DLL)
+# A C caller may pass any number for an enum.
+target_compile_options(graft_api PRIVATE -fno-sanitize=enum)
 
 add_library(graft SHARED)
 add_library(graft::graft ALIAS graft)

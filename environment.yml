@@ -27,3 +27,4 @@ dependencies:
   - python=3.12
   - ruff=0.16
   - mypy=1.20
+  - nanobind=2.12

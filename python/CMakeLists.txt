@@ -2,7 +2,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(graft_torch LANGUAGES C CXX)
 
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 cmake_path(GET Python_EXECUTABLE PARENT_PATH programs)
