@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Node
@@ -46,7 +46,7 @@ class Input:
     view: Callable[[torch.Tensor], torch.Tensor] | None = None
 
 
-Operand = Node | Value | float
+Operand: TypeAlias = Node | Value | float
 
 
 def encode(value: Any) -> dict[str, Any]:
