@@ -196,7 +196,7 @@ struct case_t {
     bool runs_on_stock = true;
 };
 
-const case_t cases[] = {
+constexpr case_t cases[] = {
     {"growth over 200 row counts", "weights", growth_over_row_counts, "1.3"},
     {"growth over 8 loads of one network", "weights", growth_over_reloads, "1.3"},
     {"held after 20 models are gone", "MiB", held_after_models, "20"},

@@ -7,7 +7,7 @@ using namespace example;
 static void normalized_layer(const dnnl::engine &engine, dnnl::stream &stream) {
     constexpr int64_t side = 12, channels = 24;
     constexpr float epsilon = 1e-5F;
-    enum name_t : uint8_t { image, weights, gamma, beta, mean, variance, sum, normalized, result };
+    enum name_t : uint8_t { image, weights, gain, beta, mean, variance, sum, normalized, result };
     const auto activation = [](name_t id) {
         return logical_tensor(id, f32, {1, side, side, channels}, strided);
     };
@@ -16,7 +16,7 @@ static void normalized_layer(const dnnl::engine &engine, dnnl::stream &stream) {
     };
 
     op norm(1, op::kind::BatchNormInference,
-            {activation(sum), vector(gamma), vector(beta), vector(mean), vector(variance)},
+            {activation(sum), vector(gain), vector(beta), vector(mean), vector(variance)},
             {activation(normalized)});
     norm.set_attr(op::attr::epsilon, epsilon);
     const auto partitions = partitions_of(
@@ -33,7 +33,7 @@ static void normalized_layer(const dnnl::engine &engine, dnnl::stream &stream) {
     for (size_t i = 0; i < expected.size(); ++i) {
         const auto of = [&](name_t id) { return data[id][i % channels]; };
         expected[i] = std::max(
-            (expected[i] - of(mean)) / std::sqrt(of(variance) + epsilon) * of(gamma) + of(beta),
+            (expected[i] - of(mean)) / std::sqrt(of(variance) + epsilon) * of(gain) + of(beta),
             0.0F);
     }
     check(nearly_equal(data[result], expected), "the result is right");

@@ -111,7 +111,7 @@ std::string printable(std::string_view name) {
         const bool is_pair = byte_at(i) == 0xC2 && (byte_at(i + 1) & 0xE0) == 0x80;
         if (is_pair || byte_at(i) < ' ' || byte_at(i) == 0x7F)
             result += text("<U+", std::hex, std::uppercase, std::setfill('0'), std::setw(4),
-                           int{byte_at(is_pair ? ++i : i)}, '>');
+                           byte_at(is_pair ? ++i : i), '>');
         else
             result += name[i];
     }
