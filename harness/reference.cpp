@@ -7,6 +7,12 @@
 namespace graft::harness {
 
 arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
+    for (const op_t &op : ops)
+        for (const auto *list : {&op.inputs, &op.outputs})
+            for (const logical_tensor_t &tensor : *list)
+                if (tensor.data_type == dnnl_f8_e4m3 || tensor.data_type == dnnl_f8_e5m2)
+                    fail(dnnl_unimplemented, "the reference lacks 8-bit floats");
+
     arrays_t known = std::move(inputs), results;
     std::map<size_t, int> reads_left;
     for (const op_t &op : ops)

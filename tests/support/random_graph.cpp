@@ -13,7 +13,7 @@ namespace graft::test {
 namespace {
 
 /// For the report of a failure.
-std::ostringstream last_drawn;
+std::string last_drawn;
 
 int64_t dim() {
     return pick<int64_t>({2, 1, 3, 8, 17, 33});
@@ -188,18 +188,19 @@ int64_t below(size_t limit) {
 
 random_graph_t draw_graph() {
     random_graph_t drawn = generator_t().generate();
-    last_drawn.str("");
+    std::ostringstream lines;
     for (const op_t &op : drawn.builder.file().ops) {
-        last_drawn << name_of(op.kind);
+        lines << name_of(op.kind);
         for (const auto *list : {&op.inputs, &op.outputs})
             for (const logical_tensor_t &tensor : *list)
-                last_drawn << (list == &op.outputs ? " -> " : " ") << tensor.id << ':'
-                           << name_of(tensor.data_type)
-                           << (tensor.ndims < 0
-                                   ? ""
-                                   : to_text(dims_of(tensor)) + to_text(strides_of(tensor)));
-        last_drawn << '\n';
+                lines << (list == &op.outputs ? " -> " : " ") << tensor.id << ':'
+                      << name_of(tensor.data_type)
+                      << (tensor.ndims < 0
+                              ? ""
+                              : to_text(dims_of(tensor)) + to_text(strides_of(tensor)));
+        lines << '\n';
     }
+    last_drawn = lines.str();
     return drawn;
 }
 
@@ -216,8 +217,7 @@ void check_property(const std::function<void()> &property) {
                 ADD_FAILURE() << graft_last_error();
             }
         }
-        if (failures.size() > 0)
-            RC_FAIL(last_drawn.str() + failures.GetTestPartResult(0).message());
+        if (failures.size() > 0) RC_FAIL(last_drawn + failures.GetTestPartResult(0).message());
     }));
 }
 
