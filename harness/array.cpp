@@ -60,7 +60,9 @@ double tolerance_for(dnnl_data_type_t type, const array_t &expected) {
     const auto step_of = [&](double size) { return largest == 0 ? 0 : size / largest; };
     switch (type) {
     case dnnl_s8:
-    case dnnl_u8: return step_of(1);
+    case dnnl_u8:
+    case dnnl_f8_e4m3:
+    case dnnl_f8_e5m2: return step_of(1);
     case dnnl_f32: return 2e-5;
     case dnnl_f16: return std::max(2e-3, step_of(0x1p-24));
     case dnnl_bf16: return 1.6e-2;
