@@ -62,7 +62,7 @@ public:
 
     /// A step that runs `body(frame, threads)` once. It may wait for loops on those threads.
     template <class Body>
-    void once(Body body) const {
+    void once(const Body &body) const {
         if (asynchronous())
             threads_.enqueue({},
                              [frame = queued_, body](int64_t, int) { body(*frame, threads_t()); });
