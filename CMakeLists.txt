@@ -20,6 +20,10 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most of the compiler's time goes to headers, so a target's files are compiled together.
+option(GRAFT_UNITY_BUILD "Compile many files as one" ON)
+set(CMAKE_UNITY_BUILD ${GRAFT_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 cmake_path(SET CMAKE_LIBRARY_OUTPUT_DIRECTORY NORMALIZE
@@ -68,6 +72,15 @@ add_library(graft_core OBJECT ${core_sources})
 target_link_libraries(graft_core PUBLIC
     graft_graph graft_highway DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(graft_core PRIVATE -fno-math-errno)
+# A folder at a time, and not the files that include themselves for each SIMD target.
+set_target_properties(graft_core PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source ${core_sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    if(NOT group STREQUAL simd)
+        set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+endforeach()
 # On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(
@@ -114,15 +127,4 @@ if(GRAFT_BUILD_TOOLS)
     enable_testing()
     add_subdirectory(examples)
     add_subdirectory(tests)
-endif()
-
-# For the sanitizers' builds. clang-tidy cannot read GCC's precompiled headers.
-option(GRAFT_PRECOMPILE_HEADERS "Build faster" OFF)
-if(GRAFT_PRECOMPILE_HEADERS AND GRAFT_BUILD_TOOLS)
-    target_precompile_headers(graft_core PRIVATE kernels/kernel_base.hpp base/failure.hpp)
-    foreach(target graft_tests graft_internal_tests graft_test_support)
-        target_precompile_headers(${target} PRIVATE tests/support/checks.hpp)
-    endforeach()
-    file(GLOB simd_sources kernels/simd/*.cpp)
-    set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()

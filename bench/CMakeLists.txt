@@ -1,5 +1,6 @@
 add_library(graft_benchmarks STATIC measure.cpp report.cpp limits.cpp serving.cpp)
 target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_highway)
+set_source_files_properties(limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GRAFT_BUILD_TOOLS)
     find_package(Python3 REQUIRED COMPONENTS Interpreter)

@@ -12,7 +12,7 @@ namespace {
 
 using namespace bench;
 
-struct options_t {
+struct bench_options_t {
     std::vector<std::string> wanted;
     std::filesystem::path workloads;
     std::string threadpool_libdnnl;
@@ -23,7 +23,7 @@ struct options_t {
     std::string workload(const std::string &name) const { return workloads / (name + ".json"); }
 };
 
-void select_files(const options_t &options, const std::string &path,
+void select_files(const bench_options_t &options, const std::string &path,
                   std::vector<comparison_t> &selected) {
     for (const std::string &file : graph_files({path})) {
         harness::load_graph(file, options.job.shapes);
@@ -36,7 +36,7 @@ void select_files(const options_t &options, const std::string &path,
 }
 
 /// The rows of targets.tsv whose workload begins with `wanted`.
-void select_workloads(const options_t &options, const std::string &wanted,
+void select_workloads(const bench_options_t &options, const std::string &wanted,
                       std::vector<comparison_t> &selected) {
     const size_t before = selected.size();
     std::ifstream table(options.workloads / "targets.tsv");
@@ -53,7 +53,7 @@ void select_workloads(const options_t &options, const std::string &wanted,
     require(selected.size() > before, "no workload in targets.tsv matches \"", wanted, '"');
 }
 
-int run(options_t options) {
+int run(bench_options_t options) {
     const bool has_workloads = !options.workloads.empty(), wants_all = options.wanted.empty();
     require(has_workloads || !(wants_all || options.is_demo),
             "bench needs a graph file, or --workloads");
@@ -89,7 +89,7 @@ int run(options_t options) {
 } // namespace
 
 void add_bench(CLI::App &app, int &status) {
-    const auto options = std::make_shared<options_t>();
+    const auto options = std::make_shared<bench_options_t>();
     CLI::App *command = app.add_subcommand("bench", "Time graphs on stock oneDNN and on Graft");
     command->add_option("files", options->wanted,
                         "Graph files or folders. With --workloads also beginnings of names, such "

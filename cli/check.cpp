@@ -14,7 +14,7 @@ namespace {
 
 using namespace harness;
 
-struct options_t {
+struct check_options_t {
     std::vector<std::string> paths, shapes;
     size_t jobs = 1;
 };
@@ -67,7 +67,7 @@ json_t judge(const graph_file_t &file, const runner_t &runner) {
     return report;
 }
 
-json_t check_file(const std::string &file, const options_t &options) {
+json_t check_file(const std::string &file, const check_options_t &options) {
     try {
         require_runnable(load_graph(file, options.shapes));
     } catch (const failure_t &failure) {
@@ -97,7 +97,7 @@ void print(const std::string &file, const json_t &report) {
     std::cout << '\n' << std::flush;
 }
 
-int run(const options_t &options) {
+int run(const check_options_t &options) {
     const std::vector<std::string> files = graph_files(options.paths);
     std::map<std::string, size_t> counts;
     std::vector<std::promise<json_t>> reports(files.size());
@@ -145,7 +145,7 @@ json_t check_job(const json_t &request) {
 }
 
 void add_check(CLI::App &app, int &status) {
-    const auto options = std::make_shared<options_t>();
+    const auto options = std::make_shared<check_options_t>();
     CLI::App *command = app.add_subcommand(
         "check", "Compare Graft's results with a float64 reference, or else with stock's");
     command->add_option("files", options->paths, "Graph files or folders")->required();

@@ -47,12 +47,12 @@ void compile(explanation_t::part_t &part, const dnnl::engine &engine, shapes_t &
     }
 }
 
-struct options_t {
+struct explain_options_t {
     std::vector<std::string> paths, shapes;
     bool as_dot = false;
 };
 
-int explain(const std::string &path, const options_t &options, bool has_heading) {
+int explain(const std::string &path, const explain_options_t &options, bool has_heading) {
     const graph_file_t file = harness::load_graph(path, options.shapes);
     try {
         const explanation_t explanation(file);
@@ -65,7 +65,7 @@ int explain(const std::string &path, const options_t &options, bool has_heading)
     }
 }
 
-int run(const options_t &options) {
+int run(const explain_options_t &options) {
     set_constant_cache_capacity(dnnl_cpu, SIZE_MAX >> 20);
     const std::vector<std::string> files = graph_files(options.paths);
     int status = fine;
@@ -92,7 +92,7 @@ explanation_t::explanation_t(const graph_file_t &file) : graph(link(file)) {
 }
 
 void add_explain(CLI::App &app, int &status) {
-    const auto options = std::make_shared<options_t>();
+    const auto options = std::make_shared<explain_options_t>();
     CLI::App *command = app.add_subcommand(
         "explain", "Show a graph's partitions and kernels, and why any op is left to stock");
     command->add_option("files", options->paths, "Graph files or folders")->required();

@@ -10,17 +10,17 @@
 namespace graft {
 namespace {
 
-using json_t = nlohmann::ordered_json;
+using ordered_json_t = nlohmann::ordered_json;
 
 /// The format has one marker for an unknown rank and for any unknown dim.
-json_t dims_json(const dims_t &dims, bool is_known) {
+ordered_json_t dims_json(const dims_t &dims, bool is_known) {
     if (!is_known || contains(dims, DNNL_GRAPH_UNKNOWN_DIM))
-        return json_t::array({DNNL_GRAPH_UNKNOWN_DIM});
+        return ordered_json_t::array({DNNL_GRAPH_UNKNOWN_DIM});
     return std::vector(dims.begin(), dims.end());
 }
 
-json_t tensors_json(const graph_t &graph, const indices_t &values) {
-    json_t list = json_t::array();
+ordered_json_t tensors_json(const graph_t &graph, const indices_t &values) {
+    ordered_json_t list = ordered_json_t::array();
     for (const int value : values) {
         const logical_tensor_t &tensor = graph.values[value].declared;
         const bool is_strided = tensor.layout_type == dnnl_graph_layout_type_strided;
@@ -34,9 +34,10 @@ json_t tensors_json(const graph_t &graph, const indices_t &values) {
     return list;
 }
 
-json_t attribute_json(const attribute_t &attribute) {
+ordered_json_t attribute_json(const attribute_t &attribute) {
     constexpr const char *type_names[] = {"f32", "s64", "bool", "string", "f32[]", "s64[]"};
-    json_t value = std::visit([](const auto &held) { return json_t(held); }, attribute);
+    ordered_json_t value =
+        std::visit([](const auto &held) { return ordered_json_t(held); }, attribute);
     if (value.is_boolean()) value = value.get<bool>() ? 1 : 0;
     // JSON has no infinity, but it has numbers that are too large for f32.
     if (value.is_number_float() && std::isinf(value.get<float>()))
@@ -44,8 +45,8 @@ json_t attribute_json(const attribute_t &attribute) {
     return {{"type", type_names[attribute.index()]}, {"value", value}};
 }
 
-json_t ids_json(const std::vector<logical_tensor_t> &ports) {
-    json_t ids = json_t::array();
+ordered_json_t ids_json(const std::vector<logical_tensor_t> &ports) {
+    ordered_json_t ids = ordered_json_t::array();
     for (const logical_tensor_t &port : ports)
         ids.push_back(port.id);
     return ids;
@@ -55,9 +56,9 @@ json_t ids_json(const std::vector<logical_tensor_t> &ports) {
 
 void write_graph(std::ostream &out, const graph_t &graph,
                  std::span<const assignment_t> assignments) {
-    json_t ops = json_t::array();
+    ordered_json_t ops = ordered_json_t::array();
     for (const node_t &node : graph.nodes) {
-        json_t attributes = json_t::object();
+        ordered_json_t attributes = ordered_json_t::object();
         for (const auto &[name, value] : node.op->attributes)
             attributes[name_of(name)] = attribute_json(value);
         if (!assignments.empty()) {
@@ -74,7 +75,7 @@ void write_graph(std::ostream &out, const graph_t &graph,
     }
 
     const dnnl_version_t &version = *dnnl_version();
-    const json_t file = {
+    const ordered_json_t file = {
         {"version", text(version.major, '.', version.minor, '.', version.patch)},
         {"engine_kind", name_of(graph.settings.engine_kind)},
         {"fpmath_mode", name_of(graph.settings.fpmath)},
@@ -82,7 +83,7 @@ void write_graph(std::ostream &out, const graph_t &graph,
         {"input_ports", ids_json(graph.input_ports())},
         {"output_ports", ids_json(graph.output_ports())},
         {"graph", ops}};
-    out << file.dump(2, ' ', false, json_t::error_handler_t::replace) << '\n';
+    out << file.dump(2, ' ', false, ordered_json_t::error_handler_t::replace) << '\n';
 }
 
 } // namespace graft

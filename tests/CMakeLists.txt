@@ -20,8 +20,7 @@ add_dependencies(graft_tests graft_workloads)
 file(GLOB sources CONFIGURE_DEPENDS internal/*_test.cpp)
 add_executable(graft_internal_tests ${sources})
 target_link_libraries(graft_internal_tests PRIVATE graft_api graft_core graft_test_support)
-set_source_files_properties(internal/api_test.cpp PROPERTIES
-    COMPILE_OPTIONS -fno-sanitize=enum SKIP_PRECOMPILE_HEADERS ON)
+target_compile_options(graft_internal_tests PRIVATE -fno-sanitize=enum)
 
 # Apart from the others, since ThreadSanitizer builds only these.
 file(GLOB sources CONFIGURE_DEPENDS threads/*_test.cpp)
