@@ -77,12 +77,11 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
         const int64_t end = std::min(job.a.run_depth, k + left);
         left -= end - k;
         while (end - k >= 4) {
-            const int64_t turns = std::min((end - k) / 4 * 4, prefetcher.is_idle() ? end : segment);
-            if (turns == segment) prefetcher.advance();
+            const int64_t turns = std::min((end - k) & -4, prefetcher.interval());
+            if (!prefetcher.is_idle()) prefetcher.advance(turns);
 #pragma GCC unroll 1
             for (const int64_t stop = k + turns; k != stop; k += 4) {
-                // Otherwise GCC steps each of the rows' pointers on its own.
-                asm("" : "+r"(k));
+                conceal(k);
                 GRAFT_UNROLLED(ahead, 4)
                     step(ahead);
             }

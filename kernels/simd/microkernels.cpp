@@ -37,62 +37,109 @@ HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
 #endif
 }
 
+/// Calls `visit(i, j, address)` for each vector of a tile of C.
+template <int64_t Rows, int64_t Vectors, class Visit>
+HWY_INLINE void walk_tile(float *c, int64_t c_stride, const Visit &visit) {
+    GRAFT_UNROLLED(i, Rows) {
+        conceal(c);
+        GRAFT_UNROLLED(j, Vectors)
+            visit(i, j, c + j * lanes);
+        c += c_stride;
+    }
+}
+
+/// The rows of a strip of A in three registers, as an address can add a stride once or twice.
+class strip_t {
+public:
+    HWY_INLINE strip_t(const float *a, int64_t stride)
+        : thirds_{a, a + 3 * stride}, stride_bytes_(stride * int64_t{sizeof(float)}) {}
+
+    HWY_INLINE const float *first_row() const { return thirds_[0]; }
+    HWY_INLINE vector_t splat_at(int64_t row, int64_t k) {
+        conceal(stride_bytes_);
+        const auto *base = reinterpret_cast<const std::byte *>(thirds_[row / 3]);
+        return splat(reinterpret_cast<const float *>(base + row % 3 * stride_bytes_)[k]);
+    }
+    HWY_INLINE void advance(int64_t count) {
+        GRAFT_UNROLLED(i, 2)
+            conceal(thirds_[i] += count);
+    }
+
+private:
+    const float *thirds_[2];
+    int64_t stride_bytes_;
+};
+
 /// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
 template <class T, int64_t Rows, int64_t Vectors>
-HWY_INLINE void outer_tile(const product_t &job, const float *a, const stored_t<T> *b, float *c,
+HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b, float *c,
                            prefetcher_t &prefetcher) {
-    const int64_t a_stride = job.a_stride, b_stride = job.b_stride, c_stride = job.c_stride;
-    const int64_t panel_stride = job.panel_stride;
+    const int64_t b_stride = job.b_stride, panel_stride = job.panel_stride;
+    const auto weights_at = [&](int64_t j) GRAFT_LAMBDA {
+        return load(b + j / 2 * panel_stride + j % 2 * lanes);
+    };
     vector_t sums[Rows][Vectors];
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
-            sums[i][j] =
-                job.accumulate && !is_pair<T> ? load(c + i * c_stride + j * lanes) : hn::Zero(f32s);
+            sums[i][j] = hn::Zero(f32s);
+    if (job.accumulate && !is_pair<T>)
+        walk_tile<Rows, Vectors>(c, job.c_stride,
+                                 [&](int64_t i, int64_t j, const float *from)
+                                     GRAFT_LAMBDA { sums[i][j] = load(from); });
 
     const auto step = [&](int64_t k) GRAFT_LAMBDA {
         vector_t weights[Vectors];
         GRAFT_UNROLLED(j, Vectors)
-            weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
+            weights[j] = weights_at(j);
         GRAFT_UNROLLED(i, Rows) {
-            const vector_t source = splat(a[i * a_stride + k]);
+            const vector_t source = a.splat_at(i, k);
             GRAFT_UNROLLED(j, Vectors)
                 is_pair<T> ? accumulate_pairs(sums[i][j], source, weights[j])
                            : accumulate(sums[i][j], source, weights[j]);
         }
-        b += b_stride;
     };
     int64_t left = job.depth;
-    while (left >= 4) {
-        const int64_t turns = std::min(left / 4 * 4, prefetcher.is_idle() ? left : segment);
-        if (turns == segment) prefetcher.advance();
+    const auto run_in_fours = [&](const auto &next_row_of_b) GRAFT_LAMBDA {
+        while (left >= 4) {
+            const int64_t turns = std::min(left & -4, prefetcher.interval());
+            prefetcher.advance(turns);
+            const float *end = a.first_row() + turns;
 #pragma GCC unroll 1
-        for (const float *end = a + turns; a != end; a += 4)
-            GRAFT_UNROLLED(k, 4)
-                step(k);
-        left -= turns;
-    }
-    for (; left > 0; --left, ++a)
+            do {
+                GRAFT_UNROLLED(k, 4) {
+                    step(k);
+                    next_row_of_b();
+                }
+                a.advance(4);
+            } while (a.first_row() != end);
+            left -= turns;
+        }
+    };
+    // A core that is shared is bound by the count of instructions, and a fixed stride takes none.
+    if (Rows > 4 && b_stride == panel_cols)
+        run_in_fours([&]() GRAFT_LAMBDA { b += panel_cols; });
+    else
+        run_in_fours([&]() GRAFT_LAMBDA { conceal(b += b_stride); });
+#pragma GCC unroll 1
+    for (; left > 0; --left, a.advance(1), b += b_stride)
         step(0);
 
-    GRAFT_UNROLLED(i, Rows) {
-        GRAFT_UNROLLED(j, Vectors) {
-            float *to = c + i * c_stride + j * lanes;
-            if constexpr (is_pair<T>) {
-                const vector_t scaled = hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) *
-                                        load(b + j / 2 * panel_stride + j % 2 * lanes);
-                sums[i][j] = hn::MulAdd(scaled, splat(a[i * a_stride]),
-                                        job.accumulate ? load(to) : hn::Zero(f32s));
-            }
-            store(sums[i][j], to);
+    walk_tile<Rows, Vectors>(c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
+        if constexpr (is_pair<T>) {
+            const vector_t scaled =
+                hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) * weights_at(j);
+            sums[i][j] =
+                hn::MulAdd(scaled, a.splat_at(i, 0), job.accumulate ? load(to) : hn::Zero(f32s));
         }
-    }
+        store(sums[i][j], to);
+    });
 }
 
 /// Some rows of A, which stay in L1, against all panels.
 template <class T, int64_t Rows>
 HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
     constexpr int64_t wide = panels_per_tile(Rows);
-    const float *a = job.a + row * job.a_stride;
+    const strip_t a(job.a + row * job.a_stride, job.a_stride);
     const auto *b = static_cast<const stored_t<T> *>(job.b);
     float *c = job.c + row * job.c_stride;
     int64_t vectors = ceil_div(job.cols, lanes);

@@ -11,18 +11,21 @@ namespace graft::simd {
 class prefetcher_t {
 public:
     prefetcher_t() = default;
-    /// Spreads the region over so many calls of `advance`.
-    prefetcher_t(const lookahead_t &region, int64_t calls) : region_(region) {
+    /// Spreads the region over so many steps of the caller's work.
+    prefetcher_t(const lookahead_t &region, int64_t steps) : region_(region) {
         if (region.runs == 0) return;
         turns_ = ceil_div(region.runs, streams) * ceil_div(region.run_bytes, cache_line);
-        calls_ = std::max<int64_t>(calls, 1);
+        steps_ = std::max<int64_t>(steps, 1);
+        interval_ = std::max(steps_ / std::max<int64_t>(turns_, 1) / 16 * 16, int64_t{16});
     }
 
     bool is_idle() const { return turns_ == 0; }
+    /// How many steps are worth a call of `advance`: a multiple of 16.
+    int64_t interval() const { return interval_; }
 
-    [[gnu::always_inline]] void advance() {
-        int64_t due = due_ + turns_, offset = offset_;
-        for (; due > 0; due -= calls_) {
+    [[gnu::always_inline]] void advance(int64_t steps = 1) {
+        int64_t due = due_ + steps * turns_, offset = offset_;
+        for (; due > 0; due -= steps_) {
 #pragma GCC unroll 4
             for (int64_t run = 0; run < streams; ++run)
                 __builtin_prefetch(region_.first + run * region_.run_stride + offset, 0, 2);
@@ -39,7 +42,7 @@ private:
     static constexpr int64_t streams = 4;
 
     lookahead_t region_;
-    int64_t turns_ = 0, calls_ = 1, due_ = 0, offset_ = 0;
+    int64_t turns_ = 0, steps_ = 1, interval_ = 1 << 30, due_ = 0, offset_ = 0;
 };
 
 } // namespace graft::simd

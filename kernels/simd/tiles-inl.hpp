@@ -15,8 +15,12 @@ namespace graft::simd::HWY_NAMESPACE {
 inline constexpr int64_t max_tile_rows = 6;
 inline constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
 
-/// The turns of an inner loop between two rounds of prefetching.
-inline constexpr int64_t segment = 16;
+/// Hides how a value changes from turn to turn. GCC would derive from it a pointer for each row of
+/// a tile, and run out of registers.
+template <class T>
+HWY_INLINE void conceal(T &value) {
+    asm("" : "+r"(value));
+}
 
 /// Few rows take several panels at once, to have enough independent sums and memory streams.
 constexpr int64_t panels_per_tile(int64_t rows) {
@@ -25,13 +29,13 @@ constexpr int64_t panels_per_tile(int64_t rows) {
 }
 
 /// Calls `run(row, rows, prefetcher)` for strips of nearly equal height: a last one of a row or
-/// two would run at half speed. Its tiles advance the prefetcher once for each segment.
+/// two would run at half speed. Its tiles advance the prefetcher a step for each k.
 template <class Run>
 HWY_INLINE void for_each_strip(const product_t &job, const Run &run) {
     const int64_t strips = ceil_div(job.rows, max_tile_rows);
     const int64_t height = job.rows / strips, taller = job.rows % strips;
     const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile(height) * panel_cols);
-    prefetcher_t prefetcher(job.ahead, tiles * (job.depth / segment));
+    prefetcher_t prefetcher(job.ahead, tiles * job.depth);
     for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
         const int64_t rows = strip < taller ? height + 1 : height;
         run(row, rows, prefetcher);
