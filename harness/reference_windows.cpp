@@ -91,10 +91,12 @@ double pool(const op_t &op, std::span<const int64_t> window, const double *image
     double largest = -HUGE_VAL, sum = 0, count = 0;
     for (const int64_t pixel : window) {
         if (pixel < 0) continue;
-        largest = std::max(largest, image[pixel * channels]);
-        sum += image[pixel * channels];
+        const double value = image[pixel * channels];
+        if (value > largest || std::isnan(value)) largest = value;
+        sum += value;
         ++count;
     }
+    if (count == 0) return op.kind == kind_t::MaxPool ? std::numeric_limits<float>::lowest() : 0;
     if (op.kind == kind_t::MaxPool) return largest;
     return sum / (op.get<bool>(attr_t::exclude_pad) ? count : static_cast<double>(window.size()));
 }

@@ -54,22 +54,13 @@ dnnl::primitive_desc_base describe(const primitive_t &wanted, const dnnl::engine
                              wanted.clamp->second);
         attributes.set_post_ops(after);
     }
-    constexpr auto inference = dnnl::prop_kind::forward_inference;
-    switch (wanted.algorithm) {
-    case dnnl::algorithm::undef:
+    if (wanted.algorithm == dnnl::algorithm::undef)
         return dnnl::reorder::primitive_desc(engine, wanted.source, engine, wanted.result,
                                              attributes, allow_empty);
-    case dnnl::algorithm::convolution_direct:
-        return dnnl::convolution_forward::primitive_desc(
-            engine, inference, wanted.algorithm, wanted.source, wanted.weights, wanted.bias,
-            wanted.result, wanted.strides, wanted.dilations, wanted.pads_begin, wanted.pads_end,
-            attributes, allow_empty);
-    default:
-        return dnnl::pooling_forward::primitive_desc(
-            engine, inference, wanted.algorithm, wanted.source, wanted.result, wanted.strides,
-            wanted.kernel, wanted.dilations, wanted.pads_begin, wanted.pads_end, attributes,
-            allow_empty);
-    }
+    return dnnl::convolution_forward::primitive_desc(
+        engine, dnnl::prop_kind::forward_inference, wanted.algorithm, wanted.source, wanted.weights,
+        wanted.bias, wanted.result, wanted.strides, wanted.dilations, wanted.pads_begin,
+        wanted.pads_end, attributes, allow_empty);
 }
 
 std::shared_ptr<const created_t> find_or_create(const primitive_t &wanted,

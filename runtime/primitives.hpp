@@ -13,10 +13,9 @@ namespace graft {
 
 /// Says which primitive is meant, for any engine. Lists are as the primitive API takes them.
 struct primitive_t {
-    dnnl::algorithm algorithm =
-        dnnl::algorithm::undef; ///< A convolution's, a pooling's, or none for a reorder.
+    dnnl::algorithm algorithm = dnnl::algorithm::undef; ///< A convolution's, or none for a reorder.
     dnnl::memory::desc source, weights, bias, result;
-    dnnl::memory::dims kernel, strides, dilations, pads_begin, pads_end;
+    dnnl::memory::dims strides, dilations, pads_begin, pads_end;
     std::optional<std::pair<float, float>> clamp;
 
     bool operator==(const primitive_t &) const = default;

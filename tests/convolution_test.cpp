@@ -349,6 +349,34 @@ TEST(Pooling, EveryKindRankAndFormat) {
         }
 }
 
+TEST(Pooling, PassesOnNanAndInfinities) {
+    builder_t g;
+    const size_t x = g.input({1, 4, 14, 19});
+    for (const kind_t kind : {MaxPool, AvgPool}) {
+        attributes_t attributes = {{attr_t::kernel, shape_t{2, 2}}};
+        if (kind == AvgPool) attributes[attr_t::exclude_pad] = true;
+        g.windowed(kind, {x}, 2, attributes);
+    }
+    for (const std::vector<double> &values :
+         {std::vector{-HUGE_VAL}, {1, std::nan(""), -2, HUGE_VAL, 5, -HUGE_VAL, 3, 0, 7, 4, 2}})
+        expect_right_every_way(g, {[&](const runner_t &runner) { runner.set(x, values); }, 1e-6});
+}
+
+TEST(Pooling, WindowsMayMissTheSourceOrBeWiderThanIt) {
+    builder_t g;
+    g.windowed(MaxPool, {g.input({2, 2, 35})}, 1,
+               {{attr_t::kernel, shape_t{2}},
+                {attr_t::dilations, shape_t{4}},
+                {attr_t::pads_begin, shape_t{3}},
+                {attr_t::pads_end, shape_t{3}}});
+    g.windowed(AvgPool, {g.input({3, 2, 35})}, 1,
+               {{attr_t::kernel, shape_t{5}},
+                {attr_t::exclude_pad, true},
+                {attr_t::pads_begin, shape_t{2}},
+                {attr_t::pads_end, shape_t{4}}});
+    expect_right_every_way(g, {.pointwise = 1e-6, .floor = 1e-7});
+}
+
 TEST(Convolution, OnePartitionTakesManyShapesInTurnOnOnePackedFilter) {
     builder_t g;
     const size_t x = g.input({1, 4, 4, 20});

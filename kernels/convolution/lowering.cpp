@@ -2,6 +2,7 @@
 
 #include "kernels/convolution/direct_kernel.hpp"
 #include "kernels/convolution/inverted_residual_kernel.hpp"
+#include "kernels/convolution/pooling_kernel.hpp"
 #include "kernels/convolution/primitive_kernels.hpp"
 #include "kernels/convolution/winograd_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -12,6 +13,10 @@ namespace {
 bool is_dense_f32(const tensor_t &tensor) {
     return tensor.same_layout(
         {dnnl_f32, tensor.dims, dense_strides(tensor.dims), 0, tensor.offset});
+}
+
+bool has_contiguous_f32_channels(const tensor_t &tensor) {
+    return tensor.type == dnnl_f32 && (tensor.stride(-1) == 1 || tensor.dim(-1) == 1);
 }
 
 /// Replaces the tensor with a dense copy in f32.
@@ -28,11 +33,9 @@ refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t
             weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
     }
     tensor_t &source = problem.source;
-    const bool is_readable =
-        source.type == dnnl_f32 && (source.stride(-1) == 1 || source.dim(-1) == 1);
     if (is_dense_f32(source))
         source.strides = dense_strides(source.dims);
-    else if (must_be_dense || !is_readable)
+    else if (must_be_dense || !has_contiguous_f32_channels(source))
         return stage(context, kernels, source);
     return nullptr;
 }
@@ -119,10 +122,7 @@ refusal_t lower_pooling(context_t &context, const match_t &match, kernel_list_t 
     tensor_t source = context.input(node, 0).transposed(order);
     const tensor_t result = context.output(node).transposed(order);
     if (source.empty()) return "an input is empty and the result is not";
-    if (is_dense_f32(context.input(node, 0)) && is_dense_f32(context.output(node)))
-        return emit<pooling_kernel_t>(context, kernels, op, window, source, result);
-
-    if (!is_dense_f32(source))
+    if (!has_contiguous_f32_channels(source))
         if (const refusal_t refusal = stage(context, kernels, source)) return refusal;
     const tensor_t pooled =
         is_dense_f32(result) ? result : context.temporary(dnnl_f32, result.dims);

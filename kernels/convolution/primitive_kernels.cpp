@@ -17,12 +17,11 @@ memory::desc data_of(const tensor_t &tensor) {
             to_list(permuted(tensor.strides, order))};
 }
 
-primitive_t windowed(dnnl::algorithm algorithm, const window_t &window, const tensor_t &source,
-                     const tensor_t &result) {
-    primitive_t primitive{.algorithm = algorithm,
+primitive_t convolution_of(const window_t &window, const tensor_t &source, const tensor_t &result) {
+    primitive_t primitive{.algorithm = dnnl::algorithm::convolution_direct,
                           .source = data_of(source),
                           .result = data_of(result),
-                          .kernel = to_list(window.list(&window_axis_t::kernel)),
+
                           .strides = to_list(window.list(&window_axis_t::stride)),
                           .dilations = to_list(window.list(&window_axis_t::dilation)),
                           .pads_begin = to_list(window.list(&window_axis_t::pad_begin)),
@@ -87,14 +86,15 @@ refusal_t primitive_convolution_kernel_t::compile_impl(const context_t &context)
     dims_t shape = problem_.window.list(&window_axis_t::output);
     shape.insert(shape.begin(), problem_.source.dim(0));
     shape.push_back(outputs);
-    convolution_ = windowed(dnnl::algorithm::convolution_direct, problem_.window, problem_.source,
-                            {dnnl_f32, shape, dense_strides(shape)});
+    convolution_ =
+        convolution_of(problem_.window, problem_.source, {dnnl_f32, shape, dense_strides(shape)});
 
     // [groups, outputs of a group, inputs, taps...] in the packer's plain layout.
     memory::dims dims = {filter.groups, outputs / filter.groups, inputs},
                  strides = {dims[1], 1, outputs};
-    dims.insert(dims.end(), convolution_.kernel.begin(), convolution_.kernel.end());
-    for (const int64_t taps : dense_strides(problem_.window.list(&window_axis_t::kernel)))
+    const dims_t kernel = problem_.window.list(&window_axis_t::kernel);
+    dims.insert(dims.end(), kernel.begin(), kernel.end());
+    for (const int64_t taps : dense_strides(kernel))
         strides.push_back(taps * inputs * outputs);
     convolution_.weights = {dims, memory::data_type::f32, memory::format_tag::any};
     convolution_.bias = {{outputs}, memory::data_type::f32, memory::format_tag::a};
@@ -129,29 +129,6 @@ void primitive_convolution_kernel_t::execute_impl(const call_t &call) const {
             {.source = uncached_weights(frame), .result = reordered_.of(frame, 0)});
     run(call, convolution_, scratch_,
         {frame.at(problem_.source), reordered, bias(frame), frame.at(finishing_.result)});
-}
-
-pooling_kernel_t::pooling_kernel_t(const op_t &op, const window_t &window, tensor_t source,
-                                   tensor_t result)
-    : source_(std::move(source)), result_(std::move(result)),
-      pooling_(windowed(op.kind == kind_t::MaxPool ? dnnl::algorithm::pooling_max
-                        : op.get<bool>(attr_t::exclude_pad)
-                            ? dnnl::algorithm::pooling_avg_exclude_padding
-                            : dnnl::algorithm::pooling_avg_include_padding,
-                        window, source_, result_)) {}
-
-refusal_t pooling_kernel_t::compile_impl(const context_t & /*context*/) {
-    const auto offer = offer_for(pooling_);
-    if (!offer) return "oneDNN has no primitive for this window";
-    will_read(source_);
-    will_write(result_);
-    scratch_ = reserve_scratch(offer->scratch_bytes);
-    return nullptr;
-}
-
-void pooling_kernel_t::execute_impl(const call_t &call) const {
-    run(call, pooling_, scratch_,
-        {.source = call.frame().at(source_), .result = call.frame().at(result_)});
 }
 
 } // namespace graft

@@ -1,4 +1,4 @@
-// Kernels that leave the arithmetic to one of oneDNN's primitives.
+// A convolution that leaves the arithmetic to one of oneDNN's primitives.
 #pragma once
 
 #include "kernels/convolution/convolution_base.hpp"
@@ -23,22 +23,6 @@ private:
     finishing_t finishing_;
     primitive_t convolution_, reorder_;
     worker_scratch_t reordered_, scratch_;
-};
-
-class pooling_kernel_t final : public kernel_base_t {
-public:
-    /// Both tensors are [N, spatial axes..., C] in f32, and dense in the same order.
-    pooling_kernel_t(const op_t &op, const window_t &window, tensor_t source, tensor_t result);
-
-    const char *name() const override { return "onednn_pooling"; }
-
-private:
-    refusal_t compile_impl(const context_t &context) override;
-    void execute_impl(const call_t &call) const override;
-
-    tensor_t source_, result_;
-    primitive_t pooling_;
-    worker_scratch_t scratch_;
 };
 
 } // namespace graft

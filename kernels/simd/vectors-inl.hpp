@@ -132,6 +132,15 @@ HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
     hn::StoreN(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to, count);
 }
 
+/// `count` is how many columns there are from this one on.
+HWY_INLINE vector_t load_up_to(const float *from, int64_t count) {
+    return HWY_LIKELY(count >= lanes) ? load(from) : load_first(from, count);
+}
+
+HWY_INLINE void store_up_to(vector_t value, float *to, int64_t count) {
+    HWY_LIKELY(count >= lanes) ? store(value, to) : store_first(value, to, count);
+}
+
 /// Transposes the 4x4 matrix in each 128-bit block of the four vectors.
 HWY_INLINE void transpose_blocks(vector_t (&rows)[4]) {
     const hn::Repartition<uint64_t, decltype(f32s)> pairs;

@@ -10,7 +10,7 @@ namespace {
 TEST(Primitives, AShapeSeenBeforeCreatesNothingAndTheCacheIsBounded) {
     builder_t g;
     const size_t x = g.input({1, 3, 3, 16});
-    g.windowed(MaxPool, {g.convolution(x, 16, 16, 3, 1, 4)}, 2, {{attr_t::kernel, shape_t{2, 2}}});
+    g.convolution(g.convolution(x, 16, 8, 3, 1, 4), 8, 16, 3, 1, 2);
     api::set_constant_tensor_cache(1);
     runner_t runner(g.file());
     const auto created_by = [&](int64_t first, int64_t last) {

@@ -1,0 +1,84 @@
+#include "kernels/convolution/pooling_kernel.hpp"
+
+#include <limits>
+
+namespace graft {
+namespace {
+
+/// The first input that an output reads along the axis, and how many it reads.
+range_t taps_inside(const window_axis_t &axis, int64_t output) {
+    const int64_t first = axis.first_input(output);
+    if (first >= 0 && first + axis.span() <= axis.input) return {first, axis.kernel};
+    const auto taps_before = [&](int64_t input) {
+        return std::min(ceil_div(std::max<int64_t>(input - first, 0), axis.dilation), axis.kernel);
+    };
+    return {first + taps_before(0) * axis.dilation, taps_before(axis.input) - taps_before(0)};
+}
+
+} // namespace
+
+pooling_kernel_t::pooling_kernel_t(const op_t &op, const window_t &window, tensor_t source,
+                                   tensor_t result)
+    : window_(window), source_(std::move(source)), result_(std::move(result)),
+      takes_maximum_(op.kind == kind_t::MaxPool),
+      counts_padding_(!takes_maximum_ && !op.get<bool>(attr_t::exclude_pad)),
+      microkernel_(simd::pooling_microkernel(takes_maximum_)) {}
+
+refusal_t pooling_kernel_t::compile_impl(const context_t &context) {
+    will_read(source_);
+    will_write(result_);
+    pixels_ = source_.dim(0) * window_.pixels();
+    const double taps = static_cast<double>(pixels_) * static_cast<double>(window_.taps() + 4);
+    const int workers =
+        workers_for(taps * (2 + static_cast<double>(source_.dim(-1)) / 8), context.threads);
+    task_pixels_ = ceil_div(pixels_, workers == 1 ? 1 : 8 * workers);
+    will_split({workers, ceil_div(pixels_, task_pixels_)});
+    return nullptr;
+}
+
+void pooling_kernel_t::execute_impl(const call_t &call) const {
+    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int) {
+        pool(frame, range_t::block(task, task_pixels_, pixels_));
+    });
+}
+
+void pooling_kernel_t::pool(const frame_t &frame, range_t pixels) const {
+    const auto &[depth, height, width] = window_.axes;
+    const image_t image = image_t::like(source_).at(frame.at(source_));
+    const auto &[batch_stride, z_stride, y_stride, x_stride] = image.strides;
+    simd::pooling_job_t job{.tap_strides = {depth.dilation * z_stride, height.dilation * y_stride,
+                                            width.dilation * x_stride},
+                            .window_stride = width.stride * x_stride,
+                            .channels = source_.dim(-1)};
+    // From this output on, a window crosses the right edge.
+    const int64_t edge = ceil_div(
+        std::max<int64_t>(width.input + width.pad_begin - width.span() + 1, 0), width.stride);
+
+    for (int64_t pixel = pixels.begin; pixel < pixels.end();) {
+        const int64_t line = pixel / width.output, plane = line / height.output;
+        const range_t z = taps_inside(depth, plane % depth.output),
+                      y = taps_inside(height, line % height.output);
+        const int64_t row =
+            plane / depth.output * batch_stride + z.begin * z_stride + y.begin * y_stride;
+        for (const int64_t end = std::min(pixels.end(), (line + 1) * width.output); pixel < end;
+             pixel += job.pixels) {
+            const int64_t output = pixel - line * width.output;
+            const range_t x = taps_inside(width, output);
+            const int64_t taps = z.size * y.size * x.size;
+            job.pixels = x.size == width.kernel ? std::min(end - pixel, edge - output) : 1;
+            job.result = reinterpret_cast<float *>(frame.at(result_)) + pixel * job.channels;
+            if (taps == 0) {
+                // As oneDNN has it.
+                std::fill_n(job.result, job.pixels * job.channels,
+                            takes_maximum_ ? std::numeric_limits<float>::lowest() : 0);
+                continue;
+            }
+            job.corner = image.data + row + x.begin * x_stride;
+            job.taps = {z.size, y.size, x.size};
+            job.divisor = static_cast<float>(counts_padding_ ? window_.taps() : taps);
+            microkernel_(job);
+        }
+    }
+}
+
+} // namespace graft

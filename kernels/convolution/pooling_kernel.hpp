@@ -1,0 +1,30 @@
+// MaxPool and AvgPool.
+#pragma once
+
+#include "kernels/convolution/window_table.hpp"
+#include "kernels/kernel_base.hpp"
+#include "kernels/simd/pooling.hpp"
+
+namespace graft {
+
+class pooling_kernel_t final : public kernel_base_t {
+public:
+    /// Both tensors are [N, spatial axes..., C] in f32. The source has contiguous channels, and the
+    /// result is dense.
+    pooling_kernel_t(const op_t &op, const window_t &window, tensor_t source, tensor_t result);
+
+    const char *name() const override { return "pooling"; }
+
+private:
+    refusal_t compile_impl(const context_t &context) override;
+    void execute_impl(const call_t &call) const override;
+    void pool(const frame_t &frame, range_t pixels) const;
+
+    window_t window_;
+    tensor_t source_, result_;
+    bool takes_maximum_, counts_padding_;
+    simd::pooling_microkernel_t microkernel_;
+    int64_t pixels_ = 0, task_pixels_ = 0;
+};
+
+} // namespace graft

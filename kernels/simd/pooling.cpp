@@ -1,0 +1,92 @@
+#include "kernels/simd/pooling.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/pooling.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+/// A NaN is kept apart, as a mask of ones, which is a NaN too.
+struct maximum_t {
+    HWY_INLINE maximum_t() : largest(splat(-infinity)), nans(hn::Zero(f32s)) {}
+
+    HWY_INLINE void add(vector_t x) {
+        largest = hn::Max(largest, x);
+        nans = hn::VecFromMask(f32s, hn::IsEitherNaN(nans, x));
+    }
+    HWY_INLINE vector_t result(float /*divisor*/) const { return hn::Or(largest, nans); }
+
+    vector_t largest, nans;
+};
+
+struct average_t {
+    HWY_INLINE average_t() : sum(hn::Zero(f32s)) {}
+
+    HWY_INLINE void add(vector_t x) { sum += x; }
+    HWY_INLINE vector_t result(float divisor) const { return sum / splat(divisor); }
+
+    vector_t sum;
+};
+
+/// `last` counts the channels of the last vector.
+template <class Fold, int64_t Pixels, int64_t Vectors>
+HWY_INLINE void pool_tile(const pooling_job_t &job, int64_t pixel, int64_t channel, int64_t last) {
+    Fold folds[Pixels][Vectors];
+    const float *corner = job.corner + pixel * job.window_stride + channel;
+    for (int64_t z = 0; z < job.taps[0]; ++z) {
+        for (int64_t y = 0; y < job.taps[1]; ++y) {
+            const float *tap = corner + z * job.tap_strides[0] + y * job.tap_strides[1];
+            for (int64_t x = 0; x < job.taps[2]; ++x, tap += job.tap_strides[2])
+                GRAFT_UNROLLED(i, Pixels)
+                    GRAFT_UNROLLED(j, Vectors)
+                        folds[i][j].add(load_up_to(tap + i * job.window_stride + j * lanes, last));
+        }
+    }
+    GRAFT_UNROLLED(i, Pixels)
+        GRAFT_UNROLLED(j, Vectors)
+            store_up_to(folds[i][j].result(job.divisor),
+                        job.result + (pixel + i) * job.channels + channel + j * lanes, last);
+}
+
+template <class Fold, int64_t Pixels>
+HWY_INLINE void pool_strip(const pooling_job_t &job, int64_t pixel) {
+    int64_t channel = 0;
+    for (; channel + 2 * lanes <= job.channels; channel += 2 * lanes)
+        pool_tile<Fold, Pixels, 2>(job, pixel, channel, lanes);
+    for (; channel < job.channels; channel += lanes)
+        pool_tile<Fold, Pixels, 1>(job, pixel, channel, job.channels - channel);
+}
+
+template <class Fold>
+void pool(const pooling_job_t &given) {
+    const pooling_job_t job = given; // No store can alias a copy.
+    int64_t pixel = 0;
+    for (; pixel + 3 <= job.pixels; pixel += 3)
+        pool_strip<Fold, 3>(job, pixel);
+    for (; pixel < job.pixels; ++pixel)
+        pool_strip<Fold, 1>(job, pixel);
+}
+
+pooling_microkernel_t select_pooling(bool takes_maximum) {
+    return takes_maximum ? &pool<maximum_t> : &pool<average_t>;
+}
+
+} // namespace
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::simd {
+
+HWY_EXPORT(select_pooling);
+
+pooling_microkernel_t pooling_microkernel(bool takes_maximum) {
+    return HWY_DYNAMIC_DISPATCH(select_pooling)(takes_maximum);
+}
+
+} // namespace graft::simd
+#endif
