@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include <oneapi/dnnl/dnnl_graph.hpp>
 
 #include "graft/detail/arena.hpp"
@@ -63,9 +64,7 @@ public:
                 ? logical_tensor(id, was.get_data_type(), shape, layout::strided,
                                  was.get_property_type())
                 : logical_tensor(id, was.get_data_type(), shape, strides, was.get_property_type());
-        if (are_same(now, input.actual)) return;
-        input.actual = now;
-        is_compiled_ = false;
+        if (redescribe(input, now)) is_compiled_ = false;
     }
 
     /// An input or an output, with the shape and strides that the next run has.
@@ -83,19 +82,18 @@ public:
     /// Returns when the outputs are written. No input is.
     void run(const buffers &given) {
         compile();
-        for (auto &[id, each] : tensors_) {
-            if (!each.is_input && !each.is_output) continue;
-            const auto found = given.find(id);
-            if (found == given.end()) refuse("there is no buffer for tensor " + std::to_string(id));
-            each.handle =
-                each.declared.get_property_type() == logical_tensor::property_type::host_scalar
-                    ? dnnl::graph::tensor::make_scalar_tensor(each.actual, found->second)
-                    : dnnl::graph::tensor(each.actual, engine_, found->second);
+        for (const std::vector<size_t> *ids : {&inputs_, &outputs_}) {
+            for (const size_t id : *ids) {
+                const auto found = given.find(id);
+                if (found == given.end())
+                    refuse("there is no buffer for tensor " + std::to_string(id));
+                place(tensors_.at(id), found->second);
+            }
         }
         dnnl::stream &stream = stream_ ? stream_ : own_stream();
         try {
             for (const step &each : steps_)
-                each.compiled.execute(stream, handles_of(each.inputs), handles_of(each.outputs));
+                execute(each, stream);
         } catch (...) {
             stream.wait();
             throw;
@@ -110,17 +108,18 @@ private:
     struct tensor {
         logical_tensor declared, actual;
         bool is_input = false, is_output = false;
-        detail::lifetime life;  ///< Of the tensor itself.
-        detail::lifetime room;  ///< Of its memory, if it is the first there.
-        tensor *home = nullptr; ///< The first tensor in its memory, if that is the runner's.
+        bool has_changed = true; ///< Since the last compile that succeeded.
+        detail::lifetime life;   ///< Of the tensor itself.
+        detail::lifetime room;   ///< Of its memory, if it is the first there.
+        tensor *home = nullptr;  ///< The first tensor in its memory, if that is the runner's.
         dnnl::graph::tensor handle;
     };
 
     struct step {
         dnnl::graph::partition partition;
-        std::vector<size_t> inputs, outputs;
+        std::vector<tensor *> inputs, outputs;
         dnnl::graph::compiled_partition compiled;
-        std::vector<logical_tensor> compiled_for; ///< Its inputs, then its outputs.
+        bool is_as_declared = false;
     };
 
     struct aligned_delete {
@@ -172,12 +171,34 @@ private:
         return found->second;
     }
 
-    std::vector<dnnl::graph::tensor> handles_of(const std::vector<size_t> &ids) const {
-        std::vector<dnnl::graph::tensor> handles;
-        handles.reserve(ids.size());
-        for (const size_t id : ids)
-            handles.push_back(tensors_.at(id).handle);
-        return handles;
+    /// Returns whether that is a change.
+    static bool redescribe(tensor &each, const logical_tensor &now) {
+        if (are_same(now, each.actual)) return false;
+        each.actual = now;
+        each.handle = {};
+        return each.has_changed = true;
+    }
+
+    void place(tensor &each, void *address) const {
+        if (each.declared.get_property_type() == logical_tensor::property_type::host_scalar)
+            each.handle = dnnl::graph::tensor::make_scalar_tensor(each.actual, address);
+        else if (each.handle)
+            each.handle.set_data_handle(address);
+        else
+            each.handle = {each.actual, engine_, address};
+    }
+
+    /// Through the C function, which needs no list to be allocated.
+    void execute(const step &each, const dnnl::stream &stream) {
+        arguments_.clear();
+        for (const std::vector<tensor *> *list : {&each.inputs, &each.outputs})
+            for (const tensor *port : *list)
+                arguments_.push_back(port->handle.get());
+        dnnl::error::wrap_c_api(dnnl_graph_compiled_partition_execute(
+                                    each.compiled.get(), stream.get(), each.inputs.size(),
+                                    arguments_.data(), each.outputs.size(),
+                                    arguments_.data() + each.inputs.size()),
+                                "could not execute a partition");
     }
 
     void add(const dnnl::graph::partition &partition) {
@@ -194,12 +215,12 @@ private:
             return;
         }
         const int index = static_cast<int>(steps_.size());
-        step added{partition, {}, {}, {}, {}};
+        step added{partition, {}, {}, {}};
         for (const logical_tensor &port : reads) {
             const auto [entry, is_new] = tensors_.try_emplace(port.get_id());
             tensor &read = entry->second;
             read.life.last = index;
-            added.inputs.push_back(port.get_id());
+            added.inputs.push_back(&read);
             if (!is_new) continue;
             read.is_input = true;
             read.declared = read.actual = port;
@@ -211,9 +232,9 @@ private:
         }
         for (const logical_tensor &port : writes) {
             tensor &written = tensors_[port.get_id()];
-            written.declared = port;
+            written.declared = written.actual = port;
             written.life.first = written.life.last = index;
-            added.outputs.push_back(port.get_id());
+            added.outputs.push_back(&written);
         }
         steps_.push_back(std::move(added));
     }
@@ -239,42 +260,45 @@ private:
                 ::operator new(planned_bytes_, std::align_val_t{alignment})));
             capacity_ = planned_bytes_;
         }
-        for (auto &entry : tensors_)
-            if (tensor &each = entry.second; each.home != nullptr)
-                each.handle = {each.actual, engine_, block_.get() + each.home->room.offset};
+        for (auto &[id, each] : tensors_) {
+            if (each.home != nullptr) place(each, block_.get() + each.home->room.offset);
+            each.has_changed = false;
+        }
         is_compiled_ = true;
     }
 
     /// An output keeps the strides that it declares for as long as the inputs keep their shapes.
     void compile(step &each, bool is_as_declared) {
-        std::vector<logical_tensor> reads, writes;
-        for (const size_t id : each.inputs)
-            reads.push_back(tensors_.at(id).actual);
-        for (const size_t id : each.outputs) {
-            const tensor &written = tensors_.at(id);
-            if (written.is_output && is_as_declared && is_complete(written.declared))
-                writes.push_back(written.declared);
-            else
-                writes.emplace_back(id, written.declared.get_data_type(), DNNL_GRAPH_UNKNOWN_NDIMS,
-                                    written.is_output ? layout::strided : layout::any,
-                                    written.declared.get_property_type());
-        }
-        std::vector<logical_tensor> ports = reads;
-        ports.insert(ports.end(), writes.begin(), writes.end());
-        if (std::equal(ports.begin(), ports.end(), each.compiled_for.begin(),
-                       each.compiled_for.end(), are_same))
+        const auto has_changed = [](const tensor *read) { return read->has_changed; };
+        if (each.compiled && each.is_as_declared == is_as_declared &&
+            std::none_of(each.inputs.begin(), each.inputs.end(), has_changed))
             return;
+        std::vector<logical_tensor> reads, writes;
+        reads.reserve(each.inputs.size());
+        for (const tensor *read : each.inputs)
+            reads.push_back(read->actual);
+        for (const tensor *written : each.outputs) {
+            const logical_tensor &declared = written->declared;
+            if (written->is_output && is_as_declared && is_complete(declared))
+                writes.push_back(declared);
+            else
+                writes.emplace_back(declared.get_id(), declared.get_data_type(),
+                                    DNNL_GRAPH_UNKNOWN_NDIMS,
+                                    written->is_output ? layout::strided : layout::any,
+                                    declared.get_property_type());
+        }
         each.compiled = each.partition.compile(reads, writes, engine_);
-        each.compiled_for = std::move(ports);
-        for (const size_t id : each.outputs)
-            tensors_.at(id).actual = each.compiled.query_logical_tensor(id);
+        each.is_as_declared = is_as_declared;
+        for (tensor *written : each.outputs)
+            redescribe(*written, each.compiled.query_logical_tensor(written->declared.get_id()));
     }
 
     /// A result takes the place of an input that the step may overwrite and nobody needs later.
     void assign_rooms(const step &each, std::vector<detail::lifetime *> &rooms) {
         const auto pairs = each.compiled.get_inplace_ports();
-        for (const size_t id : each.outputs) {
-            tensor &written = tensors_.at(id);
+        for (tensor *output : each.outputs) {
+            tensor &written = *output;
+            const size_t id = written.declared.get_id();
             if (written.is_output) continue;
             written.home = &written;
             written.room = written.life;
@@ -297,6 +321,7 @@ private:
     std::map<size_t, tensor> tensors_;
     std::vector<size_t> inputs_, outputs_;
     std::vector<step> steps_;
+    std::vector<const_dnnl_graph_tensor_t> arguments_;
     bool is_compiled_ = false;
     size_t planned_bytes_ = 0, capacity_ = 0;
     std::unique_ptr<std::byte, aligned_delete> block_;
