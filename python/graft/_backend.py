@@ -11,6 +11,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule, Node
 
 from graft import _native
+from graft._grouped_heads import group_heads
 from graft._options import Options
 from graft._plan import NEEDS_GRADIENTS, Plan, make_plan
 from graft._region import Region
@@ -36,6 +37,7 @@ def call_of(region: Region) -> Callable[..., Any]:
 
 def rewrite(module: GraphModule, options: Options) -> tuple[GraphModule, Plan, list[Region]]:
     _native.enable_constant_cache()
+    group_heads(module.graph)
     plan = make_plan(module.graph, options)
     if NEEDS_GRADIENTS in plan.reasons.values():
         warn_about_gradients()

@@ -174,12 +174,28 @@ class Builder:
         )
         return result
 
+    def is_computed(self, value: Value) -> bool:
+        return value.id not in self.literals and all(
+            value.id not in each.ids for each in self.inputs
+        )
+
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """A zero keeps the dim in that place, and -1 is what is left."""
         return self.op("StaticReshape", [value], shape=list(shape), special_zero=True)
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         return self.op("StaticTranspose", [value], order=list(order))
+
+    def keep_only(self, outputs: Sequence[int]) -> None:
+        """Drops what these do not depend on, such as a tensor that only lent its type."""
+        needed, kept = set(outputs), []
+        for op in reversed(self.ops):
+            if all(tensor["id"] in needed for tensor in op["outputs"]):
+                needed.update(tensor["id"] for tensor in op["inputs"])
+                kept.append(op)
+        self.ops = kept[::-1]
+        self.inputs = [each for each in self.inputs if each.ids[0] in needed]
+        self.literals = {id: value for id, value in self.literals.items() if id in needed}
 
     def to_json(self) -> str:
         header = {

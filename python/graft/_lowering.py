@@ -16,11 +16,12 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from graft._builder import FLOATS, Builder, Operand, UnsupportedError, Value, need, number
-from graft._nodes import example, pure_name
+from graft._nodes import example, is_plain, pure_name
 
 Lowering = Callable[..., Value]
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 TABLE: dict[str, Lowering] = {}
+MAX_RANK = 12
 
 
 def lowers(*names: str) -> Callable[[AnyLowering], AnyLowering]:
@@ -41,8 +42,8 @@ def lower(b: Builder, node: Node) -> None:
     need(result.dtype in FLOATS, f"its result has type {result.dtype}")
     for tensor in (example(each) for each in (node, *node.all_input_nodes)):
         if isinstance(tensor, torch.Tensor):
-            is_plain = tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
-            need(tensor.device.type == "cpu" and is_plain, "a tensor is not a plain one on the CPU")
+            need(is_plain(tensor), "a tensor is not a plain one on the CPU")
+            need(tensor.ndim <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
             need(
                 not any(statically_known_true(dim == 0) for dim in tensor.shape),
                 "a tensor is empty",
@@ -84,14 +85,14 @@ def addmm(b: Builder, input: Node, mat1: Node, mat2: Node) -> Value:
     return b.op("Add", [matmul(b, mat1, mat2), b.floats(input)])
 
 
+def is_shared_by_heads(mask: Node) -> bool:
+    return example(mask).ndim < 3 or statically_known_true(example(mask).shape[-3] == 1)
+
+
 def with_group_axis(b: Builder, mask: Node) -> Value:
-    """A mask that all heads share, for scores whose heads are split into two axes."""
-    fake = example(mask)
-    need(
-        fake.ndim < 3 or statically_known_true(fake.shape[-3] == 1),
-        "grouped heads have masks of their own",
-    )
-    if fake.ndim < 4:
+    """A mask for scores whose heads are split into two axes."""
+    need(is_shared_by_heads(mask), "grouped heads have masks of their own")
+    if example(mask).ndim < 4:
         return b.read(mask)
     if mask not in b.results:
         return b.add_input(mask, view=lambda tensor: tensor.unsqueeze(1))
@@ -221,6 +222,28 @@ def average_pool(
         "exclude_pad": not count_include_pad,
     }
     return b.op("AvgPool", [b.floats(input)], **attrs, **window(b, stride or kernel_size, padding))
+
+
+@lowers("pad")
+def zero_pad(b: Builder, input: Node, pad: Any, mode: str = "constant", value: Any = None) -> Value:
+    """The Graph API has no padding of its own, but an average of one tap pads with zeros."""
+    assert b.node is not None
+    need(
+        all(pure_name(user) == "conv2d" for user in b.node.users) and b.like.ndim == 4,
+        "it does not lead to a convolution",
+    )
+    need(mode == "constant" and not value and len(pad) == 4, "it is not zeros around an image")
+    need(all(isinstance(size, int) and size >= 0 for size in pad), "it crops, or is symbolic")
+    left, right, top, bottom = pad
+    attrs: dict[str, Any] = {
+        "kernel": [1, 1],
+        "strides": [1, 1],
+        "pads_begin": [top, left],
+        "pads_end": [bottom, right],
+        "exclude_pad": False,
+        "data_format": "NCX",
+    }
+    return b.op("AvgPool", [b.floats(input)], **attrs) if any(pad) else b.floats(input)
 
 
 @lowers("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -84,12 +85,27 @@ def keeps_its_place(node: Node) -> bool:
     )
 
 
+def has_storage(value: Any) -> bool:
+    """Sparse tensors have none, and nor have those of vmap and its like."""
+    return (
+        isinstance(value, torch.Tensor)
+        and value.layout == torch.strided
+        and not is_functorch_wrapped_tensor(value)
+    )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are just what lies at its address."""
+    is_wrapper = hasattr(tensor, "__tensor_flatten__")
+    return (
+        has_storage(tensor) and tensor.device.type == "cpu" and not (is_wrapper or tensor.is_neg())
+    )
+
+
 def storage_of(node: Node) -> StorageWeakRef | None:
-    value = example(node)
-    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
-    if not is_dense:
+    if not has_storage(example(node)):
         return None
-    return StorageWeakRef(value.untyped_storage())  # type: ignore[no-untyped-call]
+    return StorageWeakRef(example(node).untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def is_weight(node: Node) -> bool:

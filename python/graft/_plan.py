@@ -10,7 +10,15 @@ from torch.fx import Graph, Node
 
 from graft._builder import Builder, UnsupportedError, need
 from graft._lowering import REARRANGEMENTS, TABLE, lower
-from graft._nodes import example, is_weight, keeps_its_place, mutates, pure_name, storage_of
+from graft._nodes import (
+    example,
+    is_weight,
+    keeps_its_place,
+    mutates,
+    name_of,
+    pure_name,
+    storage_of,
+)
 from graft._options import Options
 
 NEEDS_GRADIENTS = "it needs gradients"
@@ -36,6 +44,10 @@ class Memory:
 
     def sharers(self, node: Node) -> list[Node]:
         return self._sharers[storage_of(node) or node]
+
+    def is_view(self, node: Node) -> bool:
+        source = node.args[0] if node.args else None
+        return TABLE.get(pure_name(node)) in REARRANGEMENTS and source in self.sharers(node)
 
     def is_private(self, writer: Node) -> bool:
         """Whether all that sees the effect of an in-place op gets it through the op's result."""
@@ -69,9 +81,7 @@ def leave_free_views(calls: list[Node], reasons: dict[Node, str], memory: Memory
     """A view at the edge of a region costs nothing in PyTorch, where it also stays an alias."""
 
     def is_view(node: Node) -> bool:
-        source = node.args[0] if node.args else None
-        is_rearrangement = TABLE.get(pure_name(node)) in REARRANGEMENTS
-        return node not in reasons and is_rearrangement and source in memory.sharers(node)
+        return node not in reasons and memory.is_view(node)
 
     def is_taken(node: object) -> bool:
         return isinstance(node, Node) and node.op.startswith("call") and node not in reasons
@@ -94,31 +104,36 @@ def leave_free_views(calls: list[Node], reasons: dict[Node, str], memory: Memory
             reasons[node] = "a view is free in PyTorch"
 
 
+def assign_stages(graph: Graph, taken: set[Node], memory: Memory) -> list[list[Node]]:
+    """Each node goes into the first stage of its kind that comes no earlier than what it needs."""
+    stage_of: dict[Node, int] = {}
+    earliest = last = 0
+    for node in graph.nodes:
+        is_fixed = node.op == "output" or (node not in taken and keeps_its_place(node))
+        stage = max(
+            [last if is_fixed else earliest, *map(stage_of.__getitem__, node.all_input_nodes)]
+        )
+        stage_of[node] = stage = stage + (stage % 2 != (node in taken))
+        earliest, last = stage if is_fixed else earliest, max(last, stage)
+    # A view waits for its readers, since as the result of a region it would be a copy.
+    for node in reversed(graph.nodes):
+        if node in taken and memory.is_view(node) and node.users and taken.issuperset(node.users):
+            stage_of[node] = min(stage_of[user] for user in node.users)
+
+    stages: list[list[Node]] = [[] for _ in range(last + 1)]
+    for node, stage in stage_of.items():
+        stages[stage].append(node)
+    return stages
+
+
 def make_plan(graph: Graph, options: Options) -> Plan:
     memory = Memory(graph)
     calls = [node for node in graph.nodes if node.op.startswith("call")]
     reasons = {node: reason for node in calls if (reason := why_not(node, options, memory))}
+    if any(name_of(node) == "_make_dual" for node in calls):
+        reasons = dict.fromkeys(calls, NEEDS_GRADIENTS)
     leave_free_views(calls, reasons, memory)
-
-    # Each node goes into the first stage of its kind that comes no earlier than what it needs.
-    stage_of: dict[Node, int] = {}
-    stages: list[list[Node]] = []
-    earliest = 0
-    for node in graph.nodes:
-        is_taken = node.op.startswith("call") and node not in reasons
-        is_fixed = node.op == "output" or (not is_taken and keeps_its_place(node))
-        stage = max(
-            [
-                earliest,
-                len(stages) - 1 if is_fixed else 0,
-                *(stage_of[each] for each in node.all_input_nodes),
-            ]
-        )
-        stage_of[node] = stage = stage + (stage % 2 != is_taken)
-        stages += [[] for _ in range(stage + 1 - len(stages))]
-        stages[stage].append(node)
-        earliest = stage if is_fixed else earliest
     constants = {
         sharer for node in graph.nodes if is_weight(node) for sharer in memory.sharers(node)
     }
-    return Plan(stages, reasons, constants)
+    return Plan(assign_stages(graph, set(calls) - set(reasons), memory), reasons, constants)

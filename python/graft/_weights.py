@@ -24,6 +24,11 @@ class Watched:
     users: weakref.WeakSet[User] = field(default_factory=weakref.WeakSet)
     quantized: dict[str, tuple[torch.Tensor, ...]] = field(default_factory=dict)
 
+    def quantized_as(self, kind: str, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if kind not in self.quantized:
+            self.quantized[kind] = quantize(tensor, kind)
+        return self.quantized[kind]
+
     def release(self) -> None:
         self.quantized.clear()
         for user in list(self.users):
@@ -36,7 +41,10 @@ _watched: dict[int, Watched] = {}
 
 def stamp_of(tensor: torch.Tensor) -> Stamp:
     """Changes when PyTorch writes to the tensor, or gives it other memory."""
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+    if not tensor.is_inference():
+        return tensor.data_ptr(), tensor._version
+    # It has no count of writes. A sample shows at least that it was loaded anew.
+    return tensor.data_ptr(), hash(tuple(tensor.flatten()[:: tensor.numel() // 8 + 1].tolist()))
 
 
 def _forget(key: int) -> None:

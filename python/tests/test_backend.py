@@ -12,6 +12,7 @@ import torch.nn.functional as F
 import transformers
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.autograd import forward_ad
 
 import graft
 from graft import _backend, _native, _weights
@@ -62,6 +63,8 @@ OPS = {
         (8, 3, 3, 3),
         (8,),
     ),
+    "padded conv": (lambda x, w: F.conv2d(F.pad(x, (0, 1, 2, 3)), w), IMAGE, (8, 6, 3, 3)),
+    "unused results": (lambda x, y: (x.exp() + 1, x.tanh().to(y + 1))[1], ROWS, ROWS),
     "conv1d": (lambda x, w: F.conv1d(x, w, padding="same", dilation=3), ROWS, (8, 5, 2)),
     "pools": (
         lambda x: F.adaptive_avg_pool2d(F.avg_pool2d(F.max_pool2d(x, 3, 1, 1), 2, padding=1), 1),
@@ -162,6 +165,53 @@ def test_writes_in_place_are_seen_where_eager_sees_them():
     assert states.eq(1).all()
 
 
+def forward_derivative(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(forward_ad.make_dual(x, x).tanh()).tangent
+
+
+@pytest.mark.parametrize(
+    "function, x",
+    [
+        (torch.vmap(lambda x: (x @ x).relu()), torch.randn(2, 3, 3)),
+        (torch.func.grad(lambda x: (x * x).tanh().sum()), torch.randn(3)),
+        (forward_derivative, torch.randn(3)),
+        (lambda x: x.conj().imag.relu() + 1, torch.randn(9, dtype=torch.cfloat)),
+        (lambda x: x.tanh(), torch.randn([2] * 13)),
+    ],
+)
+def test_tensors_that_are_more_than_their_memory_stay_in_pytorch(function, x):
+    assert_close(compiled(function)(x), function(x))
+
+
+def test_nan_is_passed_on():
+    x = torch.randn(IMAGE)
+    x[0, 0, 0, 0], x[1, 1] = torch.nan, -torch.inf
+
+    def function(x):
+        return F.max_pool2d(x, 2), x.relu().amax(-1)
+
+    torch.testing.assert_close(compiled(function)(x), function(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("form", ["grouped", "tiled", "overwritten"])
+def test_heads_that_are_copies_are_grouped(form):
+    def copied(x):
+        wide = x[:, None] if form == "tiled" else x[:, :, None]
+        return wide.expand(2, 2, 2, 9, 16).reshape(HEADS)
+
+    def function(q, k, v):
+        k, v = k + 1, v + 1
+        keys, values = copied(k), copied(v)
+        if form == "overwritten":
+            k[0] = 0
+        return ATTEND(q, keys, values, attn_mask=KEEP)
+
+    inputs = torch.randn(HEADS), torch.randn(FEW_HEADS), torch.randn(FEW_HEADS)
+    assert_close(compiled(function)(*inputs), function(*inputs))
+    assert (graft.explain(function, *inputs).regions == 1) == (form == "grouped")
+
+
 def test_gradients_stay_in_pytorch_with_one_warning():
     _backend.warn_about_gradients.cache_clear()
     model, x = mlp(), torch.randn(3, 64)
@@ -185,6 +235,17 @@ def test_changed_parameters_give_the_new_result(weights):
     model[3].weight.data[3, 77] = 1
     graft.invalidate_constants()
     assert_close(fast(x), model(x), tolerance)
+
+
+@torch.inference_mode()
+def test_so_do_parameters_that_were_made_in_inference_mode():
+    model, x = mlp(), torch.randn(3, 64)
+    fast, quantized = compiled(model), compiled(model, options={"weights": "int8"})
+    fast(x), quantized(x)
+    model[0].weight[77, 5] = 9
+    assert_close(fast(x), model(x))
+    model.load_state_dict(mlp().state_dict())
+    assert_close(quantized(x), model(x), 2e-2)
 
 
 def test_deleting_the_model_frees_its_packed_weights():

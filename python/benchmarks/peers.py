@@ -1,0 +1,31 @@
+"""A PyTorch model, exported to ONNX, on ONNX Runtime and on OpenVINO, both in f32."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import openvino
+import torch
+
+
+def peer_calls(model: torch.nn.Module, x: torch.Tensor) -> dict[str, Callable[[], Any]]:
+    """Each call returns a sequence that begins with the model's first output."""
+    threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.onnx")
+        torch.onnx.export(model, (x,), file, external_data=False, verbose=False)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Idle threads would otherwise spin on into the next side's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(file, options)
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": threads,
+        }
+        compiled = openvino.Core().compile_model(file, "CPU", settings)
+    feed = {session.get_inputs()[0].name: x.numpy()}
+    return {"ONNX Runtime": lambda: session.run(None, feed), "OpenVINO": lambda: compiled(feed)}
