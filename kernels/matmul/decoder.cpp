@@ -172,7 +172,7 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
         block.panel_stride = (block.depth + 1) * panel;
         integers_.decode_pairs(codes, depth, block.cols, rest, block.panel_stride,
                                arithmetic_ == arithmetic_t::exact_pairs);
-        f32_.pairs(block);
+        integers_.multiply_pairs(block);
     }
 }
 

@@ -25,7 +25,8 @@ blocking_t blocking_for(gemm_t::route_t route, const matrix_t &b, int64_t rows) 
     // The microkernel then walks along eight rows of B at once.
     if (route == streams) return {8, rows <= 2 ? 4096 : 1024, false};
     // These read B just once, and leave it to the hardware to follow its long streams.
-    if (route == dots || (route == packed && rows <= 2)) return {b.depth, 64, false};
+    if (route == dots || (route == packed && rows <= 2))
+        return {b.depth, std::max<int64_t>(64, 4 * panel_cols()), false};
     // A block of B and the next one share L2. It is cut to have long runs in the source.
     if (route == repack && b.col_stride == 1) return {128, 256, true};
     return {rows <= few_rows ? 512 : 768, 64, true};

@@ -7,11 +7,10 @@
 namespace graft {
 namespace {
 
-/// Runs without gaps are cut anew into four long ones, which the microkernels fetch side by side.
+/// Runs without gaps are one.
 simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, int64_t stride) {
     if (bytes != stride) return {first, runs, bytes, stride};
-    const int64_t quarter = round_up(ceil_div(runs * bytes, 4), cache_line);
-    return {first, 4, quarter, quarter};
+    return {first, 1, runs * bytes, 0};
 }
 
 } // namespace

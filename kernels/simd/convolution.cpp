@@ -64,7 +64,6 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             a[i] = runs[i];
         const auto step = [&](int64_t ahead) GRAFT_LAMBDA {
             vector_t weights[Vectors];
-
             GRAFT_UNROLLED(j, Vectors)
                 weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows) {
@@ -72,6 +71,7 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
                 GRAFT_UNROLLED(j, Vectors)
                     accumulate(sums[i][j], source, weights[j]);
             }
+            prefetch_panels<Vectors>(b, panel_stride);
             b += panel_cols;
         };
         const int64_t end = std::min(job.a.run_depth, k + left);
@@ -107,6 +107,8 @@ HWY_NOINLINE void gathered_strip(const gathered_job_t &job, int64_t row, prefetc
     int64_t col = 0;
     for (; col + wide * panel_cols <= cols; col += wide * panel_cols)
         gathered_tile<Rows, 2 * wide>(job, row, col, prefetcher);
+    if constexpr (wide > 1)
+        if (cols - col == 3 * lanes) return gathered_tile<Rows, 3>(job, row, col, prefetcher);
     if (wide > 1 && col + panel_cols <= cols)
         gathered_tile<Rows, 2>(job, row, std::exchange(col, col + panel_cols), prefetcher);
     if (col < cols) gathered_tile<Rows, 1>(job, row, col, prefetcher);

@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd/codes-inl.hpp"
+#include "kernels/simd/outer_products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
@@ -99,12 +100,12 @@ HWY_INLINE void accumulate_quads(words_t &sum, words_t nibbles, words_t bytes) {
     if constexpr (has_vnni) {
         sum = hn::SumOfMulQuadAccumulate(s32s, left, right, sum);
     } else {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
         // Left to itself, GCC forms all of a block's products first, and spills them.
         words_t products;
         asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
-                     : "+x"(sum.raw), "=&x"(products.raw)
-                     : "x"(left.raw), "x"(right.raw));
+                     : "+v"(sum.raw), "=&v"(products.raw)
+                     : "v"(left.raw), "v"(right.raw));
 #else
         sum = hn::BitCast(s32s,
                           hn::BitCast(s16s, sum) + hn::SatWidenMulPairwiseAdd(s16s, left, right));
@@ -204,7 +205,8 @@ void multiply_bytes(const codes_t &codes, const product_t &job) {
 }
 
 integer_microkernels_t select_integer_microkernels(int64_t bits) {
-    return {&to_pairs, bits == 4 ? &decode_pairs<4> : &decode_pairs<8>, &to_bytes, &multiply_bytes};
+    return {&to_pairs, bits == 4 ? &decode_pairs<4> : &decode_pairs<8>, &multiply_panels<pair_t>,
+            &to_bytes, &multiply_bytes};
 }
 
 } // namespace

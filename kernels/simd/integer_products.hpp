@@ -26,10 +26,14 @@ struct byte_block_t {
 struct integer_microkernels_t {
     /// Converts a row of A. A `step` of zero rounds each block to 12 bits by a step of its own.
     void (*to_pairs)(const float *row, int64_t depth, float step, pair_block_t *blocks);
-    /// Into the B of `microkernels_t::pairs`, for one block in groups of even size. If `exact`,
+    /// Into the B of `multiply_pairs`, for one block in groups of even size. If `exact`,
     /// there is one group and the integers are code - zero point. Otherwise they have 12 bits.
     void (*decode_pairs)(const codes_t &, int64_t depth, int64_t cols, float *panels,
                          int64_t panel_stride, bool exact);
+    /// Like `microkernels_t::panels`, but each element of A and B is two s16 along k, and their
+    /// products are summed exactly. One more element after the last, in f32, is the step of its
+    /// row or column.
+    void (*multiply_pairs)(const product_t &);
 
     /// Rounds a row of A, of whole blocks.
     void (*to_bytes)(const float *row, int64_t depth, byte_block_t *blocks);

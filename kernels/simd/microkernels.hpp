@@ -54,9 +54,6 @@ struct microkernels_t {
     void (*panels)(const product_t &);
     /// Each column of B is contiguous. Nothing outside B is read.
     void (*dots)(const product_t &);
-    /// Like `panels` in f32, but each element of A and B is two s16 along k, and their products are
-    /// summed exactly. One more element after the last, in f32, is the step of its row or column.
-    void (*pairs)(const product_t &);
 };
 
 /// For a B of f32, bf16 or f16.

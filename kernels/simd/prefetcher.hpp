@@ -7,15 +7,20 @@
 
 namespace graft::simd {
 
-/// Walks four runs side by side: memory delivers more to several streams than to one.
+/// Walks four streams side by side: memory delivers more to several than to one. They are four
+/// runs, or the halves of two, or the quarters of one.
 class prefetcher_t {
 public:
     prefetcher_t() = default;
     /// Spreads the region over so many steps of the caller's work.
-    prefetcher_t(const lookahead_t &region, int64_t steps) : region_(region) {
+    prefetcher_t(const lookahead_t &region, int64_t steps)
+        : first_(region.first), steps_(std::max<int64_t>(steps, 1)) {
         if (region.runs == 0) return;
-        turns_ = ceil_div(region.runs, streams) * ceil_div(region.run_bytes, cache_line);
-        steps_ = std::max<int64_t>(steps, 1);
+        const int64_t pieces = region.runs > 2 ? 1 : 4 / region.runs;
+        length_ = round_up(ceil_div(region.run_bytes, pieces), cache_line);
+        near_ = pieces > 1 ? length_ : region.run_stride;
+        far_ = pieces == 2 ? region.run_stride : 2 * near_;
+        turns_ = ceil_div(region.runs, 4) * (length_ / cache_line);
         interval_ = std::max(steps_ / std::max<int64_t>(turns_, 1) / 16 * 16, int64_t{16});
     }
 
@@ -26,22 +31,24 @@ public:
     [[gnu::always_inline]] void advance(int64_t steps = 1) {
         int64_t due = due_ + steps * turns_, offset = offset_;
         for (; due > 0; due -= steps_) {
-#pragma GCC unroll 4
-            for (int64_t run = 0; run < streams; ++run)
-                __builtin_prefetch(region_.first + run * region_.run_stride + offset, 0, 2);
+            const std::byte *line = first_ + offset;
+            __builtin_prefetch(line, 0, 2);
+            __builtin_prefetch(line + near_, 0, 2);
+            __builtin_prefetch(line + far_, 0, 2);
+            __builtin_prefetch(line + far_ + near_, 0, 2);
             offset += cache_line;
-            if (offset < region_.run_bytes) continue;
+            if (offset < length_) continue;
             offset = 0;
-            region_.first += streams * region_.run_stride;
+            first_ += 2 * far_;
         }
         due_ = due;
         offset_ = offset;
     }
 
 private:
-    static constexpr int64_t streams = 4;
-
-    lookahead_t region_;
+    const std::byte *first_ = nullptr;
+    int64_t length_ = 0;
+    int64_t near_ = 0, far_ = 0; ///< From the first stream to the second and to the third.
     int64_t turns_ = 0, steps_ = 1, interval_ = 1 << 30, due_ = 0, offset_ = 0;
 };
 

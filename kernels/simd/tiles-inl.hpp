@@ -28,6 +28,16 @@ constexpr int64_t panels_per_tile(int64_t rows) {
     return rows == 1 ? 4 : rows == 2 ? 2 : 1;
 }
 
+/// A tile of 512-bit vectors uses up its B faster than the hardware brings it from L2 unasked.
+template <int64_t Vectors, class T>
+HWY_INLINE void prefetch_panels(const T *b, int64_t panel_stride) {
+    constexpr int64_t distance = 8 * panel_cols, per_line = cache_line / (lanes * sizeof(T));
+    if constexpr (lanes >= 16)
+        GRAFT_UNROLLED(j, Vectors)
+            if (j % per_line == 0)
+                __builtin_prefetch(b + j / 2 * panel_stride + j % 2 * lanes + distance);
+}
+
 /// Calls `run(row, rows, prefetcher)` for strips of nearly equal height: a last one of a row or
 /// two would run at half speed. Its tiles advance the prefetcher a step for each k.
 template <class Run>

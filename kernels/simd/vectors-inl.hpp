@@ -38,11 +38,11 @@ HWY_INLINE vector_t splat(float value) {
     return hn::Set(f32s, value);
 }
 
-/// sum += a * b. Given the choice of AVX2's three forms of FMA, GCC moves sums from register to
+/// sum += a * b. Given the choice of x86's three forms of FMA, GCC moves sums from register to
 /// register and spills some, which costs a tile of twelve a tenth of its speed.
 HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
-#if HWY_TARGET == HWY_AVX2
-    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
     sum = hn::MulAdd(a, b, sum);
 #endif
