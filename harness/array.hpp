@@ -27,11 +27,14 @@ shape_t row_major_strides(const shape_t &shape);
 /// Calls `visit(offset)` for each element in row-major order.
 template <class Visit>
 void for_each_offset(const shape_t &shape, const shape_t &strides, const Visit &visit) {
+    const int64_t length = shape.empty() ? 1 : shape.back(),
+                  step = shape.empty() ? 0 : strides[shape.size() - 1];
     shape_t index(shape.size(), 0);
     int64_t offset = 0;
-    for (int64_t left = count_of(shape); left > 0; --left) {
-        visit(offset);
-        for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    for (int64_t left = count_of(shape); left > 0; left -= length) {
+        for (int64_t i = 0; i < length; ++i)
+            visit(offset + i * step);
+        for (auto axis = std::ssize(shape) - 2; axis >= 0; --axis) {
             offset += strides[axis];
             if (++index[axis] < shape[axis]) break;
             offset -= shape[axis] * strides[axis];

@@ -39,26 +39,34 @@ shape_t common_shape(shape_t first, shape_t second) {
     return first;
 }
 
-array_t expand(const array_t &source, const shape_t &shape) {
+shape_t expanded_strides(const array_t &source, const shape_t &shape) {
     shape_t strides = row_major_strides(source.shape);
     for (size_t axis = 0; axis < strides.size(); ++axis)
         if (source.shape[axis] == 1) strides[axis] = 0;
     strides.insert(strides.begin(), shape.size() - std::min(shape.size(), strides.size()), 0);
-    return gather(source, shape, strides);
+    return strides;
+}
+
+array_t expand(const array_t &source, const shape_t &shape) {
+    return source.shape == shape ? source : gather(source, shape, expanded_strides(source, shape));
 }
 
 array_t swap_axes(const array_t &source, int64_t first, int64_t second) {
     shape_t order(source.shape.size());
     std::iota(order.begin(), order.end(), 0);
+    if (from_front(first, source) == from_front(second, source)) return source;
     std::swap(order[from_front(first, source)], order[from_front(second, source)]);
     return transpose(source, order);
 }
 
-array_t combine(const array_t &first, const array_t &second,
-                const std::function<double(double, double)> &function) {
+template <class Function>
+array_t combine(const array_t &first, const array_t &second, const Function &function) {
     array_t result = expand(first, common_shape(first.shape, second.shape));
-    std::ranges::transform(result.values, expand(second, result.shape).values,
-                           result.values.begin(), function);
+    double *value = result.values.data();
+    for_each_offset(result.shape, expanded_strides(second, result.shape), [&](int64_t offset) {
+        *value = function(*value, second.values[offset]);
+        ++value;
+    });
     return result;
 }
 
@@ -243,6 +251,10 @@ array_t batch_norm(const op_t &op, const inputs_t &inputs) {
     return result;
 }
 
+double dot(const double *left, const double *right, int64_t count) {
+    return std::transform_reduce(left, left + count, right, 0.0);
+}
+
 array_t matmul(const op_t &op, const inputs_t &inputs) {
     // Both as [..., rows, K], so that each result is the dot product of two rows.
     const auto as_rows = [](const array_t &operand, bool flip) {
@@ -262,12 +274,16 @@ array_t matmul(const op_t &op, const inputs_t &inputs) {
     }
 
     result.values.resize(bounded_count({batches, m, n}));
-#pragma omp parallel for if (batches * m * n * k > 100'000)
-    for (int64_t i = 0; i < batches * m * n; ++i) {
-        const double *left = &a.values[i / n * k],
-                     *right = &b.values[(i / (m * n) * n + i % n) * k];
-        result.values[i] = std::transform_reduce(left, left + k, right, 0.0);
-    }
+    // A band of rows at a time, so that large weights are not fetched again for each row.
+    const int64_t band = 16;
+#pragma omp parallel for collapse(3) if (batches * m * n * k > 100'000)
+    for (int64_t batch = 0; batch < batches; ++batch)
+        for (int64_t first = 0; first < m; first += band)
+            for (int64_t col = 0; col < n; ++col)
+                for (int64_t row = first; row < std::min(first + band, m); ++row)
+                    result.values[(batch * m + row) * n + col] =
+                        dot(a.values.data() + (batch * m + row) * k,
+                            b.values.data() + (batch * n + col) * k, k);
     if (rank_of(*inputs[0]) > 1) result.shape.push_back(m);
     if (rank_of(*inputs[1]) > 1) result.shape.push_back(n);
     if (inputs.size() > 2) result.values = combine(result, *inputs[2], std::plus<double>()).values;

@@ -13,12 +13,19 @@ void use_target(int64_t target) {
     api::set_compiled_partition_cache_capacity(1024);
 }
 
+/// Another threading runtime changes nothing within a task, so there the best target is enough.
+std::vector<int64_t> targets() {
+    std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
+    if (harness::has_threadpool_runtime()) all.resize(1);
+    return all;
+}
+
 } // namespace
 
 void expect_right_every_way(const builder_t &graph, const check_options_t &options) {
     const scoped_setting_t chosen("GRAFT_BACKENDS", options.backends);
     const graph_file_t file = graph.file();
-    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    for (const int64_t target : targets()) {
         SCOPED_TRACE(hwy::TargetName(target));
         use_target(target);
         const auto check = [&](const char *way, int cache, int runs, harness::run_options_t how) {
