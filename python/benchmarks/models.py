@@ -58,8 +58,8 @@ def time_encoder(name: str, rounds: int) -> None:
     model = transformers.AutoModel.from_pretrained(ENCODERS[name])
     takes_images = model.main_input_name == "pixel_values"
     x = torch.randn(1, 3, 224, 224) if takes_images else torch.randint(1000, 9000, (1, TOKENS))
-    fast = torch.compile(model, backend="graft")
-    inductor = torch.compile(copy.deepcopy(model), options={"freezing": True})
+    fast: Callable[..., Any] = torch.compile(model, backend="graft")
+    inductor: Callable[..., Any] = torch.compile(copy.deepcopy(model), options={"freezing": True})
     calls: dict[str, Call] = {
         "Graft": lambda: fast(x),
         "eager": lambda: model(x),
