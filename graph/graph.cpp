@@ -118,7 +118,11 @@ graph_t graph_t::subgraph(std::span<const int> members) const {
     for (const auto &[whole, own] : renumbered) {
         value_t &value = part.values[own];
         const bool read_outside = value.consumers.size() < values[whole].consumers.size();
-        value.is_output = !value.is_input() && (values[whole].is_output || read_outside);
+        // Stock's fusions for backward attention take an End in.
+        const bool is_ended = std::ranges::any_of(
+            value.consumers, [&](int node) { return part.nodes[node].kind() == kind_t::End; });
+        value.is_output =
+            !value.is_input() && (values[whole].is_output || read_outside || is_ended);
     }
     return part;
 }

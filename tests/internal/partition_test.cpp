@@ -82,6 +82,20 @@ TEST(Partitions, AValueInsideAPatternIsStillProducedForAnEndOrAnotherReader) {
     }
 }
 
+TEST(Partitions, AnEndInsideOneStillMakesAnOutput) {
+    builder_t g;
+    const size_t ended = g.op(Exp, {g.input({4})});
+    g.op(End, {ended});
+    const size_t last = g.op(ReLU, {ended});
+    std::vector<std::shared_ptr<const op_t>> ops;
+    for (const op_t &op : g.file().ops)
+        ops.push_back(std::make_shared<op_t>(op));
+    const auto outputs = graph_t::link(ops, {}).subgraph(std::array{0, 1, 2}).output_ports();
+    ASSERT_EQ(outputs.size(), 2);
+    EXPECT_EQ(outputs[0].id, ended);
+    EXPECT_EQ(outputs[1].id, last);
+}
+
 TEST(Partitions, NoPartitionClosesACycleThroughAnother) {
     builder_t g;
     const size_t first = g.op(Exp, {g.input({4, 4})});
