@@ -1,5 +1,6 @@
 // graft explain
 #include <iostream>
+#include <set>
 
 #include "backend/cache_control.hpp"
 #include "backend/stock/stock_backend.hpp"
@@ -21,8 +22,10 @@ graph_t link(const graph_file_t &file) {
     return graph_t::link(ops, file.settings);
 }
 
-/// Takes the inputs from `known` where they are there, and adds the outputs to it.
-void compile(explanation_t::part_t &part, const dnnl::engine &engine, shapes_t &known) {
+/// Takes the inputs from `known` where they are there, and adds the outputs to it. As in a program,
+/// only the outputs that are `passed_on` to another partition leave their layout open.
+void compile(explanation_t::part_t &part, const dnnl::engine &engine,
+             const std::set<size_t> &passed_on, shapes_t &known) {
     const partition_t &partition = *part.partition;
     std::vector inputs = partition.graph.input_ports(), outputs = partition.graph.output_ports();
     for (logical_tensor_t &port : inputs) {
@@ -34,8 +37,12 @@ void compile(explanation_t::part_t &part, const dnnl::engine &engine, shapes_t &
         }
         port = known.contains(port.id) ? known.at(port.id) : harness::with_strides(port);
     }
-    for (logical_tensor_t &port : outputs)
-        port.layout_type = dnnl_graph_layout_type_any;
+    for (logical_tensor_t &port : outputs) {
+        if (passed_on.contains(port.id) || port.layout_type == dnnl_graph_layout_type_any)
+            port.layout_type = dnnl_graph_layout_type_any;
+        else
+            port = harness::with_strides(port);
+    }
     auto input_list = pointers_to(inputs), output_list = pointers_to(outputs);
     try {
         part.compiled = partition.compilable->compile({input_list, output_list, engine.get()});
@@ -84,11 +91,16 @@ int run(const explain_options_t &options) {
 
 explanation_t::explanation_t(const graph_file_t &file) : graph(link(file)) {
     static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-    shapes_t known;
+    std::set<size_t> passed_on;
     for (const auto &partition : make_partitions(graph, true)) {
-        part_t &part = parts.emplace_back(partition);
-        if (partition->compilable) compile(part, engine, known);
+        parts.emplace_back(partition);
+        if (!partition->compilable) continue;
+        for (const logical_tensor_t &port : partition->graph.input_ports())
+            passed_on.insert(port.id);
     }
+    shapes_t known;
+    for (part_t &part : parts)
+        if (part.partition->compilable) compile(part, engine, passed_on, known);
 }
 
 void add_explain(CLI::App &app, int &status) {
