@@ -69,9 +69,13 @@ HWY_INLINE hn::Vec<D> load_blocks(D floats, const T *from, int64_t step) {
 template <class From, class To>
 void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
                      int64_t cols) {
-    const int64_t whole_rows = rows / 4 * 4, whole_cols = cols / lanes * lanes;
-    for (int64_t col = 0; col < whole_cols; col += lanes) {
-        for (int64_t row = 0; row < whole_rows; row += 4) {
+    if (rows < 4 || cols < lanes)
+        return copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+    // A last block that would be ragged overlaps the one before it.
+    for (int64_t next_col = 0; next_col < cols; next_col += lanes) {
+        for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+            const int64_t col = std::min(next_col, cols - lanes),
+                          row = std::min(next_row, rows - 4);
             vector_t block[4];
             GRAFT_UNROLLED(i, 4)
                 block[i] = load_blocks(f32s, from + (col + i) * from_stride + row, 4 * from_stride);
@@ -80,12 +84,6 @@ void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_s
                 store(block[i], to + (row + i) * to_stride + col);
         }
     }
-    if (whole_cols < cols)
-        copy_scattered(from + whole_cols * from_stride, 1, from_stride, to + whole_cols, to_stride,
-                       1, whole_rows, cols - whole_cols);
-    if (whole_rows < rows)
-        copy_scattered(from + whole_rows, 1, from_stride, to + whole_rows * to_stride, to_stride, 1,
-                       rows - whole_rows, cols);
 }
 
 template <class T>

@@ -500,6 +500,35 @@ def permute(b: Builder, input: Node, *order: Any, dims: Any = None) -> Value:
     return b.transpose(b.floats(input), [whole(axis) for axis in listed])
 
 
+@lowers("getitem")
+def last_axis_slice(b: Builder, input: Node, index: Any) -> Value:
+    """One of the equal parts of the last axis, without which rotary embeddings would end a region.
+
+    The Graph API has no slices. A pool over the parts stands in, with one tap in the padding and
+    the other on the part that is wanted.
+    """
+    is_last = isinstance(index, tuple) and len(index) == 2 and index[0] is ...
+    need(is_last and isinstance(index[1], slice), "it is no slice of the form x[..., a:b]")
+    size, rank, part = example(input).shape[-1], b.like.ndim, index[1]
+    bounds = (size, part.start, part.stop, part.step)
+    need(all(isinstance(each, int | None) for each in bounds), "its bounds are symbolic")
+    begin, end, step = part.indices(size)
+    width = end - begin
+    is_part = step == 1 and size % width == 0 and begin % width == 0
+    need(is_part and width >= 16 and 2 <= rank <= 4, "a view is free in PyTorch")
+    kept, zeros, ones = [0] * (rank - 1), [0] * (rank - 2), [1] * (rank - 2)
+    attrs: dict[str, Any] = {
+        "kernel": [*ones, 2],
+        "dilations": [*ones, begin // width + 1],
+        "strides": [*ones, size // width],
+        "pads_begin": [*zeros, 1],
+        "pads_end": [*zeros, 0],
+        "data_format": "NXC",
+    }
+    parts = b.reshape(b.floats(input), [*kept, size // width, width])
+    return b.reshape(b.op("MaxPool", [parts], **attrs), [*kept, width])
+
+
 @lowers("cat", "concat")
 def concatenate(b: Builder, tensors: Sequence[Node], dim: Any = 0) -> Value:
     need(isinstance(tensors, Sequence) and len(tensors) <= 64, "it has more than 64 parts")
@@ -520,4 +549,4 @@ def dropout(
     return b.floats(input)
 
 
-REARRANGEMENTS = {reshape, transpose, permute, identity, dropout}
+REARRANGEMENTS = {reshape, transpose, permute, last_axis_slice, identity, dropout}

@@ -88,6 +88,11 @@ OPS = {
         ROWS,
     ),
     "selects": (lambda x: torch.where(KEEP, x.masked_fill(KEEP, 2.0) + x, 1 - x), (2, 3, 9, 9)),
+    "rotary halves": (
+        lambda x: torch.cat((-(y := x.exp().transpose(1, 2))[..., 16:], y[..., :16]), -1) + 1,
+        (2, 5, 3, 32),
+    ),
+    "thirds": (lambda x: (y := x.tanh())[..., 17:34] * y[..., -17:] - y[..., :17], (5, 51)),
     "views": (
         lambda x: (
             torch.cat([(x + 1).permute(2, 0, 1).flatten(1), x.exp().view(15, 24).t()], 1)
@@ -113,6 +118,25 @@ def test_each_op_matches_eager_in_one_region(name, dtype, tolerance):
         explanation = graft.explain(function, *inputs)
         assert explanation.regions == 1
         assert {why for _, why in explanation.left} <= {"a view is free in PyTorch"}
+
+
+def test_a_slice_keeps_extreme_values_to_itself():
+    def function(x):
+        return (x * 1)[..., 16:32] * 1
+
+    x = torch.tensor([torch.inf, -torch.inf, torch.nan, 3e38, 1.0]).repeat(2, 3, 10)[..., :48]
+    assert not graft.explain(function, x).left
+    torch.testing.assert_close(compiled(function)(x), function(x), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("part", [slice(8, 40), slice(0, 48, 2), slice(0, 8), slice(20, 20)])
+def test_other_slices_stay_in_pytorch(part):
+    def function(x):
+        return x.exp()[..., part] + 1
+
+    x = torch.randn(3, 48)
+    assert graft.explain(function, x).left
+    torch.testing.assert_close(compiled(function)(x), function(x))
 
 
 def test_the_backend_needs_no_import_and_shares_one_openmp():
