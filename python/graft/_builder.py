@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Node
 
-from graft._nodes import example
+from graft._nodes import example, is_empty
 from graft._options import Options
 from graft._weights import group_size
 
@@ -126,6 +126,7 @@ class Builder:
         fake = example(node)
         need(isinstance(fake, torch.Tensor), "an operand is a symbolic size")
         need(fake.dtype in TYPES, f"an operand has type {fake.dtype}")
+        need(not is_empty(node), "an operand is empty")
         value = self.tensor(TYPES[fake.dtype], (UNKNOWN,) if view else fake.shape, is_constant)
         self.inputs.append(Input(node, (value.id,), is_constant, view=view))
         return value

@@ -16,7 +16,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from graft._builder import FLOATS, Builder, Operand, UnsupportedError, Value, need, number
-from graft._nodes import example, is_plain, pure_name
+from graft._nodes import example, is_empty, is_plain, pure_name
 
 Lowering = Callable[..., Value]
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
@@ -40,14 +40,11 @@ def lower(b: Builder, node: Node) -> None:
     result = example(node)
     need(isinstance(result, torch.Tensor), "its result is not one tensor")
     need(result.dtype in FLOATS, f"its result has type {result.dtype}")
+    need(not is_empty(node), "its result is empty")
     for tensor in (example(each) for each in (node, *node.all_input_nodes)):
         if isinstance(tensor, torch.Tensor):
             need(is_plain(tensor), "a tensor is not a plain one on the CPU")
             need(tensor.ndim <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
-            need(
-                not any(statically_known_true(dim == 0) for dim in tensor.shape),
-                "a tensor is empty",
-            )
     try:
         inspect.signature(function).bind(b, *node.args, **node.kwargs)
     except TypeError as error:
@@ -532,7 +529,9 @@ def last_axis_slice(b: Builder, input: Node, index: Any) -> Value:
 @lowers("cat", "concat")
 def concatenate(b: Builder, tensors: Sequence[Node], dim: Any = 0) -> Value:
     need(isinstance(tensors, Sequence) and len(tensors) <= 64, "it has more than 64 parts")
-    return b.op("Concat", [b.floats(each, b.dtype) for each in tensors], axis=whole(dim))
+    # A cache of keys and values begins as an empty tensor.
+    parts = [b.floats(each, b.dtype) for each in tensors if not is_empty(each)]
+    return b.op("Concat", parts, axis=whole(dim))
 
 
 @lowers("contiguous", "clone", "detach", "to", "type", "type_as", "float", "half", "bfloat16")

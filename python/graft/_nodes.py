@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
 IN_PLACE_OPERATORS = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "truediv"}
@@ -100,6 +101,10 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return (
         has_storage(tensor) and tensor.device.type == "cpu" and not (is_wrapper or tensor.is_neg())
     )
+
+
+def is_empty(node: Node) -> bool:
+    return any(statically_known_true(dim == 0) for dim in example(node).shape)
 
 
 def storage_of(node: Node) -> StorageWeakRef | None:

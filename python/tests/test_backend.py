@@ -92,6 +92,7 @@ OPS = {
         lambda x: torch.cat((-(y := x.exp().transpose(1, 2))[..., 16:], y[..., :16]), -1) + 1,
         (2, 5, 3, 32),
     ),
+    "empty cache": (lambda cache, x: torch.cat([cache, x.exp()], -2) * 2, (0,), HEADS),
     "thirds": (lambda x: (y := x.tanh())[..., 17:34] * y[..., -17:] - y[..., :17], (5, 51)),
     "views": (
         lambda x: (
@@ -202,9 +203,10 @@ def forward_derivative(x):
         (forward_derivative, torch.randn(3)),
         (lambda x: x.conj().imag.relu() + 1, torch.randn(9, dtype=torch.cfloat)),
         (lambda x: x.tanh(), torch.randn([2] * 13)),
+        (lambda x: x.exp().sum(-1) + 1, torch.randn(3, 0)),
     ],
 )
-def test_tensors_that_are_more_than_their_memory_stay_in_pytorch(function, x):
+def test_unusual_tensors_stay_in_pytorch(function, x):
     assert_close(compiled(function)(x), function(x))
 
 
