@@ -78,13 +78,17 @@ foreach(source ${core_sources})
     cmake_path(GET folder FILENAME group)
     if(NOT group STREQUAL simd)
         set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    elseif(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
+        # ASan would otherwise poison and unpoison every vector of every unrolled step.
+        set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+            -fno-sanitize-address-use-after-scope)
     endif()
 endforeach()
 # On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    set_source_files_properties(
+    set_property(SOURCE
         kernels/simd/elementwise_ops.cpp kernels/simd/row_ops.cpp kernels/simd/online_softmax.cpp
-        PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+        APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
 # The C entry points. A program that has the core without them still calls stock by those names.
