@@ -362,6 +362,15 @@ TEST(Pooling, PassesOnNanAndInfinities) {
         expect_right_every_way(g, {[&](const runner_t &runner) { runner.set(x, values); }, 1e-6});
 }
 
+TEST(Pooling, QuantizedValuesMayBeReadTwiceThoughStockCrashesOnThat) {
+    builder_t g;
+    const size_t x = g.per_tensor(Dequantize, g.input({2, 17, 8}, {}, dnnl_s8), dnnl_f32, 0.01F, 7);
+    const size_t pooled = g.windowed(
+        MaxPool, {x}, 1, {{attr_t::kernel, shape_t{3}}, {attr_t::auto_pad, "SAME_UPPER"s}});
+    g.per_tensor(Quantize, g.op(Minimum, {g.op(Add, {pooled, x}), pooled}), dnnl_s8, 0.05F, 3);
+    expect_right_every_way(g, {.backends = "graft,stock"});
+}
+
 TEST(Pooling, WindowsMayMissTheSourceOrBeWiderThanIt) {
     builder_t g;
     g.windowed(MaxPool, {g.input({2, 2, 35})}, 1,

@@ -111,13 +111,23 @@ kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_
 } // namespace
 
 bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes) {
+    const auto has = [&](kinds_t kinds) {
+        return std::ranges::any_of(nodes,
+                                   [&](int node) { return kinds.has(graph.nodes[node].kind()); });
+    };
     const auto is_across = [&](int node) {
         const op_t &op = *graph.nodes[node].op;
         return op.kind == kind_t::SoftMax && !runs_along_last_axis(op, op.inputs[0].ndims);
     };
-    return std::ranges::any_of(nodes, is_across) && std::ranges::any_of(nodes, [&](int node) {
-               return ops::dequantizers.has(graph.nodes[node].kind());
-           });
+    const auto forks = [&](int node) {
+        int64_t reads = 0;
+        for (const int reader : nodes)
+            reads += std::ranges::count(graph.nodes[reader].inputs, graph.nodes[node].outputs[0]);
+        return reads > 1;
+    };
+    return has(ops::dequantizers) &&
+           (std::ranges::any_of(nodes, is_across) ||
+            (has(ops::pools) && !has(kind_t::Convolution) && std::ranges::any_of(nodes, forks)));
 }
 
 kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,

@@ -6,8 +6,8 @@
 
 namespace graft {
 
-/// Stock takes quantized products around a SoftMax for attention whatever its axis, and may crash
-/// when it compiles them.
+/// Whether stock may crash when it compiles these quantized ops as one. It takes products around a
+/// SoftMax for attention whatever its axis, and the ops around a pool for a chain even if they fork.
 bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes);
 
 /// Appends Graft's own kernels for one op, or returns false.
