@@ -1,11 +1,13 @@
 // What a backend implements, and the registry that orders backends.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "base/failure.hpp"
 #include "constant_cache/constant_cache.hpp"
 #include "graph/graph.hpp"
 
@@ -18,6 +20,15 @@ struct compile_request_t {
     std::span<const logical_tensor_t *> outputs;
     dnnl_engine_t engine;
     std::shared_ptr<constant_cache_t::owner_t> owner;
+
+    /// Where a port is in its list. Fails if it is not.
+    size_t position_of(size_t id, bool is_input) const {
+        const auto list = is_input ? inputs : outputs;
+        const auto found = std::ranges::find(list, id, &logical_tensor_t::id);
+        require(found != list.end(), is_input ? "input " : "output ", id,
+                " is missing from the list given to compile");
+        return found - list.begin();
+    }
 };
 
 /// Tensors are in the order of the lists given to compile.

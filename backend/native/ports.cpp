@@ -44,11 +44,8 @@ ports_t bind_ports(const graph_t &graph, const compile_request_t &request) {
         const value_t &value = graph.values[index];
         if (!value.is_input() && !value.is_output) continue;
         const auto list = value.is_input() ? request.inputs : request.outputs;
-        const auto found = std::ranges::find(list, value.declared.id, &logical_tensor_t::id);
-        require(found != list.end(), value.is_input() ? "input " : "output ", value.declared.id,
-                " is missing from the list given to compile");
-        ports.push_back(
-            {index, value.is_input(), static_cast<size_t>(found - list.begin()), **found});
+        const size_t position = request.position_of(value.declared.id, value.is_input());
+        ports.push_back({index, value.is_input(), position, *list[position]});
         check_complete(ports.back());
     }
     return ports;

@@ -8,15 +8,24 @@ namespace {
 
 class stock_compilable_t final : public compilable_t {
 public:
-    explicit stock_compilable_t(std::shared_ptr<dnnl_graph_partition> partition)
-        : partition_(std::move(partition)) {}
+    stock_compilable_t(const graph_t &graph, const stock_unit_t &unit) : partition_(unit.handle) {
+        for (const int node : unit.nodes)
+            for (const int input : graph.nodes[node].inputs)
+                if (!contains(unit.nodes, graph.values[input].producer))
+                    input_ids_.push_back(graph.values[input].declared.id);
+    }
 
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
+        // Some of stock's kernels read their ports before it has counted them.
+        for (const size_t id : input_ids_)
+            request.position_of(id, true);
+        require(!request.outputs.empty(), "the list of outputs given to compile is empty");
         return std::make_shared<stock_executable_t>(partition_, request);
     }
 
 private:
     std::shared_ptr<dnnl_graph_partition> partition_;
+    std::vector<size_t> input_ids_;
 };
 
 class stock_backend_t final : public backend_t {
@@ -28,7 +37,8 @@ public:
             const indices_t &nodes = partitioner.groups().members(group);
             const stock_unit_t &unit = partitioner.unit_of(nodes[0]);
             if (unit.handle && unit.nodes.size() == nodes.size())
-                partitioner.take(group, *this, std::make_shared<stock_compilable_t>(unit.handle));
+                partitioner.take(group, *this,
+                                 std::make_shared<stock_compilable_t>(partitioner.graph(), unit));
         }
     }
 };

@@ -115,19 +115,20 @@ bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes) {
         return std::ranges::any_of(nodes,
                                    [&](int node) { return kinds.has(graph.nodes[node].kind()); });
     };
-    const auto is_across = [&](int node) {
-        const op_t &op = *graph.nodes[node].op;
-        return op.kind == kind_t::SoftMax && !runs_along_last_axis(op, op.inputs[0].ndims);
-    };
-    const auto forks = [&](int node) {
+    const auto reads_of = [&](int node) {
         int64_t reads = 0;
         for (const int reader : nodes)
             reads += std::ranges::count(graph.nodes[reader].inputs, graph.nodes[node].outputs[0]);
-        return reads > 1;
+        return reads;
     };
-    return has(ops::dequantizers) &&
-           (std::ranges::any_of(nodes, is_across) ||
-            (has(ops::pools) && !has(kind_t::Convolution) && std::ranges::any_of(nodes, forks)));
+    const bool is_quantized = has(ops::dequantizers);
+    const bool pools_codes = is_quantized && has(ops::pools) && !has(kind_t::Convolution);
+    return std::ranges::any_of(nodes, [&](int node) {
+        const op_t &op = *graph.nodes[node].op;
+        if (op.kind == kind_t::SoftMax && !runs_along_last_axis(op, op.inputs[0].ndims))
+            return is_quantized || (!has(kind_t::MatMul) && reads_of(node) > 0);
+        return pools_codes && reads_of(node) > 1;
+    });
 }
 
 kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,

@@ -6,8 +6,10 @@
 
 namespace graft {
 
-/// Whether stock may crash when it compiles these quantized ops as one. It takes products around a
-/// SoftMax for attention whatever its axis, and the ops around a pool for a chain even if they fork.
+/// Whether stock may crash or go wrong if it runs these ops as one:
+/// - It takes quantized products around a SoftMax for attention, whatever its axis.
+/// - It takes the quantized ops around a pool for a chain, even if they fork.
+/// - After a SoftMax along an inner axis, it may broadcast an operand along the wrong one.
 bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes);
 
 /// Appends Graft's own kernels for one op, or returns false.

@@ -268,6 +268,25 @@ TEST(Fallback, GraftStepsInForAPoolingThatStockCannotCompile) {
     expect_right_every_way(g, {.backends = "graft,stock"});
 }
 
+TEST(Fallback, AnOperandAfterASoftMaxAlongAnInnerAxisIsBroadcastRightly) {
+    builder_t g;
+    g.op(Add,
+         {g.input({20, 1}), g.op(SoftMax, {g.input({3, 20, 1})}, {{attr_t::axis, int64_t{1}}})});
+    expect_right_every_way(g, {.backends = "graft,stock"});
+}
+
+TEST(Fallback, AMissingInputIsRefusedBeforeStockReadsIt) {
+    builder_t g;
+    const size_t x = g.per_tensor(Dequantize, g.typed(dnnl_u8, {1, 2, 2}), dnnl_f32, 0.01F);
+    g.per_tensor(Quantize, g.windowed(MaxPool, {x}, 1, {{attr_t::kernel, shape_t{2}}}), dnnl_u8,
+                 0.01F);
+    const api::partition partition = harness::to_api(g.file()).get_partitions()[0];
+    const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+    EXPECT_EQ(status_of([&] { partition.compile({}, partition.get_output_ports(), engine); }),
+              dnnl_invalid_arguments);
+    EXPECT_THAT(graft_last_error(), HasSubstr("input 0 is missing"));
+}
+
 TEST(Fallback, AnOpaqueInputGoesToStock) {
     builder_t g;
     const size_t x = g.input({64, 256}), w = g.constant({256, 256}), y = g.op(MatMul, {x, w});
