@@ -36,6 +36,13 @@ TEST_P(Half, MatMulOnEveryRouteAccumulatesInF32) {
         }
 }
 
+TEST_P(Half, ManyRowsWidenEachBlockOfPackedWeightsOnce) {
+    builder_t g;
+    g.op(MatMul, {g.typed(GetParam(), {101, 1024}), g.constant({1024, 110}, {}, GetParam())}, {},
+         dnnl_f32);
+    expect_right_every_way(g);
+}
+
 TEST_P(Half, CachedWeightsStayHalfWidth) {
     builder_t g;
     g.linear(g.typed(GetParam(), {2, 64}), 64, 64);

@@ -8,6 +8,10 @@ namespace {
 /// Up to so many rows, a block of B is not used often enough to pay for packing it.
 constexpr int64_t few_rows = 12;
 
+/// With 512-bit vectors, widening 16-bit weights takes the ports that multiply. From so many rows
+/// on, it pays to widen a block once instead of once for each strip.
+constexpr int64_t widening_rows = 48;
+
 struct blocking_t {
     int64_t depth;
     int64_t cols;
@@ -59,6 +63,11 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows,
                        : even_block(b.depth, blocking.depth, std::min<int64_t>(blocking.depth, 16));
     block_cols_ = std::min(blocking.cols, round_up(b.cols, typed_.panel_cols));
     looks_ahead_ = blocking.looks_ahead;
+    widens_ =
+        in_panels && !decoder_ && b.type != dnnl_f32 && f32_.lanes >= 16 && rows >= widening_rows;
+    if (widens_)
+        packer_ =
+            panel_packer_t({.type = b.type, .depth_stride = f32_.panel_cols, .col_stride = 1});
 }
 
 gemm_t gemm_t::resident(route_t route, const matrix_t &b) {
@@ -78,9 +87,9 @@ gemm_t gemm_t::blocked(const matrix_t &b, int64_t depth, int64_t cols) {
 
 int64_t gemm_t::scratch_bytes() const {
     if (decoder_) return decoder_->scratch_bytes(block_depth_, block_cols_);
-    const int64_t cols = route_ == route_t::repack    ? block_cols_
-                         : route_ == route_t::streams ? f32_.panel_cols
-                                                      : 0;
+    const int64_t cols = route_ == route_t::repack || widens_ ? block_cols_
+                         : route_ == route_t::streams         ? f32_.panel_cols
+                                                              : 0;
     return bytes_of(dnnl_f32, block_depth_ * cols);
 }
 
@@ -137,7 +146,12 @@ simd::lookahead_t gemm_t::lookahead(const std::byte *corner, int64_t depth, int6
 
 void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
     switch (route_) {
-    case route_t::packed: typed_.panels(block); break;
+    case route_t::packed:
+        if (widens_ && block.rows >= widening_rows)
+            widen_and_multiply(block, scratch);
+        else
+            typed_.panels(block);
+        break;
     case route_t::repack: repack_and_multiply(block, scratch); break;
     case route_t::dots:
         block.b_stride = b_.col_stride;
@@ -159,6 +173,16 @@ void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
         break;
     }
     }
+}
+
+void gemm_t::widen_and_multiply(simd::product_t block, std::byte *scratch) const {
+    auto *panels = reinterpret_cast<float *>(scratch);
+    block.panel_stride = block.depth * f32_.panel_cols;
+    for (int64_t col = 0; col < block.cols; col += f32_.panel_cols)
+        packer_.pack(static_cast<const std::byte *>(block.b) + offset(0, col), block.depth,
+                     f32_.panel_cols, panels + col * block.depth, block.panel_stride);
+    block.b = panels;
+    f32_.panels(block);
 }
 
 void gemm_t::repack_and_multiply(simd::product_t block, std::byte *scratch) const {

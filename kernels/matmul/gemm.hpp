@@ -64,6 +64,7 @@ private:
     simd::lookahead_t lookahead(const std::byte *corner, int64_t depth, int64_t cols) const;
 
     void multiply_block(simd::product_t block, std::byte *scratch) const;
+    void widen_and_multiply(simd::product_t block, std::byte *scratch) const;
     void repack_and_multiply(simd::product_t block, std::byte *scratch) const;
 
     route_t route_ = route_t::repack;
@@ -74,6 +75,7 @@ private:
     int64_t block_depth_ = 0;
     int64_t block_cols_ = 0;
     bool looks_ahead_ = false;
+    bool widens_ = false;          ///< Whether packed 16-bit blocks may go through scratch as f32.
     simd::microkernels_t typed_{}; ///< For B's own type.
     simd::microkernels_t f32_{};
     panel_packer_t packer_;
