@@ -59,8 +59,10 @@ TEST(Hashes, AreTheSameInAnotherProcess) {
         std::cout << log_of([] { runner_t(disguised(network(), 3)).compile(); });
         return;
     }
-    const scoped_setting_t child("GRAFT_TEST_IS_CHILD", "1");
-    const auto output = harness::run_child({"--gtest_filter=Hashes.AreTheSameInAnotherProcess"});
+    // In any shard but the first, the child would have no test to run.
+    const auto output = harness::run_child(
+        {"--gtest_filter=Hashes.AreTheSameInAnotherProcess"},
+        {{"GRAFT_TEST_IS_CHILD", "1"}, {"GTEST_TOTAL_SHARDS", "1"}, {"GTEST_SHARD_INDEX", "0"}});
     ASSERT_TRUE(output);
     EXPECT_EQ(hashes_in(*output), hashes_in(log_of([] { runner_t(network()).compile(); })));
 }
