@@ -98,9 +98,8 @@ void check(const graph_file_t &file, const runner_t &runner, measurement_t &resu
         // JSON has no infinity.
         result.error =
             std::max(result.error, std::min(relative_error(actual.at(id), expected), 1e9));
-        result.tolerance =
-            std::max(result.tolerance,
-                     tolerance_for(file, runner.storage(id).description().data_type, expected));
+        result.tolerance = std::max(
+            result.tolerance, tolerance_for(file, runner.storage(id).description(), expected));
     }
 } catch (const failure_t &failure) {
     if (failure.status() != dnnl_unimplemented) throw;

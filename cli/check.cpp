@@ -32,8 +32,7 @@ json_t compare(const graph_file_t &file, const runner_t &runner, const arrays_t 
     json_t report = {{"oracle", oracle}, {"verdict", "ok"}};
     for (const auto &[id, wanted] : expected) {
         const double error = std::min(relative_error(actual.at(id), wanted), 1e9);
-        const double tolerance =
-            tolerance_for(file, runner.storage(id).description().data_type, wanted);
+        const double tolerance = tolerance_for(file, runner.storage(id).description(), wanted);
         report["outputs"].push_back({{"id", id}, {"error", error}, {"tolerance", tolerance}});
         if (error > tolerance) report["verdict"] = "MISMATCH";
     }

@@ -6,7 +6,8 @@
 
 namespace graft::harness {
 
-arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
+arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all,
+                  const observer_t &observe) {
     for (const op_t &op : ops)
         for (const auto *list : {&op.inputs, &op.outputs})
             for (const logical_tensor_t &tensor : *list)
@@ -41,6 +42,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
             for (const logical_tensor_t &input : op.inputs)
                 operands.push_back(&known.at(input.id));
             std::vector<array_t> outputs = evaluate(op, operands);
+            if (observe) observe(op, outputs);
             for (size_t i = 0; i < op.outputs.size(); ++i) {
                 const bool is_result = reads_left[op.outputs[i].id] == 0;
                 if (is_result || rounds_all)
@@ -54,16 +56,29 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all) {
     return results;
 }
 
-double tolerance_for(const graph_file_t &file, data_type_t type, const array_t &expected) {
+double tolerance_for(const graph_file_t &file, const logical_tensor_t &result,
+                     const array_t &expected) {
     const dnnl_fpmath_mode_t mode = file.settings.fpmath;
     double tolerance = mode == dnnl_fpmath_mode_strict ? 0
                        : mode == dnnl_fpmath_mode_any
                            ? 3e-2
                            : tolerance_for(mode == dnnl_fpmath_mode_bf16 ? dnnl_bf16 : dnnl_f16);
+
+    std::map<size_t, const op_t *> unvisited_producers;
     for (const op_t &op : file.ops)
         for (const logical_tensor_t &output : op.outputs)
-            tolerance = std::max(tolerance, tolerance_for(output.data_type));
-    return std::max(tolerance, tolerance_for(type, expected));
+            unvisited_producers[output.id] = &op;
+    std::vector<logical_tensor_t> pending = {result};
+    while (!pending.empty()) {
+        const logical_tensor_t tensor = pending.back();
+        pending.pop_back();
+        const auto producer = unvisited_producers.extract(tensor.id);
+        if (producer.empty()) continue;
+        tolerance = std::max(tolerance, tolerance_for(tensor.data_type));
+        const std::vector<logical_tensor_t> &inputs = producer.mapped()->inputs;
+        pending.insert(pending.end(), inputs.begin(), inputs.end());
+    }
+    return std::max(tolerance, tolerance_for(result.data_type, expected));
 }
 
 } // namespace graft::harness

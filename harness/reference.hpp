@@ -2,6 +2,8 @@
 // its shape inference.
 #pragma once
 
+#include <functional>
+
 #include "graph/graph_file.hpp"
 #include "harness/array.hpp"
 
@@ -10,12 +12,17 @@ namespace graft::harness {
 /// The outputs of one op. Fails with `unimplemented` for a kind that the reference lacks.
 std::vector<array_t> evaluate(const op_t &op, const std::vector<const array_t *> &inputs);
 
+/// Sees each op but End with its outputs, before they are rounded.
+using observer_t = std::function<void(const op_t &, const std::vector<array_t> &)>;
+
 /// The tensors that nothing but an End reads, each rounded to its type. Nothing else is rounded,
 /// except by a TypeCast or a Quantize, or with `rounds_all`.
-arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all = false);
+arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all = false,
+                  const observer_t &observe = {});
 
-/// The most that `relative_error` may be for a result of this type in this graph. It can be no
-/// better than the narrowest float type on the way, or than the fpmath mode demands.
-double tolerance_for(const graph_file_t &file, data_type_t type, const array_t &expected);
+/// The most that `relative_error` may be for this result of the graph. It can be no better than the
+/// narrowest float type among the values that it is computed from, or than the fpmath mode demands.
+double tolerance_for(const graph_file_t &file, const logical_tensor_t &result,
+                     const array_t &expected);
 
 } // namespace graft::harness

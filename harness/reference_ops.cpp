@@ -32,42 +32,12 @@ array_t gather(const array_t &source, const shape_t &shape, const shape_t &strid
     return result;
 }
 
-shape_t common_shape(shape_t first, shape_t second) {
-    if (first.size() < second.size()) std::swap(first, second);
-    std::transform(second.rbegin(), second.rend(), first.rbegin(), first.rbegin(),
-                   [](int64_t a, int64_t b) { return a == 1 ? b : a; });
-    return first;
-}
-
-shape_t expanded_strides(const array_t &source, const shape_t &shape) {
-    shape_t strides = row_major_strides(source.shape);
-    for (size_t axis = 0; axis < strides.size(); ++axis)
-        if (source.shape[axis] == 1) strides[axis] = 0;
-    strides.insert(strides.begin(), shape.size() - std::min(shape.size(), strides.size()), 0);
-    return strides;
-}
-
-array_t expand(const array_t &source, const shape_t &shape) {
-    return source.shape == shape ? source : gather(source, shape, expanded_strides(source, shape));
-}
-
 array_t swap_axes(const array_t &source, int64_t first, int64_t second) {
     shape_t order(source.shape.size());
     std::iota(order.begin(), order.end(), 0);
     if (from_front(first, source) == from_front(second, source)) return source;
     std::swap(order[from_front(first, source)], order[from_front(second, source)]);
     return transpose(source, order);
-}
-
-template <class Function>
-array_t combine(const array_t &first, const array_t &second, const Function &function) {
-    array_t result = expand(first, common_shape(first.shape, second.shape));
-    double *value = result.values.data();
-    for_each_offset(result.shape, expanded_strides(second, result.shape), [&](int64_t offset) {
-        *value = function(*value, second.values[offset]);
-        ++value;
-    });
-    return result;
 }
 
 double larger(double x, double y) {
@@ -367,6 +337,25 @@ array_t quantization(const op_t &op, const inputs_t &inputs) {
 }
 
 } // namespace
+
+shape_t common_shape(shape_t first, shape_t second) {
+    if (first.size() < second.size()) std::swap(first, second);
+    std::transform(second.rbegin(), second.rend(), first.rbegin(), first.rbegin(),
+                   [](int64_t a, int64_t b) { return a == 1 ? b : a; });
+    return first;
+}
+
+shape_t expanded_strides(const array_t &source, const shape_t &shape) {
+    shape_t strides = row_major_strides(source.shape);
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+        if (source.shape[axis] == 1) strides[axis] = 0;
+    strides.insert(strides.begin(), shape.size() - std::min(shape.size(), strides.size()), 0);
+    return strides;
+}
+
+array_t expand(const array_t &source, const shape_t &shape) {
+    return source.shape == shape ? source : gather(source, shape, expanded_strides(source, shape));
+}
 
 array_t transpose(const array_t &source, const shape_t &order) {
     shape_t shape, strides;

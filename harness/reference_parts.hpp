@@ -10,6 +10,24 @@ T attribute(const op_t &op, attr_t name, const T &otherwise = {}) {
     return op.has(name) ? op.get<T>(name) : otherwise;
 }
 
+/// The shape that both broadcast to.
+shape_t common_shape(shape_t first, shape_t second);
+/// The strides with which `source` is read when it is broadcast to that shape.
+shape_t expanded_strides(const array_t &source, const shape_t &shape);
+array_t expand(const array_t &source, const shape_t &shape);
+
+/// Applies a function to each pair of elements, with broadcasting.
+template <class Function>
+array_t combine(const array_t &first, const array_t &second, const Function &function) {
+    array_t result = expand(first, common_shape(first.shape, second.shape));
+    double *value = result.values.data();
+    for_each_offset(result.shape, expanded_strides(second, result.shape), [&](int64_t offset) {
+        *value = function(*value, second.values[offset]);
+        ++value;
+    });
+    return result;
+}
+
 array_t transpose(const array_t &source, const shape_t &order);
 
 /// Convolution, MaxPool or AvgPool.

@@ -10,7 +10,7 @@ TEST(RandomGraphs, MatchTheReferenceInNoMorePartitionsThanStock) {
     check_property([] {
         const auto [g, needs_stock] = draw_graph();
         expect_right_every_way(
-            g, {.allows_rounding = true, .backends = needs_stock ? "graft,stock" : "graft"});
+            g, {.may_cancel = true, .backends = needs_stock ? "graft,stock" : "graft"});
         const size_t pieces = runner_t(g.file()).partitions().size();
         const scoped_setting_t stock("GRAFT_BACKENDS", "stock");
         EXPECT_LE(pieces, runner_t(g.file()).partitions().size());
@@ -133,7 +133,7 @@ TEST(RandomGraphs, ASpoiledCallGetsInvalidArgumentsAndTheNextOneWorks) {
             partition.compile(inputs, outputs, engine).execute(stream, sources, results);
         });
         EXPECT_EQ(status, dnnl_invalid_arguments);
-        expect_right(file, runner, {.allows_rounding = true});
+        expect_right(file, runner, {.may_cancel = true});
     });
 }
 

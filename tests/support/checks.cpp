@@ -22,15 +22,35 @@ void expect_pointwise(const harness::array_t &actual, const harness::array_t &ex
     }
 }
 
-/// What rounding each value to its type would cost. And a result of a few elements may be small
-/// by chance, where the terms that cancelled in it were of the size of the inputs.
-double rounding_allowance(const graph_file_t &file, const harness::array_t &rounded,
-                          const harness::array_t &exact) {
-    double largest = 1e-30;
-    for (const double value : exact.values)
-        largest = std::max(largest, std::abs(value));
-    return 2 * harness::relative_error(rounded, exact) +
-           harness::tolerance_for(file, dnnl_f32, exact) * 0.05 / largest;
+/// The documented limit of `relative_error`.
+double documented_limit(graph_file_t file, const logical_tensor_t &result,
+                        const harness::array_t &expected, const check_options_t &options) {
+    // Each relaxed kernel is held to its own documented error, which is less than its mode allows.
+    const double relaxed = options.tolerance > 0                          ? options.tolerance
+                           : file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3
+                                                                          : 0;
+    file.settings.fpmath = dnnl_fpmath_mode_strict;
+    return std::max(relaxed, harness::tolerance_for(file, result, expected));
+}
+
+testing::AssertionResult all_within(const harness::bounded_results_t &reference,
+                                    const harness::arrays_t &results) {
+    for (const auto &[id, bounded] : reference) {
+        const auto failure = [&] { return testing::AssertionFailure() << "tensor " << id; };
+        if (!results.contains(id)) return failure() << " is missing";
+        const harness::array_t &actual = results.at(id);
+        if (actual.shape != bounded.exact.shape) return failure() << " has the wrong shape";
+        if (const std::optional<size_t> i = harness::first_outlier(actual, bounded))
+            return failure() << ", element " << *i << " is " << actual.values[*i] << ", not within "
+                             << bounded.bound.values[*i] << " of " << bounded.exact.values[*i];
+    }
+    return testing::AssertionSuccess();
+}
+
+bool are_identical(const harness::arrays_t &first, const harness::arrays_t &second) {
+    return std::ranges::equal(first, second, [](const auto &one, const auto &other) {
+        return one.first == other.first && harness::relative_error(one.second, other.second) == 0;
+    });
 }
 
 } // namespace
@@ -85,39 +105,44 @@ dnnl_status_t status_of(const std::function<void()> &action) {
     }
 }
 
-void expect_right(const graph_file_t &file, runner_t &runner, const check_options_t &options) {
+testing::AssertionResult within_bounds(const graph_file_t &file, const harness::arrays_t &inputs,
+                                       const harness::arrays_t &results) {
+    return all_within(harness::evaluate_with_bounds(file, inputs), results);
+}
+
+void checker_t::expect_right(runner_t &runner, const check_options_t &options) {
     ASSERT_TRUE(runner.is_supported()) << runner.describe_partitions();
     if (options.prepare) options.prepare(runner);
-    const harness::arrays_t inputs = runner.inputs();
+    if (harness::arrays_t inputs = runner.inputs(); !are_identical(inputs, inputs_)) {
+        reference_ = harness::evaluate_with_bounds(file_, inputs);
+        inputs_ = std::move(inputs);
+    }
     runner.run();
 
-    // Each relaxed kernel is held to its own documented error, which is less than its mode allows.
-    graph_file_t strict = file;
-    strict.settings.fpmath = dnnl_fpmath_mode_strict;
-    const double relaxed = options.tolerance > 0                          ? options.tolerance
-                           : file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3
-                                                                          : 0;
+    SCOPED_TRACE(runner.describe_partitions());
     const harness::arrays_t actual = runner.results();
-    const harness::arrays_t rounded =
-        options.allows_rounding ? harness::evaluate(file.ops, inputs, true) : harness::arrays_t{};
-    for (const auto &[id, expected] : harness::evaluate(file.ops, inputs)) {
-        SCOPED_TRACE(testing::Message()
-                     << "tensor " << id << " of " << runner.describe_partitions());
-        const double limit =
-            std::max(relaxed, harness::tolerance_for(
-                                  strict, runner.storage(id).description().data_type, expected)) +
-            (options.allows_rounding ? rounding_allowance(strict, rounded.at(id), expected) : 0);
-        if (options.pointwise > 0)
-            expect_pointwise(actual.at(id), expected, options);
-        else
-            EXPECT_LE(harness::relative_error(actual.at(id), expected), limit);
-        EXPECT_TRUE(runner.storage(id).surroundings_are_intact());
+    EXPECT_TRUE(all_within(reference_, actual));
+    for (const auto &[id, bounded] : reference_) {
+        SCOPED_TRACE(testing::Message() << "tensor " << id);
+        const harness::storage_t &storage = runner.storage(id);
+        if (options.pointwise > 0) {
+            expect_pointwise(actual.at(id), bounded.rounded, options);
+        } else if (!options.may_cancel) {
+            EXPECT_LE(harness::relative_error(actual.at(id), bounded.rounded),
+                      documented_limit(file_, storage.description(), bounded.rounded, options));
+        }
+        EXPECT_TRUE(storage.surroundings_are_intact());
     }
     for (const auto &[id, after] : runner.inputs()) {
         if (std::ranges::count(runner.aliased(), id, &std::pair<size_t, size_t>::first) > 0)
             continue;
-        EXPECT_EQ(harness::relative_error(after, inputs.at(id)), 0) << "input " << id << " changed";
+        EXPECT_EQ(harness::relative_error(after, inputs_.at(id)), 0)
+            << "input " << id << " changed";
     }
+}
+
+void expect_right(const graph_file_t &file, runner_t &runner, const check_options_t &options) {
+    checker_t(file).expect_right(runner, options);
 }
 
 std::vector<double> extreme_values() {

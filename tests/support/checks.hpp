@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/builder.hpp"
+#include "harness/error_bounds.hpp"
 #include "harness/runner.hpp"
 #include "harness/streams.hpp"
 
@@ -56,12 +57,30 @@ struct check_options_t {
     double floor = 1e-37;
     /// If above zero, the error that a relaxed fpmath mode may have.
     double tolerance = 0;
-    /// For long chains of ops on few elements, whose own conditioning then counts.
-    bool allows_rounding = false;
+    /// All of a result may be far smaller than its terms, so only the derived bounds apply.
+    bool may_cancel = false;
     const char *backends = "graft"; ///< For `expect_right_every_way`.
 };
 
-/// Runs the graph once, and compares its results with the float64 reference.
+/// Whether each element of each result is within the error bound that is derived for it.
+testing::AssertionResult within_bounds(const graph_file_t &file, const harness::arrays_t &inputs,
+                                       const harness::arrays_t &results);
+
+/// Checks runs of one graph, and evaluates the reference again only when the inputs change.
+class checker_t {
+public:
+    explicit checker_t(graph_file_t file) : file_(std::move(file)) {}
+
+    void expect_right(runner_t &runner, const check_options_t &options);
+
+private:
+    graph_file_t file_;
+    harness::arrays_t inputs_;
+    harness::bounded_results_t reference_;
+};
+
+/// Runs the graph once, and compares its results with the float64 reference: each element within
+/// its derived bound, and each result within the documented share of its largest element.
 void expect_right(const graph_file_t &file, runner_t &runner, const check_options_t &options = {});
 
 /// Does so on Graft's own kernels: on each SIMD target of this CPU, with guarded buffers, in place

@@ -25,6 +25,7 @@ std::vector<int64_t> targets() {
 void expect_right_every_way(const builder_t &graph, const check_options_t &options) {
     const scoped_setting_t chosen("GRAFT_BACKENDS", options.backends);
     const graph_file_t file = graph.file();
+    checker_t checker(file);
     for (const int64_t target : targets()) {
         SCOPED_TRACE(hwy::TargetName(target));
         use_target(target);
@@ -34,7 +35,7 @@ void expect_right_every_way(const builder_t &graph, const check_options_t &optio
             how.guarded = true;
             runner_t runner(file, how);
             for (int run = 0; run < runs; ++run)
-                EXPECT_NO_THROW(expect_right(file, runner, options)) << graft_last_error();
+                EXPECT_NO_THROW(checker.expect_right(runner, options)) << graft_last_error();
         };
         check("cache off, own scratchpad", 0, 1, {.own_scratchpad = true});
         check("cache cold, then warm", 1, 2, {});
