@@ -1,6 +1,7 @@
 #include "backend/partitioner.hpp"
 
 #include <atomic>
+#include <ranges>
 
 #include "backend/stock/stock_backend.hpp"
 #include "graph/names.hpp"
@@ -9,7 +10,26 @@
 namespace graft {
 namespace {
 
-/// Stock calls some fusions supported and then has no primitive for them.
+/// Whether the elements of a port have gaps between them, or share their places.
+bool is_scattered(const logical_tensor_t *port) {
+    const tensor_t tensor{port->data_type, dims_of(*port), strides_of(*port)};
+    const auto is_modest = [](int64_t number) { return number > 0 && number < INT32_MAX; };
+    if (tensor.strides.size() != tensor.dims.size() ||
+        contains(tensor.strides, DNNL_GRAPH_UNKNOWN_DIM))
+        return false;
+    if (!std::ranges::all_of(tensor.dims, is_modest)) return true;
+    double dense_stride = 1;
+    const dims_t order = tensor.memory_order();
+    for (const int64_t axis : std::views::reverse(order)) {
+        if (tensor.dims[axis] > 1 && static_cast<double>(tensor.strides[axis]) != dense_stride)
+            return true;
+        dense_stride *= static_cast<double>(tensor.dims[axis]);
+    }
+    return false;
+}
+
+/// A backend that is faster on dense tensors, and a substitute that takes over on others, and
+/// wherever the first one fails to compile.
 class with_substitute_t final : public compilable_t {
 public:
     with_substitute_t(std::shared_ptr<const compilable_t> first,
@@ -17,12 +37,18 @@ public:
         : first_(std::move(first)), substitute_(std::move(substitute)) {}
 
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
+        // The substitute goes first, since it names the cause of a mistake, and survives any.
+        auto executable = substitute_->compile(request);
+        if (std::ranges::any_of(request.inputs, is_scattered) ||
+            std::ranges::any_of(request.outputs, is_scattered)) {
+            log("Graft steps in, as a tensor is not dense");
+            return executable;
+        }
         try {
             return first_->compile(request);
         } catch (const failure_t &failure) {
-            if (failure.status() != dnnl_unimplemented) throw;
             log("Graft steps in, as ", failure.what());
-            return substitute_->compile(request);
+            return executable;
         }
     }
 
@@ -53,20 +79,24 @@ size_t next_object_id() {
     return next++;
 }
 
-std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse) {
+std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse,
+                                                                const cpu_t &cpu) {
+    adopt_isa_limit();
     auto backends = selected_backends();
-    if (graph.settings.engine_kind != dnnl_cpu) backends = {make_stock_backend()};
+    if (graph.settings.engine_kind != dnnl_cpu || !cpu.has_plain_memory)
+        backends = {make_stock_backend()};
     const bool has_stock = std::ranges::count(backends, "stock", &backend_t::name) > 0;
-    partitioner_t partitioner(graph, fuse, has_stock);
+    partitioner_t partitioner(graph, cpu, fuse, has_stock);
     for (const auto &backend : backends)
         backend->claim(partitioner);
     return partitioner.finish();
 }
 
-partitioner_t::partitioner_t(const graph_t &graph, bool fuse, bool has_stock)
-    : graph_(graph), fuse_(fuse), has_stock_(has_stock), units_(filter_with_stock(graph, fuse)),
-      unit_of_(graph.nodes.size()), groups_(graph, nodes_of(units_)), claims_(units_.size()),
-      reasons_(graph.nodes.size()), substitutes_(units_.size()) {
+partitioner_t::partitioner_t(const graph_t &graph, const cpu_t &cpu, bool fuse, bool has_stock)
+    : graph_(graph), cpu_(cpu), fuse_(fuse), has_stock_(has_stock),
+      units_(filter_with_stock(graph, fuse)), unit_of_(graph.nodes.size()),
+      groups_(graph, nodes_of(units_)), claims_(units_.size()), reasons_(graph.nodes.size()),
+      substitutes_(units_.size()) {
     for (int node = 0; node < graph.node_count(); ++node)
         unit_of_[node] = groups_.group_of(node);
 }

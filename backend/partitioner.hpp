@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.hpp"
+#include "backend/stock/cpu.hpp"
 #include "backend/stock/stock_filter.hpp"
 #include "patterns/groups.hpp"
 
@@ -21,16 +22,18 @@ struct partition_t {
 size_t next_object_id();
 
 /// Every op in exactly one partition, and the partitions in dependency order.
-std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse);
+std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse,
+                                                                const cpu_t &cpu = this_cpu());
 
 /// The state of one partitioning, as the backends see it. The groups start out as stock's
 /// partitions. A backend may merge free groups but cannot split one, so no subgraph ever comes back
 /// in more pieces than stock makes of it.
 class partitioner_t {
 public:
-    partitioner_t(const graph_t &graph, bool fuse, bool has_stock);
+    partitioner_t(const graph_t &graph, const cpu_t &cpu, bool fuse, bool has_stock);
 
     const graph_t &graph() const { return graph_; }
+    const cpu_t &cpu() const { return cpu_; }
     /// False under policy `debug`, where groups must stay as they are.
     bool fuses() const { return fuse_; }
     /// Whether stock's graph backend may run anything.
@@ -46,7 +49,8 @@ public:
         if (reasons_[node].empty()) reasons_[node] = std::move(reason);
     }
 
-    /// Offers to run the group in case the backend that takes it cannot compile it.
+    /// Offers to run the group where its tensors are not dense, or the backend that takes it cannot
+    /// compile it.
     void stand_by(int group, std::shared_ptr<const compilable_t> substitute) {
         substitutes_[group] = std::move(substitute);
     }
@@ -64,6 +68,7 @@ private:
     };
 
     const graph_t &graph_;
+    cpu_t cpu_;
     bool fuse_;
     bool has_stock_;
     std::vector<stock_unit_t> units_;

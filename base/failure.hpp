@@ -28,6 +28,12 @@ private:
     dnnl_status_t status_;
 };
 
+/// Graft cannot compile something that may well be valid, so another backend should be asked.
+class declined_t : public failure_t {
+public:
+    using failure_t::failure_t;
+};
+
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(dnnl_status_t status, const Parts &...cause) {
     throw failure_t(status, text(cause...));

@@ -75,7 +75,7 @@ void write_notes(std::ostream &out, const explanation_t &explanation) {
         }
         if (compiled && !compiled->summary().declined.empty())
             out << "Partition " << index
-                << " runs on stock at these shapes: " << compiled->summary().declined << ".\n";
+                << " needs stock at these shapes: " << compiled->summary().declined << ".\n";
         if (has_failed)
             out << "Partition " << index << " does not compile: " << printable(problem) << ".\n";
         else if (!problem.empty() && !std::exchange(lacks_shapes, true))

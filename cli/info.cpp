@@ -6,6 +6,7 @@
 #include <oneapi/dnnl/dnnl_graph.hpp>
 
 #include "backend/backend.hpp"
+#include "backend/stock/cpu.hpp"
 #include "base/failure.hpp"
 #include "cli/commands.hpp"
 #include "runtime/libdnnl.hpp"
@@ -25,6 +26,7 @@ std::string constant_cache_text() {
 
 void print_info() {
     require_libdnnl();
+    adopt_isa_limit();
     const dnnl_version_t &version = *dnnl_version();
     std::string backends;
     for (const auto &backend : selected_backends())

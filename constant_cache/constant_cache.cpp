@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include <boost/container_hash/hash.hpp>
 
@@ -13,6 +14,17 @@ recipe_t::recipe_t(std::vector<int64_t> description)
 constant_key_t::constant_key_t(const recipe_t &made_by, addresses_t sources)
     : recipe(&made_by), addresses(std::move(sources)), hash(made_by.hash) {
     boost::hash_range(hash, addresses.begin(), addresses.end());
+}
+
+void constant_cache_t::removed_t::add(std::shared_ptr<entry_t> entry) {
+    entry->next_removed = std::move(first_);
+    first_ = std::move(entry);
+}
+
+void constant_cache_t::removed_t::clear() {
+    // One at a time, since a chain of destructors could overflow the stack.
+    while (first_)
+        first_ = std::exchange(first_->next_removed, nullptr);
 }
 
 constant_cache_t &constant_cache_t::instance() {
@@ -172,7 +184,7 @@ void constant_cache_t::link(entry_t &entry, owner_t &owner) {
 
 void constant_cache_t::remove(entry_t &entry, removed_t &removed) {
     const auto found = entries_.find(entry.key);
-    removed.push_back(found->second);
+    removed.add(found->second);
     for (owner_t *owner : entry.owners)
         owner->entries_.erase(&entry);
     counts_.bytes -= entry.bytes;

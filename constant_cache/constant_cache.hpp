@@ -96,8 +96,21 @@ public:
 private:
     using lock_t = std::unique_lock<std::shared_mutex>;
     /// Entries that have left the cache. They are freed once the lock is released, since that
-    /// calls the user's allocator.
-    using removed_t = std::vector<std::shared_ptr<entry_t>>;
+    /// calls the user's allocator. The list runs through the entries, so that destroying a handle
+    /// allocates nothing.
+    class removed_t {
+    public:
+        removed_t() = default;
+        ~removed_t() { clear(); }
+        removed_t(const removed_t &) = delete;
+        removed_t &operator=(const removed_t &) = delete;
+
+        void add(std::shared_ptr<entry_t> entry);
+        void clear();
+
+    private:
+        std::shared_ptr<entry_t> first_;
+    };
 
     struct entry_t {
         entry_t(const constant_key_t &wanted, const constant_source_t &source)
@@ -112,6 +125,7 @@ private:
         std::shared_ptr<const buffer_t> packed; ///< Null while it is being filled.
         std::unordered_set<owner_t *> owners;
         std::atomic<uint64_t> last_use = 0;
+        std::shared_ptr<entry_t> next_removed;
     };
 
     /// A tensor that did not fit.

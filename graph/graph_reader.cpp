@@ -15,6 +15,11 @@ using json_t = nlohmann::json;
 
 constexpr size_t max_file_mebibytes = 128;
 constexpr int max_nesting = 16;
+// Once parsed, a value takes up to 80 bytes, however few it has in the file. A graph written
+// without any spaces has an object or a list in every 29 bytes and a value in every 10, so the
+// largest file that is allowed stays under these counts.
+constexpr int max_containers = 5'000'000;
+constexpr int max_values = 16'000'000;
 
 /// Runs `read`, and puts `place` in front of the message of whatever goes wrong in it.
 template <class Read>
@@ -23,6 +28,8 @@ auto within(const std::string &place, const Read &read) {
         return read();
     } catch (const failure_t &failure) {
         fail(dnnl_invalid_arguments, place, ": ", failure.what());
+    } catch (const std::bad_alloc &) {
+        fail(dnnl_invalid_arguments, place, ": there is not enough memory to read it");
     }
 }
 
@@ -166,11 +173,13 @@ op_t read_op(const json_t &entry, size_t position) {
     return op;
 }
 
-/// Bounds the nesting before any of it takes memory. oneDNN writes an infinite attribute as `inf`,
-/// which is no JSON, so that becomes a number too large for f32.
+/// Bounds the nesting and the counts before they take memory. oneDNN writes an infinite attribute
+/// as `inf`, which is no JSON, so that becomes a number too large for f32.
 std::string screened(std::string_view contents) {
     std::string result;
     int depth = 0;
+    int containers = 0;
+    int commas = 0;
     bool in_string = false;
     for (size_t i = 0; i < contents.size(); ++i) {
         const char next = contents[i];
@@ -182,9 +191,14 @@ std::string screened(std::string_view contents) {
         result += next;
         if (next == '"') in_string = !in_string;
         if (in_string && next == '\\' && ++i < contents.size()) result += contents[i];
-        if (!in_string && (next == '[' || next == '{'))
+        if (in_string) continue;
+        if (next == '[' || next == '{') {
             require(++depth <= max_nesting, "nested more than ", max_nesting, " deep");
-        if (!in_string && (next == ']' || next == '}')) --depth;
+            require(++containers <= max_containers, "more than ", max_containers,
+                    " objects and lists");
+        }
+        if (next == ']' || next == '}') --depth;
+        if (next == ',') require(++commas <= max_values, "more than ", max_values, " values");
     }
     return result;
 }

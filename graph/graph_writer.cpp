@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "graph/graph_file.hpp"
 #include "graph/names.hpp"
+#include "graph/spelling.hpp"
 
 namespace graft {
 namespace {
@@ -61,6 +62,9 @@ void write_graph(std::ostream &out, const graph_t &graph,
         ordered_json_t attributes = ordered_json_t::object();
         for (const auto &[name, value] : node.op->attributes)
             attributes[name_of(name)] = attribute_json(value);
+        // Written out, the default would no longer give way to the neighbour.
+        if (may_follow_neighbour(*node.op))
+            attributes.erase(std::string(name_of(channel_attribute(node.kind()))));
         if (!assignments.empty()) {
             const assignment_t &assignment = assignments[ops.size()];
             attributes["partition_id"] = attribute_json(text(assignment.partition));

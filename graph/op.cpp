@@ -72,7 +72,8 @@ const std::vector<default_t> &defaults() {
 
 void op_t::add_defaults() {
     for (const default_t &entry : defaults())
-        if (entry.kinds.has(kind)) attributes.try_emplace(entry.attribute, entry.value);
+        if (entry.kinds.has(kind) && attributes.try_emplace(entry.attribute, entry.value).second)
+            left_out.push_back(entry.attribute);
 }
 
 std::ostream &operator<<(std::ostream &out, const op_t &op) {

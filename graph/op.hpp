@@ -49,6 +49,7 @@ struct op_t {
     std::vector<logical_tensor_t> inputs;
     std::vector<logical_tensor_t> outputs;
     std::map<attr_t, attribute_t> attributes;
+    std::vector<attr_t> left_out; ///< The attributes that `add_defaults` filled in.
 
     bool has(attr_t attribute) const { return attributes.contains(attribute); }
 

@@ -1,10 +1,13 @@
 #include "graph/shapes.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "base/failure.hpp"
 #include "graph/names.hpp"
 #include "graph/op_classes.hpp"
+#include "graph/spelling.hpp"
 #include "graph/window.hpp"
 
 namespace graft {
@@ -21,14 +24,36 @@ dims_t broadcast_in(const op_t &op, const dims_t &first, const dims_t &second) {
         op.has(attr_t::auto_broadcast) && op.get<std::string>(attr_t::auto_broadcast) == "none";
     const std::optional<dims_t> result = broadcast(first, second);
     if (!result || (exact && first != second))
-        bad_shape(op, "shapes ", to_text(first), " and ", to_text(second),
+        odd_shape(op, "shapes ", to_text(first), " and ", to_text(second),
                   exact ? " differ, and auto_broadcast is none" : " do not broadcast");
     return *result;
 }
 
-void check_fits(const op_t &op, const char *role, const dims_t &operand, const dims_t &result) {
+/// Refuses parameters. If there are too few, a backend that took them would read past their end.
+template <class... Parts>
+[[noreturn]] void misfit(const op_t &op, int64_t given, int64_t needed, const Parts &...cause) {
+    if (given < needed) bad_shape(op, cause...);
+    odd_shape(op, cause...);
+}
+
+/// `needed` is how many elements the operand has in its usual form.
+void check_fits(const op_t &op, const char *role, const dims_t &operand, const dims_t &result,
+                int64_t needed) {
     if (broadcast(operand, result) != result)
-        bad_shape(op, role, ' ', to_text(operand), " does not broadcast to ", to_text(result));
+        misfit(op, product(operand), needed, role, ' ', to_text(operand), " does not broadcast to ",
+               to_text(result));
+}
+
+/// Whether one axis holds all the elements.
+bool is_list(const dims_t &dims) {
+    return contains(dims, product(dims));
+}
+
+/// Of a per-channel op's first input, or along which a norm runs.
+int64_t channel_axis(const op_t &op, int64_t rank) {
+    if (ops::norms.has(op.kind)) return rank - 1;
+    const bool by_channel = op.kind != ops::PReLU || op.get<bool>(attr_t::per_channel_broadcast);
+    return by_channel && rank > 1 ? channels_last(op, rank).back() : rank - 1;
 }
 
 dims_t matmul_shape(const op_t &op, const inputs_t &inputs) {
@@ -44,7 +69,7 @@ dims_t matmul_shape(const op_t &op, const inputs_t &inputs) {
     if (left.dim(-1) == 0 && !contains(result, 0))
         fail(dnnl_invalid_graph_op, op, ": K is 0 but the result is not empty");
     if (inputs.size() > 2 && inputs[2]->size() != 1)
-        check_fits(op, "bias", inputs[2]->dims, result);
+        check_fits(op, "bias", inputs[2]->dims, result, right.dim(-1));
     return result;
 }
 
@@ -98,11 +123,11 @@ dims_t concatenated_shape(const op_t &op, const inputs_t &inputs) {
 void check_quantization(const op_t &op, const inputs_t &inputs) {
     const dims_t grid = quantization_grid(inputs[0]->dims, quantization_group(op, inputs[0]->dims));
     const auto check = [&](const char *role, const dims_t &dims) {
-        const bool is_list =
-            dims.size() == 1 && contains(grid, dims[0]) && dims[0] == product(grid);
-        if (product(dims) != 1 && dims != grid && !is_list)
-            bad_shape(op, role, " of shape ", to_text(dims), " do not fit groups of ",
-                      to_text(grid));
+        // A list may have any rank. Which of its axes is the long one does not matter.
+        const bool lists_agree = is_list(dims) && is_list(grid) && product(dims) == product(grid);
+        if (product(dims) != 1 && dims != grid && !lists_agree)
+            misfit(op, product(dims), product(grid), role, " of shape ", to_text(dims),
+                   " do not fit groups of ", to_text(grid));
     };
     if (op.has(attr_t::scales))
         check("scales", {std::ssize(op.get<std::vector<float>>(attr_t::scales))});
@@ -117,9 +142,9 @@ void check_per_channel(const op_t &op, std::span<const tensor_t *const> operands
     if (data.size() < 2) bad_shape(op, "the source ", to_text(data), " has no channels");
     const int64_t channels = data[channels_last(op, std::ssize(data)).back()];
     for (const tensor_t *operand : operands)
-        if (operand->size() != channels || !contains(operand->dims, channels))
-            bad_shape(op, "an input of shape ", to_text(operand->dims), " does not fit ", channels,
-                      " channels");
+        if (operand->size() != channels || !operand->reshaped({channels}))
+            misfit(op, operand->size(), channels, "an input of shape ", to_text(operand->dims),
+                   " does not fit ", channels, " channels");
 }
 
 dims_t result_shape(const op_t &op, const inputs_t &inputs) {
@@ -142,57 +167,84 @@ dims_t result_shape(const op_t &op, const inputs_t &inputs) {
     if (op.kind == ops::Select) {
         const dims_t result = broadcast_in(op, inputs[1]->dims, inputs[2]->dims);
         if (broadcast_in(op, source.dims, result) != result)
-            bad_shape(op, "the condition ", to_text(source.dims), " is larger than the values");
+            odd_shape(op, "the condition ", to_text(source.dims), " is larger than the values");
         return result;
     }
 
     if (op.kind == ops::GenIndex || ops::softmaxes.has(op.kind))
         resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
     if (kinds_t{ops::quantizers, ops::dequantizers}.has(op.kind)) check_quantization(op, inputs);
-    if (ops::per_channel.has(op.kind))
-        check_fits(op, "input", along_channels(op, *inputs[1], source.rank()).dims, source.dims);
-    if (ops::norms.has(op.kind))
-        for (const tensor_t *input : inputs)
-            check_fits(op, "input", input->dims, source.dims);
+    if (kinds_t{ops::per_channel, ops::norms}.has(op.kind)) {
+        const int64_t channels =
+            source.rank() == 0 ? 1 : source.dims[channel_axis(op, source.rank())];
+        for (const tensor_t *parameter : inputs | std::views::drop(1))
+            check_fits(op, "input", along_channels(op, *parameter, source.dims).dims, source.dims,
+                       channels);
+    }
     return source.dims;
 }
 
-/// The second and third outputs of SoftMax and LayerNorm.
-dims_t statistics_shape(const op_t &op, dims_t source) {
+/// The second and third outputs of SoftMax and LayerNorm. Those of a norm lose the axes that it
+/// runs along, unless the program declares them with the source's rank.
+dims_t statistics_shape(const op_t &op, dims_t source, int64_t declared_rank) {
     const int64_t rank = std::ssize(source);
-    if (op.kind == ops::SoftMax)
+    if (op.kind == ops::SoftMax) {
         source[resolve_axis(op, op.get<int64_t>(attr_t::axis), rank)] = 1;
-    else
-        source.resize(resolve_axis(op, op.get<int64_t>(attr_t::begin_norm_axis), rank));
+        return source;
+    }
+    source.resize(resolve_axis(op, op.get<int64_t>(attr_t::begin_norm_axis), rank));
+    if (declared_rank == rank) source.resize(rank, 1);
     return source;
+}
+
+void infer_outputs(const graph_t &graph, const node_t &node, const op_t &op,
+                   std::vector<tensor_t> &tensors) {
+    inputs_t inputs;
+    for (const int input : node.inputs)
+        inputs.push_back(&tensors[input]);
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+        const value_t &value = graph.values[node.outputs[index]];
+        tensor_t &tensor = tensors[node.outputs[index]];
+        // What compile is given for a port wins over what the op declared.
+        const int64_t declared_rank = tensor.rank() > 0 ? tensor.rank() : op.outputs[index].ndims;
+        tensor.dims = index == 0 ? result_shape(op, inputs)
+                                 : statistics_shape(op, inputs[0]->dims, declared_rank);
+        check_extent(value.declared.id, tensor.dims, {});
+        tensor.strides = dense_strides(tensor.dims);
+        if (!value.is_output) check_declared_shape(value.declared, tensor.dims);
+    }
 }
 
 } // namespace
 
-void infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors) {
-    for (const node_t &node : graph.nodes) {
-        inputs_t inputs;
-        for (const int input : node.inputs)
-            inputs.push_back(&tensors[input]);
-        for (const int output : node.outputs) {
-            const value_t &value = graph.values[output];
-            tensor_t &tensor = tensors[output];
-            tensor.dims = output == node.outputs[0] ? result_shape(*node.op, inputs)
-                                                    : statistics_shape(*node.op, inputs[0]->dims);
-            check_extent(value.declared.id, tensor.dims, {});
-            tensor.strides = dense_strides(tensor.dims);
-            if (!value.is_output) check_declared_shape(value.declared, tensor.dims);
-        }
+std::optional<graph_t> infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors) {
+    std::optional<graph_t> changed;
+    for (int index = 0; index < graph.node_count(); ++index) {
+        const node_t &node = graph.nodes[index];
+        const std::optional<op_t> as_meant = respelled(graph, index, tensors);
+        infer_outputs(graph, node, as_meant ? *as_meant : *node.op, tensors);
+        if (!as_meant) continue;
+        if (!changed) changed = graph;
+        changed->nodes[index].op = std::make_shared<op_t>(*as_meant);
     }
+    return changed;
 }
 
 void check_declared_shape(const logical_tensor_t &declared, const dims_t &dims) {
     const auto agree = [](int64_t given, int64_t inferred) {
         return given == DNNL_GRAPH_UNKNOWN_DIM || given == inferred;
     };
-    if (declared.ndims >= 0 && !std::ranges::equal(dims_of(declared), dims, agree))
-        fail(dnnl_invalid_shape, "tensor ", declared.id, " is given as ",
-             to_text(dims_of(declared)), " but its op yields ", to_text(dims));
+    const dims_t given = dims_of(declared);
+    if (declared.ndims < 0 || std::ranges::equal(given, dims, agree)) return;
+    const std::string cause = text("tensor ", declared.id, " is given as ", to_text(given),
+                                   " but its op yields ", to_text(dims));
+    // With room for the same elements, another backend may see them in the given shape.
+    const auto multiply = [](double count, int64_t dim) {
+        return count * static_cast<double>(dim);
+    };
+    const double count = std::accumulate(given.begin(), given.end(), 1.0, multiply);
+    if (count == static_cast<double>(product(dims))) throw declined_t(dnnl_invalid_shape, cause);
+    fail(dnnl_invalid_shape, cause);
 }
 
 void check_extent(size_t id, const dims_t &dims, const dims_t &strides) {
@@ -236,15 +288,17 @@ dims_t transpose_order(const op_t &op, int64_t rank) {
     return order;
 }
 
-tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank) {
-    const bool channels_first = op.get<std::string>(attr_t::data_format) == "NCX";
-    const bool by_channel = op.kind != ops::PReLU || op.get<bool>(attr_t::per_channel_broadcast);
-    tensor_t view =
-        op.kind == ops::BatchNormInference ? *operand.reshaped({operand.size()}) : operand;
-    if (channels_first && by_channel && view.rank() == 1)
-        while (view.rank() < rank - 1)
-            view = view.unsqueezed(1);
-    return view;
+tensor_t along_channels(const op_t &op, const tensor_t &operand, const dims_t &source) {
+    if (source.empty()) return operand;
+    const int64_t axis = channel_axis(op, std::ssize(source));
+    // A value for each channel is just that, whatever its rank. Only slopes are defined to
+    // broadcast as they are, and any parameter that has another size does too.
+    const bool is_one_per_channel =
+        operand.size() == source[axis] && (op.kind != ops::PReLU || operand.rank() == 1);
+    if (!is_one_per_channel && operand.rank() != 1) return operand;
+    dims_t shape(source.size() - axis, 1);
+    shape[0] = operand.size();
+    return operand.reshaped(shape).value_or(operand);
 }
 
 dims_t quantization_group(const op_t &op, const dims_t &data) {

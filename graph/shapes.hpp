@@ -8,16 +8,24 @@
 
 namespace graft {
 
+/// For what nothing could run safely, such as an axis that is not there or too few parameters.
 template <class... Parts>
 [[noreturn]] void bad_shape(const op_t &op, const Parts &...cause) {
     fail(dnnl_invalid_shape, op, ": ", cause...);
 }
 
-/// Given the dims of the graph's inputs in `tensors`, one entry per value, fills in all others.
-/// Fails with `invalid_shape` where an op does not take its inputs.
-void infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors);
+/// For shapes that Graft has no meaning for, but another backend might.
+template <class... Parts>
+[[noreturn]] void odd_shape(const op_t &op, const Parts &...cause) {
+    throw declined_t(dnnl_invalid_shape, text(op, ": ", cause...));
+}
 
-/// Fails with `invalid_shape` unless all that is known of `declared` agrees with `dims`.
+/// Given the dims of the graph's inputs in `tensors`, one entry per value, fills in all others.
+/// Fails with `invalid_shape` where an op does not take its inputs. If an op has to be read by its
+/// neighbour (see graph/spelling.hpp), it returns the graph to use in place of the given one.
+std::optional<graph_t> infer_shapes(const graph_t &graph, std::vector<tensor_t> &tensors);
+
+/// Declines with `invalid_shape` unless all that is known of `declared` agrees with `dims`.
 void check_declared_shape(const logical_tensor_t &declared, const dims_t &dims);
 
 /// Fails with `invalid_shape` if offsets into the tensor could overflow.
@@ -32,8 +40,8 @@ bool runs_along_last_axis(const op_t &op, int64_t rank);
 /// The permutation of a StaticTranspose.
 dims_t transpose_order(const op_t &op, int64_t rank);
 
-/// A later input of a per-channel op as it broadcasts against a first input of that rank.
-tensor_t along_channels(const op_t &op, const tensor_t &operand, int64_t rank);
+/// A later input of a per-channel op or of a norm, as it broadcasts against the first.
+tensor_t along_channels(const op_t &op, const tensor_t &operand, const dims_t &source);
 
 /// For each axis of the data, how many neighbours share a scale and a zero point.
 dims_t quantization_group(const op_t &op, const dims_t &data);

@@ -3,6 +3,8 @@
 #include <bit>
 #include <ranges>
 
+#include "graph/spelling.hpp"
+
 namespace graft {
 namespace {
 
@@ -45,6 +47,10 @@ signature_t structural_signature(const graph_t &graph) {
     for (const node_t &node : graph.nodes) {
         put_all(signature, node.kind(), node.inputs, node.outputs);
         append_attributes(signature, *node.op);
+        // Both decide how an op is read: see graph/spelling.hpp.
+        put(signature, may_follow_neighbour(*node.op));
+        for (const logical_tensor_t &statistic : node.op->outputs | std::views::drop(1))
+            put(signature, statistic.ndims);
     }
     for (const value_t &value : graph.values) {
         put(signature, value.is_output);

@@ -15,9 +15,11 @@ constexpr int64_t max_attribute = int64_t{1} << 28;
 dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_t otherwise) {
     if (!op.has(name) || op.get<std::vector<int64_t>>(name).empty()) return dims_t(rank, otherwise);
     const auto &values = op.get<std::vector<int64_t>>(name);
-    // oneDNN's own default for the dilations of MaxPool is longer than any rank.
-    if (std::ssize(values) < rank || (std::ssize(values) > rank && name != attr_t::dilations))
+    if (std::ssize(values) < rank)
         bad_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
+    // oneDNN's own default for the dilations of MaxPool is longer than any rank.
+    if (std::ssize(values) > rank && name != attr_t::dilations)
+        odd_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
     for (const int64_t value : values)
         if (value < least || value > max_attribute)
             bad_shape(op, name_of(name), " cannot be ", value);
@@ -92,11 +94,15 @@ window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) 
             bad_shape(op, "the kernel cannot have size ", axis.kernel);
         apply_auto_pad(auto_pad, axis);
         const int64_t travel = axis.input + axis.pad_begin + axis.pad_end - axis.span();
-        if (travel < 0)
-            bad_shape(op, "a window of ", axis.span(), " does not fit the source ",
+        // A lone window may hang over the end by less than a stride, if the size is rounded up.
+        // Stock's convolution rounds towards zero, which comes to the same.
+        const bool may_overhang = (rounds_up || convolves) && -travel < axis.stride;
+        if (travel < 0 && !may_overhang)
+            odd_shape(op, "a window of ", axis.span(), " does not fit the source ",
                       to_text(source));
-        axis.output = 1 + (rounds_up ? ceil_div(travel, axis.stride) : travel / axis.stride);
-        if (rounds_up) axis.pad_end += round_up(travel, axis.stride) - travel;
+        const int64_t steps = rounds_up ? ceil_div(travel, axis.stride) : travel / axis.stride;
+        axis.output = 1 + steps;
+        axis.pad_end += std::max<int64_t>(steps * axis.stride - travel, 0);
     }
     return window;
 }

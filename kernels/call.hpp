@@ -16,6 +16,7 @@ struct frame_t {
 
     small_vector_t<std::byte *, 32> buffers;
     std::byte *scratch = nullptr; ///< Aligned to a cache line. Kernels use it in turn.
+    int64_t scratch_bytes = 0;
     const engine_ref_t *engine = nullptr;
     constant_cache_t::owner_t *owner = nullptr;
     /// What the running kernel got from the constant cache: all that it packs, or nothing.

@@ -34,7 +34,7 @@ void kernel_base_t::will_pack(const context_t &context, std::unique_ptr<const pa
 }
 
 worker_scratch_t kernel_base_t::reserve_scratch(int64_t bytes, int workers) {
-    const worker_scratch_t scratch{scratch_bytes_, round_up(bytes, cache_line)};
+    const worker_scratch_t scratch{scratch_bytes_, round_up(bytes, cache_line), workers};
     scratch_bytes_ += scratch.stride * workers;
     return scratch;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/assert.hpp"
 #include "graph/match.hpp"
 #include "kernels/call.hpp"
 #include "kernels/context.hpp"
@@ -34,9 +35,13 @@ using accesses_t = small_vector_t<access_t, 4>;
 struct worker_scratch_t {
     int64_t offset = 0;
     int64_t stride = 0;
+    int workers = 0; ///< Zero if it was never reserved.
 
     template <class T = std::byte>
     T *of(const frame_t &frame, int worker) const {
+        GRAFT_ASSERT(worker >= 0 && worker < workers);
+        GRAFT_ASSERT(offset + workers * stride <= frame.scratch_bytes);
+        GRAFT_ASSERT(is_aligned(frame.scratch, cache_line));
         return reinterpret_cast<T *>(frame.scratch + offset + worker * stride);
     }
 };

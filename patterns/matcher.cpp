@@ -74,10 +74,11 @@ void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
     }
 }
 
-std::optional<std::pair<int, refusal_t>> matcher_t::leftover() const {
+std::vector<std::pair<int, refusal_t>> matcher_t::leftovers() const {
+    std::vector<std::pair<int, refusal_t>> left;
     for (int node = 0; node < graph_.node_count(); ++node)
-        if (available_[node]) return std::pair(node, refusals_[node]);
-    return std::nullopt;
+        if (available_[node]) left.emplace_back(node, refusals_[node]);
+    return left;
 }
 
 refusal_t matcher_t::check(const pattern_t &pattern, const match_t &match, judge_t judge) const {

@@ -23,8 +23,8 @@ public:
     /// refusal is logged with its reason.
     void cover(const pattern_list_t &list, judge_t judge, take_t take);
 
-    /// An available op that no match took, if there is one, and the last reason for it.
-    std::optional<std::pair<int, refusal_t>> leftover() const;
+    /// The available ops that no match took, each with the last reason for it.
+    std::vector<std::pair<int, refusal_t>> leftovers() const;
 
 private:
     refusal_t check(const pattern_t &pattern, const match_t &match, judge_t judge) const;

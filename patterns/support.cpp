@@ -54,12 +54,73 @@ constexpr auto overloads_by_kind = [] {
     return table;
 }();
 
+struct known_attribute_t {
+    kinds_t kinds;
+    attr_t name;
+    std::vector<std::string_view> words; ///< The values of a string that Graft understands.
+};
+
+bool is_known_attribute(kind_t kind, attr_t name, const attribute_t &value) {
+    using enum attr_t;
+    constexpr kinds_t quantizing = {quantizers, dequantizers};
+    static const auto &table = *new std::vector<known_attribute_t>{
+        {{binary, Select}, auto_broadcast, {"none", "numpy"}},
+        {MatMul, transpose_a},
+        {MatMul, transpose_b},
+        {MatMul, accumulation_mode, {"strict", "relaxed", "any", "f32", "f16", "s32"}},
+        {Clamp, min},
+        {Clamp, max},
+        {{Elu, HardSigmoid, LeakyReLU}, alpha},
+        {{HardSigmoid, Pow, SoftPlus}, beta},
+        {GELU, mode, {"gelu_erf", "gelu_tanh"}},
+        {SoftMax, mode, {"none", "inf_as_zero"}},
+        {{per_channel, windows}, data_format, {"NCX", "NXC"}},
+        {PReLU, per_channel_broadcast},
+        {{BatchNormInference, norms}, epsilon},
+        {norms, begin_norm_axis},
+        {LayerNorm, keep_stats},
+        {LayerNorm, use_affine},
+        {{GenIndex, Concat, softmaxes, quantizing}, axis},
+        {reductions, axes},
+        {reductions, keep_dims},
+        {quantizing, qtype, {"per_tensor", "per_channel", "per_group"}},
+        {{Quantize, Dequantize}, scales},
+        {{Quantize, Dequantize}, zps},
+        {quantizing, group_shape},
+        {windows, strides},
+        {windows, dilations},
+        {windows, pads_begin},
+        {windows, pads_end},
+        {windows, auto_pad, {"None", "SAME_UPPER", "SAME_LOWER", "VALID"}},
+        {Convolution, groups},
+        {Convolution, weights_format, {"XIO", "OIX"}},
+        {pools, kernel},
+        {pools, rounding_type, {"floor", "ceil"}},
+        {AvgPool, exclude_pad},
+        {StaticReshape, shape},
+        {StaticReshape, special_zero},
+        {StaticTranspose, order}};
+    const auto *word = std::get_if<std::string>(&value);
+    return std::ranges::any_of(table, [&](const known_attribute_t &known) {
+        return known.name == name && known.kinds.has(kind) &&
+               (word == nullptr || contains(known.words, *word));
+    });
+}
+
+/// A newer oneDNN may add an attribute, or a value for one, that changes what the op computes.
+bool knows_attributes(const op_t &op) {
+    return std::ranges::all_of(op.attributes, [&](const auto &attribute) {
+        return is_known_attribute(op.kind, attribute.first, attribute.second);
+    });
+}
+
 } // namespace
 
 bool is_known_kind(const node_t &node) {
     const size_t kind = kinds_t::index(node.kind());
     // A reduction may take its axes from a tensor.
     return kind < overloads_by_kind.size() && overloads_by_kind[kind] != 0 &&
+           knows_attributes(*node.op) &&
            (!reductions.has(node.kind()) || node.op->has(attr_t::axes));
 }
 
@@ -67,6 +128,7 @@ refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int v
     const size_t kind = kinds_t::index(node.kind());
     uint32_t candidates = kind < overloads_by_kind.size() ? overloads_by_kind[kind] : 0;
     if (candidates == 0) return "Graft has no kernel for this kind of op";
+    if (!knows_attributes(*node.op)) return "it has an attribute that Graft does not know";
 
     const value_facts_t first = facts_of(node.inputs[0]);
     if (along_rows.has(node.kind()) && !runs_along_last_axis(*node.op, first.rank))

@@ -6,6 +6,7 @@
 
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_graph.h>
+#include <oneapi/tbb/concurrent_unordered_set.h>
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
@@ -14,12 +15,32 @@
 namespace graft {
 namespace {
 
-/// Advises the system about the whole pages of a large buffer. It may well ignore that.
-void advise(std::byte *data, int64_t size, size_t page, int advice) {
-    void *first = data;
-    auto space = static_cast<size_t>(size);
-    if (std::align(page, page, first, space) != nullptr)
-        madvise(first, space / page * page, advice);
+/// From this size on, memory comes straight from the system. malloc would keep it once it is freed,
+/// and a model that is gone would stay resident.
+constexpr int64_t least_mapped_bytes = 128 << 10;
+
+std::byte *allocate_own(int64_t size) {
+    if (size < least_mapped_bytes)
+        return static_cast<std::byte *>(::operator new(size, std::align_val_t{cache_line}));
+    void *data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) fail(dnnl_out_of_memory, "the system refused ", size, " bytes");
+    // Streaming packed weights from huge pages is a quarter faster. The system may ignore this.
+    madvise(data, size, MADV_HUGEPAGE);
+    return static_cast<std::byte *>(data);
+}
+
+void free_own(std::byte *data, int64_t size) {
+    if (size < least_mapped_bytes)
+        ::operator delete(data, std::align_val_t{cache_line});
+    else
+        munmap(data, size);
+}
+
+/// Nothing tells Graft when one is destroyed. A later engine at the same address is then taken for
+/// the user's too, and its memory comes from oneDNN's default allocator, without huge pages.
+tbb::concurrent_unordered_set<dnnl_engine_t> &engines_with_user_allocators() {
+    static auto &engines = *new tbb::concurrent_unordered_set<dnnl_engine_t>;
+    return engines;
 }
 
 } // namespace
@@ -37,7 +58,15 @@ engine_ref_t retain(dnnl_engine_t engine) {
     return {engine, [anchor](dnnl_engine_t) { dnnl_memory_destroy(anchor); }};
 }
 
+void note_user_allocator(dnnl_engine_t engine) {
+    engines_with_user_allocators().insert(engine);
+}
+
 buffer_t::buffer_t(engine_ref_t engine, int64_t size) : engine_(std::move(engine)), size_(size) {
+    if (!engines_with_user_allocators().contains(engine_.get())) {
+        data_ = allocate_own(size);
+        return;
+    }
     // A tensor that owns its data is the only public way to the engine's allocator. The extra line
     // is for allocators that ignore the alignment they are asked for.
     const dnnl_dims_t dims = {size + cache_line};
@@ -51,14 +80,13 @@ buffer_t::buffer_t(engine_ref_t engine, int64_t size) : engine_(std::move(engine
     void *data = nullptr;
     dnnl_graph_tensor_get_data_handle(tensor_, &data);
     data_ = align_to_cache_line(data);
-    // Streaming packed weights from huge pages is a quarter faster.
-    advise(data_, size, 2 << 20, MADV_HUGEPAGE);
 }
 
 buffer_t::~buffer_t() {
-    // malloc keeps what is freed, and a model that is gone would stay resident.
-    advise(data_, size_, 64 << 10, MADV_DONTNEED);
-    dnnl_graph_tensor_destroy(tensor_);
+    if (tensor_ != nullptr)
+        dnnl_graph_tensor_destroy(tensor_);
+    else
+        free_own(data_, size_);
 }
 
 std::shared_ptr<scratch_pool_t> scratch_pool_t::of(dnnl_engine_t engine) {

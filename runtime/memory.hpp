@@ -1,4 +1,4 @@
-// Memory from the allocator of the user's engine.
+// Memory from the allocator of the user's engine if it has one, and Graft's own otherwise.
 #pragma once
 
 #include <array>
@@ -22,6 +22,9 @@ inline std::byte *align_to_cache_line(void *address) {
 using engine_ref_t = std::shared_ptr<dnnl_engine>;
 engine_ref_t retain(dnnl_engine_t engine);
 
+/// No public call tells whether an engine has the user's allocator, so Graft notes it at creation.
+void note_user_allocator(dnnl_engine_t engine);
+
 /// Aligned to a cache line.
 class buffer_t {
 public:
@@ -36,7 +39,7 @@ public:
 
 private:
     engine_ref_t engine_;
-    dnnl_graph_tensor_t tensor_ = nullptr;
+    dnnl_graph_tensor_t tensor_ = nullptr; ///< Owns the memory, if that is the user's.
     std::byte *data_ = nullptr;
     int64_t size_;
 };

@@ -236,7 +236,7 @@ TEST(Convolution, ShapesThatDoNotFitSayWhy) {
     };
     EXPECT_THAT(error_of({3, 3, 7, 8}, {}), HasSubstr("do not fit 8 input channels"));
     EXPECT_THAT(error_of({3, 3, 8, 8}, {{attr_t::groups, int64_t{0}}}), HasSubstr("in 0 groups"));
-    EXPECT_THAT(error_of({5, 3, 8, 8}, {}), HasSubstr("a window of 5 does not fit"));
+    EXPECT_THAT(error_of({7, 3, 8, 8}, {}), HasSubstr("a window of 7 does not fit"));
     EXPECT_THAT(error_of({3, 8, 8}, {}), HasSubstr("differ in rank"));
     EXPECT_THAT(error_of({3, 3, 8, 8}, {{attr_t::strides, shape_t{1, 0}}}),
                 HasSubstr("strides cannot be 0"));

@@ -110,6 +110,11 @@ TEST_F(GraphFiles, TheReaderNamesTheFileTheOpAndTheField) {
     EXPECT_THAT(complaint_about(std::string(1'000'000, '[')),
                 HasSubstr("nested more than 16 deep"));
     EXPECT_THAT(complaint_about({"\xFF\xFE{\0", 4}), HasSubstr("save it as UTF-8"));
+    std::string empty_objects = "[{}";
+    for (int count = 0; count < 5'000'000; ++count)
+        empty_objects += ",{}";
+    EXPECT_EQ(complaint_about(empty_objects + "]"),
+              "graph.json: more than 5000000 objects and lists");
     EXPECT_THAT(complaint_about("{}"), HasSubstr("graph is missing"));
     EXPECT_THAT(complaint_about(with_shape("[4,]")), HasSubstr("parse error at line 1"));
 }

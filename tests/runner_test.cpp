@@ -74,6 +74,16 @@ TEST(Runner, SaysWhatIsMissing) {
     EXPECT_THAT([&] { runner_of(g.file()); }, says("no backend runs op 1"));
 }
 
+TEST(Runner, NamesATensorOfTheWrongShapeAndBothShapes) {
+    builder_t g;
+    const size_t x = g.input({DNNL_GRAPH_UNKNOWN_DIM, 8}), y = g.linear(x, 8, 4);
+    runner model = runner_of(g.file());
+    model.set_shape(x, {3, 7});
+    EXPECT_THAT([&] { model.describe(y); },
+                ThrowsMessage<dnnl::error>(
+                    HasSubstr("input 0 was given as [3,7] and is declared as [?,8]")));
+}
+
 TEST(Runner, BertBaseNeedsUnderTenMebibytesBetweenItsPartitions) {
     EXPECT_THAT(runner_of(read_graph(GRAFT_WORKLOADS "/models/bert_base.json")).planned_bytes(),
                 testing::AllOf(testing::Gt(1 << 20), testing::Lt(10 << 20)));

@@ -7,13 +7,14 @@ using namespace graft;
 
 namespace {
 
-/// The attribute's number decides whether it is a scalar or a list, not the length given.
+/// The attribute's number decides whether it is a scalar or a list. A scalar is read whatever the
+/// length given, since callers pass zero for "not a list".
 template <class T>
 void set_numbers(dnnl_graph_op_t op, dnnl_graph_op_attr_t name, std::span<const T> values,
                  bool is_scalar) {
-    require(!is_scalar || !values.empty(), "a scalar attribute needs a value");
     deref(op, "op").attributes[static_cast<attr_t>(name)] =
-        is_scalar ? attribute_t(values[0]) : attribute_t(std::vector(values.begin(), values.end()));
+        is_scalar ? attribute_t(*values.data())
+                  : attribute_t(std::vector(values.begin(), values.end()));
 }
 
 } // namespace

@@ -1,83 +1,30 @@
 #include "backend/native/native_backend.hpp"
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include "backend/native/native_compilable.hpp"
 #include "backend/partitioner.hpp"
-#include "backend/stock/stock_fallback.hpp"
-#include "graph/op_classes.hpp"
+#include "backend/stock/routing.hpp"
 #include "patterns/matcher.hpp"
-#include "patterns/support.hpp"
 #include "runtime/log.hpp"
 
 namespace graft {
 namespace {
 
-bool cpu_has(dnnl_cpu_isa_t isa) {
-    return (dnnl_get_effective_cpu_isa() & isa) == isa;
-}
-
-/// Stock is right and faster where it takes fewer passes, or where the CPU has narrower products
-/// that the types or the fpmath mode let it use.
-refusal_t why_stock_is_faster(const partitioner_t &partitioner, int index) {
-    const node_t &node = partitioner.graph().nodes[index];
-    if (!partitioner.has_stock() || !partitioner.unit_of(index).handle) return nullptr;
-    const auto unit_has = [&](kinds_t kinds) {
-        return std::ranges::any_of(partitioner.unit_of(index).nodes, [&](int other) {
-            return kinds.has(partitioner.graph().nodes[other].kind());
-        });
-    };
-    if (node.kind() == kind_t::BatchNormInference && !unit_has(kind_t::Convolution))
-        return "there is no convolution to fold it into";
-    if (ops::pools.has(node.kind()) && unit_has(ops::dequantizers) &&
-        !unit_has(kind_t::Convolution))
-        return "stock pools 8-bit values as they are";
-    if (node.kind() != kind_t::MatMul && node.kind() != kind_t::Convolution) return nullptr;
-    const data_type_t type = node.op->inputs[0].data_type;
-    const dnnl_fpmath_mode_t fpmath = partitioner.graph().settings.fpmath;
-    const bool may_narrow = fpmath == dnnl_fpmath_mode_bf16 || fpmath == dnnl_fpmath_mode_any;
-    if ((type == dnnl_bf16 && cpu_has(dnnl_cpu_isa_avx512_core_bf16)) ||
-        (type == dnnl_f16 && cpu_has(dnnl_cpu_isa_avx512_core_amx_fp16)) ||
-        (may_narrow && cpu_has(dnnl_cpu_isa_avx512_core_amx)))
-        return "stock has 16-bit matrix instructions on this CPU";
-    const int producer = partitioner.graph().values[node.inputs[0]].producer;
-    const bool is_int8 = contains(partitioner.unit_of(index).nodes, producer) &&
-                         kinds_t{kind_t::Dequantize, kind_t::TypeCast}.has(
-                             partitioner.graph().nodes[producer].kind());
-    // Without VNNI, stock's 8-bit products saturate.
-    if (is_int8 && (cpu_has(dnnl_cpu_isa_avx2_vnni) || cpu_has(dnnl_cpu_isa_avx512_core_vnni)))
-        return "stock has exact 8-bit dot products on this CPU";
-    return nullptr;
-}
-
-/// The ops of the free groups in which Graft can run every op.
-std::vector<bool> supported_ops(partitioner_t &partitioner) {
+/// The route that the group can really take, given which backends there are.
+route_t::way_t way_of(partitioner_t &partitioner, const indices_t &nodes) {
+    using enum route_t::way_t;
     const graph_t &graph = partitioner.graph();
-    const auto facts_of = [&](int value) {
-        const logical_tensor_t &declared = graph.values[value].declared;
-        return value_facts_t{declared.data_type, declared.ndims};
-    };
-    std::vector<bool> supported(graph.nodes.size(), false);
-    for (const int group : partitioner.free_groups()) {
-        const indices_t &nodes = partitioner.groups().members(group);
-        const op_t *obstacle = nullptr;
-        for (const int node : nodes) {
-            refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
-            if (refusal == nullptr) refusal = why_stock_is_faster(partitioner, node);
-            if (refusal == nullptr) continue;
-            partitioner.leave(node, refusal);
-            if (obstacle != nullptr) continue;
-            obstacle = graph.nodes[node].op.get();
-            log("leaves ", *obstacle,
-                nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ", refusal);
-        }
-        for (const int node : nodes) {
-            supported[node] = obstacle == nullptr;
-            if (obstacle != nullptr)
-                partitioner.leave(node, text("stock fuses it with ", *obstacle));
-        }
-    }
-    return supported;
+    // Where stock cannot be had, its faster instructions are of no use.
+    const bool has_stock = partitioner.has_stock() && partitioner.unit_of(nodes[0]).handle;
+    const route_t route = route_of(has_stock ? partitioner.cpu() : cpu_t{}, graph, nodes);
+    if (route.way == graft || (route.way == mixed && has_stock)) return route.way;
+
+    const op_t &obstacle = *graph.nodes[route.node].op;
+    log("leaves ", obstacle, nodes.size() > 1 ? " and the ops that stock fuses with it: " : ": ",
+        route.reason);
+    for (const int node : nodes)
+        partitioner.leave(node, node == route.node ? route.reason
+                                                   : text("stock fuses it with ", obstacle));
+    return route.way == stock_first ? stock_first : stock;
 }
 
 /// A tensor between two of stock's partitions is a port there, and may take any shape at compile.
@@ -104,7 +51,16 @@ public:
     void claim(partitioner_t &partitioner) const override {
         const graph_t &graph = partitioner.graph();
         groups_t &groups = partitioner.groups();
-        const std::vector<bool> supported = supported_ops(partitioner);
+        std::vector ways(graph.nodes.size(), route_t::way_t::stock);
+        std::vector supported(graph.nodes.size(), false);
+        for (const int group : partitioner.free_groups()) {
+            const route_t::way_t way = way_of(partitioner, groups.members(group));
+            for (const int node : groups.members(group)) {
+                ways[node] = way;
+                supported[node] = way == route_t::way_t::graft;
+            }
+        }
+
         std::vector<const char *> pattern_at(graph.nodes.size(), nullptr);
         if (partitioner.fuses()) {
             matcher_t(graph, groups, supported, matcher_t::scope_t::graph)
@@ -118,24 +74,18 @@ public:
 
         for (const int group : partitioner.free_groups()) {
             const indices_t &nodes = groups.members(group);
-            const auto make_compilable = [&] {
-                return std::make_shared<native_compilable_t>(mergeable_subgraph(partitioner, nodes),
-                                                             partitioner.has_stock());
-            };
-            if (!supported[nodes[0]]) {
-                const auto is_known = [&](int node) { return is_known_kind(graph.nodes[node]); };
-                if (nodes.size() == 1 || !std::ranges::all_of(nodes, is_known)) continue;
-                if (partitioner.has_stock() && breaks_stock_fusion(graph, span_of(nodes)))
-                    partitioner.take(group, *this, make_compilable());
-                else
-                    partitioner.stand_by(group, make_compilable());
+            if (ways[nodes[0]] == route_t::way_t::stock) continue;
+            auto compilable = std::make_shared<native_compilable_t>(
+                mergeable_subgraph(partitioner, nodes), partitioner.has_stock());
+            if (ways[nodes[0]] == route_t::way_t::stock_first) {
+                partitioner.stand_by(group, std::move(compilable));
                 continue;
             }
             std::string names;
             for (const int node : nodes)
                 if (pattern_at[node])
                     names.append(names.empty() ? "" : ",").append(pattern_at[node]);
-            partitioner.take(group, *this, make_compilable(), std::move(names));
+            partitioner.take(group, *this, std::move(compilable), std::move(names));
         }
     }
 };

@@ -2,6 +2,7 @@
 
 #include "backend/native/native_executable.hpp"
 #include "backend/stock/stock_fallback.hpp"
+#include "graph/shapes.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/views/layout.hpp"
 #include "patterns/matcher.hpp"
@@ -18,22 +19,25 @@ bool has_only_empty_results(const context_t &context, const match_t &match) {
     });
 }
 
-/// Appends kernels for the wanted ops, in an order in which they can run. Returns why not, if it
-/// cannot.
-std::string lower_with_patterns(context_t &context, std::vector<bool> wanted,
-                                kernel_list_t &kernels) {
+/// Appends the kernels for an op that no pattern takes, or throws.
+using last_resort_t = function_ref_t<void(int node, refusal_t reason, kernel_list_t &)>;
+
+/// Kernels for all ops, in an order in which they can run.
+kernel_list_t lower_with_patterns(context_t &context, last_resort_t last_resort) {
     const graph_t &graph = context.graph;
     const auto facts_of = [&](int value) {
         return value_facts_t{context.tensors[value].type, context.tensors[value].rank()};
     };
-    for (int node = 0; node < graph.node_count(); ++node)
-        if (const refusal_t refusal =
-                wanted[node] ? why_unsupported(graph.nodes[node], facts_of) : nullptr)
-            return text(context.op(node), ": ", refusal);
-
-    groups_t groups(graph);
-    matcher_t matcher(graph, groups, std::move(wanted), matcher_t::scope_t::partition);
     std::vector<kernel_list_t> by_group(graph.nodes.size());
+    std::vector<bool> supported(graph.nodes.size());
+    groups_t groups(graph);
+    for (int node = 0; node < graph.node_count(); ++node) {
+        const refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+        supported[node] = refusal == nullptr;
+        if (refusal != nullptr) last_resort(node, refusal, by_group[groups.group_of(node)]);
+    }
+
+    matcher_t matcher(graph, groups, std::move(supported), matcher_t::scope_t::partition);
     kernel_list_t accepted;
     matcher.cover(
         patterns(),
@@ -48,18 +52,30 @@ std::string lower_with_patterns(context_t &context, std::vector<bool> wanted,
         [&](const pattern_t &, const match_t &match) {
             by_group[groups.group_of(match.nodes[0])] = std::move(accepted);
         });
-    if (const auto leftover = matcher.leftover())
-        return text(context.op(leftover->first), ": ", leftover->second);
+    for (const auto &[node, refusal] : matcher.leftovers())
+        last_resort(node, refusal, by_group[groups.group_of(node)]);
 
+    kernel_list_t kernels;
     for (const int group : groups.in_order())
         std::ranges::move(by_group[group], std::back_inserter(kernels));
-    return {};
+    return kernels;
+}
+
+std::vector<bool> values_with_layouts(const graph_t &graph, const ports_t &ports) {
+    std::vector<bool> fixed(graph.values.size(), false);
+    for (const port_t &port : ports)
+        fixed[port.value] = port.has_layout();
+    return fixed;
 }
 
 std::shared_ptr<const plan_t> make_plan(context_t context, kernel_list_t kernels,
                                         std::string declined = {}) {
     auto plan = std::make_shared<plan_t>(std::move(kernels));
     plan->kernel.compile(context);
+    // Stock offers no pair for a lone BatchNorm, and oneDNN's own tests assert that.
+    const bool is_lone_batch_norm =
+        context.graph.node_count() == 1 && context.op(0).kind == kind_t::BatchNormInference;
+    if (!is_lone_batch_norm) plan->inplace_pairs = plan->kernel.get_inplace_pairs();
     plan->tensors = std::move(context.tensors);
     plan->declined = std::move(declined);
     return plan;
@@ -96,26 +112,12 @@ native_compilable_t::compile(const compile_request_t &request) const {
     std::shared_ptr<const plan_t> plan = plan_cache().find(key);
     const bool was_cached = plan != nullptr;
 
-    if (std::ranges::any_of(ports, &port_t::is_opaque)) {
-        plan = fall_back(ports, request, "a port has one of stock's opaque layouts");
-    } else if (!was_cached) {
-        context_t context{graph_, resolve_tensors(graph_, ports), threads, caches_constants};
-        std::vector<bool> fixed(graph_.values.size(), false);
-        for (const port_t &port : ports)
-            fixed[port.value] = port.has_layout();
-        assign_layouts(context, std::move(fixed));
-        add_quantization_literals(context);
-
-        kernel_list_t kernels;
-        if (const std::string reason =
-                lower_with_patterns(context, std::vector(graph_.nodes.size(), true), kernels);
-            !reason.empty()) {
-            plan = fall_back(ports, request, reason);
-        } else {
-            plan = make_plan(std::move(context), std::move(kernels));
-            // A plan for a whole stage of a network is as large as several others.
+    if (!was_cached) {
+        plan = plan_for(ports, request, threads, caches_constants);
+        // Stock's kernels belong to one engine, so a plan that has any is not shared. One for a
+        // whole stage of a network is as large as several others.
+        if (plan->declined.empty())
             plan_cache().insert(std::move(key), plan, 1 + plan->kernel.steps().size() / 4);
-        }
     }
     if (is_verbose) log_plan(graph_, *plan, hash, was_cached);
     return std::make_shared<native_executable_t>(std::move(plan), ports, request);
@@ -134,21 +136,60 @@ signature_t native_compilable_t::key_for(const ports_t &ports, int threads) cons
     return key;
 }
 
-std::shared_ptr<const plan_t> native_compilable_t::fall_back(const ports_t &ports,
-                                                             const compile_request_t &request,
-                                                             const std::string &reason) const {
-    context_t context{graph_, resolve_tensors(graph_, ports)};
+std::shared_ptr<const plan_t> native_compilable_t::plan_for(const ports_t &ports,
+                                                            const compile_request_t &request,
+                                                            int threads,
+                                                            bool caches_constants) const try {
+    if (std::ranges::any_of(ports, &port_t::is_opaque))
+        throw declined_t(dnnl_unimplemented, "a port has one of stock's opaque layouts");
+    const auto plan_with = [&](bool uses_stock) {
+        std::vector<tensor_t> tensors = tensors_of_ports(graph_, ports);
+        const std::optional<graph_t> respelled = infer_shapes(graph_, tensors);
+        adopt_outputs(ports, tensors);
+        context_t context{respelled ? *respelled : graph_, std::move(tensors), threads,
+                          caches_constants};
+        // Stock is to see each tensor dense, and in a buffer of its own.
+        if (!uses_stock) assign_layouts(context, values_with_layouts(graph_, ports));
+        add_quantization_literals(context);
+
+        std::string declined;
+        kernel_list_t kernels =
+            lower_with_patterns(context, [&](int node, refusal_t reason, kernel_list_t &list) {
+                if (declined.empty()) declined = text(context.op(node), ": ", reason);
+                if (uses_stock) lower_op_with_stock(context, request, node, list);
+            });
+        return make_plan(std::move(context), std::move(kernels), std::move(declined));
+    };
+
+    auto plan = plan_with(false);
+    if (plan->declined.empty()) return plan;
     if (!has_stock_)
-        fail(dnnl_unimplemented, "GRAFT_BACKENDS leaves stock out, and Graft declines: ", reason);
-    log("stock runs a partition that Graft declines: ", reason);
-    add_quantization_literals(context);
-    const bool is_strided = std::ranges::none_of(ports, &port_t::is_opaque);
-    kernel_list_t kernels = lower_with_stock(context, request, [&](int node, kernel_list_t &list) {
-        std::vector wanted(graph_.nodes.size(), false);
-        wanted[node] = true;
-        return is_strided && lower_with_patterns(context, std::move(wanted), list).empty();
-    });
-    return make_plan(std::move(context), std::move(kernels), reason);
+        fail(dnnl_unimplemented,
+             "GRAFT_BACKENDS leaves stock out, and Graft declines: ", plan->declined);
+    log("stock runs an op that Graft declines: ", plan->declined);
+    try {
+        return plan_with(true);
+    } catch (const failure_t &failure) {
+        // Stock has some ops only as parts of a fusion.
+        throw declined_t(failure.status(), text(plan->declined, "; ", failure.what()));
+    }
+} catch (const declined_t &declined) {
+    if (!has_stock_) throw;
+    return plan_on_stock(ports, request, declined);
+}
+
+/// If stock cannot compile the partition either, Graft's own reason is the one to give.
+std::shared_ptr<const plan_t> native_compilable_t::plan_on_stock(const ports_t &ports,
+                                                                 const compile_request_t &request,
+                                                                 const declined_t &declined) const {
+    log("stock is asked for a partition that Graft declines: ", declined.what());
+    context_t context{graph_, tensors_of_ports(graph_, ports)};
+    try {
+        kernel_list_t kernels = lower_all_with_stock(context, request);
+        return make_plan(std::move(context), std::move(kernels), declined.what());
+    } catch (const failure_t &failure) {
+        fail(declined.status(), declined.what(), "; ", failure.what());
+    }
 }
 
 } // namespace graft

@@ -9,15 +9,18 @@ namespace graft {
 
 class native_compilable_t final : public compilable_t {
 public:
-    /// With `has_stock`, stock runs the ops if Graft's kernels all decline.
+    /// With `has_stock`, stock is asked for whatever Graft declines.
     native_compilable_t(graph_t graph, bool has_stock);
 
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override;
 
 private:
     signature_t key_for(const ports_t &ports, int threads) const;
-    std::shared_ptr<const plan_t> fall_back(const ports_t &ports, const compile_request_t &request,
-                                            const std::string &reason) const;
+    std::shared_ptr<const plan_t> plan_for(const ports_t &ports, const compile_request_t &request,
+                                           int threads, bool caches_constants) const;
+    std::shared_ptr<const plan_t> plan_on_stock(const ports_t &ports,
+                                                const compile_request_t &request,
+                                                const declined_t &declined) const;
 
     graph_t graph_;
     signature_t signature_;

@@ -25,7 +25,7 @@ native_executable_t::native_executable_t(std::shared_ptr<const plan_t> plan, con
 
     // Programs use all the pairs that they are offered, so no two may share a port.
     indices_t paired;
-    for (const auto &[input, output] : plan_->kernel.get_inplace_pairs()) {
+    for (const auto &[input, output] : plan_->inplace_pairs) {
         const port_t &from = *std::ranges::find(ports_, input, &port_t::value);
         const port_t &to = *std::ranges::find(ports_, output, &port_t::value);
         if (!from.is_input || from.given.property == dnnl_graph_tensor_property_host_scalar ||
@@ -101,6 +101,7 @@ void native_executable_t::bind(const execute_request_t &request, call_state_t &s
     state.owner = owner_.get();
     const int64_t bytes = plan_->kernel.scratch_bytes();
     if (bytes == 0) return;
+    state.scratch_bytes = bytes;
     state.scratch = usable_scratchpad(request.scratchpad);
     if (state.scratch != nullptr) return;
     state.lease = scratch_pool_->lease(bytes);

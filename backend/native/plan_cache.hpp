@@ -16,6 +16,7 @@ struct plan_t {
     std::string kernel_names() const;
 
     sequence_kernel_t kernel;
+    inplace_pairs_t inplace_pairs; ///< Those of the kernel's that programs are told of.
     std::vector<tensor_t> tensors; ///< As in `context_t`.
     std::string declined;          ///< Why its kernels are stock's, if they are.
 };

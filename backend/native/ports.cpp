@@ -51,7 +51,7 @@ ports_t bind_ports(const graph_t &graph, const compile_request_t &request) {
     return ports;
 }
 
-std::vector<tensor_t> resolve_tensors(const graph_t &graph, const ports_t &ports) {
+std::vector<tensor_t> tensors_of_ports(const graph_t &graph, const ports_t &ports) {
     std::vector<tensor_t> tensors(graph.values.size());
     for (int index = 0; index < graph.value_count(); ++index) {
         tensors[index].type = graph.values[index].declared.data_type;
@@ -60,15 +60,17 @@ std::vector<tensor_t> resolve_tensors(const graph_t &graph, const ports_t &ports
     for (const port_t &port : ports) {
         tensor_t &tensor = tensors[port.value];
         tensor.type = port.given.data_type;
-        if (!port.is_input) continue;
         tensor.dims = dims_of(port.given);
+        if (!port.is_input) continue;
         check_extent(port.given.id, tensor.dims, {});
         tensor.strides = dense_strides(tensor.dims);
         tensor.constant = port.given.property == dnnl_graph_tensor_property_constant;
         adopt_strides(port.given, tensor);
     }
+    return tensors;
+}
 
-    infer_shapes(graph, tensors);
+void adopt_outputs(const ports_t &ports, std::vector<tensor_t> &tensors) {
     for (const port_t &port : ports) {
         if (port.is_input) continue;
         tensor_t &tensor = tensors[port.value];
@@ -77,7 +79,6 @@ std::vector<tensor_t> resolve_tensors(const graph_t &graph, const ports_t &ports
         require(!tensor.overlaps_itself(), "the strides of output ", port.given.id,
                 " make its elements overlap");
     }
-    return tensors;
 }
 
 } // namespace graft

@@ -21,7 +21,11 @@ using ports_t = small_vector_t<port_t, 6>;
 /// One entry for each input and output value. Fails if one is missing or incomplete.
 ports_t bind_ports(const graph_t &graph, const compile_request_t &request);
 
-/// A tensor for each value, with inferred shapes. Those without given strides are dense.
-std::vector<tensor_t> resolve_tensors(const graph_t &graph, const ports_t &ports);
+/// A tensor for each value. The inputs have their shapes and strides, and the outputs as much of a
+/// shape as they were given.
+std::vector<tensor_t> tensors_of_ports(const graph_t &graph, const ports_t &ports);
+
+/// Once all shapes are inferred: checks those of the outputs, and gives them the strides asked for.
+void adopt_outputs(const ports_t &ports, std::vector<tensor_t> &tensors);
 
 } // namespace graft

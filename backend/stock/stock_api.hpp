@@ -36,6 +36,11 @@ void call_stock(const char *name, Function function, Arguments... arguments) {
         status = function(arguments...);
     } catch (const dnnl::error &error) {
         throw stock_exception_t(error.status, text("oneDNN's ", name, " failed: ", error.what()));
+    } catch (const std::bad_alloc &) {
+        throw stock_exception_t(dnnl_out_of_memory, text("oneDNN's ", name, " ran out of memory"));
+    } catch (const std::exception &error) {
+        throw stock_exception_t(dnnl_runtime_error,
+                                text("oneDNN's ", name, " threw: ", error.what()));
     }
     if (status != dnnl_success)
         fail(status, "oneDNN's ", name, " failed: ", dnnl_status2str(status));

@@ -9,10 +9,8 @@ namespace {
 class stock_compilable_t final : public compilable_t {
 public:
     stock_compilable_t(const graph_t &graph, const stock_unit_t &unit) : partition_(unit.handle) {
-        for (const int node : unit.nodes)
-            for (const int input : graph.nodes[node].inputs)
-                if (!contains(unit.nodes, graph.values[input].producer))
-                    input_ids_.push_back(graph.values[input].declared.id);
+        for (const int input : unit.inputs(graph))
+            input_ids_.push_back(graph.values[input].declared.id);
     }
 
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {

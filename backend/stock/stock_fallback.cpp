@@ -11,30 +11,32 @@ namespace {
 
 class stock_kernel_t final : public kernel_base_t {
 public:
+    /// Compiles the unit for the tensors that the graph's values declare.
     stock_kernel_t(const graph_t &graph, const stock_unit_t &unit, dnnl_engine_t engine)
-        : engine_(engine) {
-        for (const int node : unit.nodes) {
-            for (const int input : graph.nodes[node].inputs)
-                if (!contains(unit.nodes, graph.values[input].producer)) inputs_.add(graph, input);
-            for (const int output : graph.nodes[node].outputs)
-                if (graph.escapes(output, span_of(unit.nodes))) outputs_.add(graph, output);
-        }
-        auto inputs = pointers_to(inputs_.tensors), outputs = pointers_to(outputs_.tensors);
+        : engine_(engine), inputs_(graph, unit.inputs(graph)),
+          outputs_(graph, unit.outputs(graph)) {
+        if (!unit.handle)
+            fail(dnnl_unimplemented, "stock does not support ", *graph.nodes[unit.nodes[0]].op);
+        auto inputs = pointers_to(inputs_.tensors);
+        auto outputs = pointers_to(outputs_.tensors);
         executable_ = std::make_unique<stock_executable_t>(
             unit.handle, compile_request_t{inputs, outputs, engine});
+        for (logical_tensor_t &output : outputs_.tensors)
+            output = query(output.id);
     }
 
     const char *name() const override { return "stock"; }
+    logical_tensor_t query(size_t id) const { return executable_->query(id); }
 
 private:
     struct ports_t {
+        ports_t(const graph_t &graph, const indices_t &values) : buffers(values) {
+            for (const int value : values)
+                tensors.push_back(graph.values[value].declared);
+        }
+
         indices_t buffers;
         std::vector<logical_tensor_t> tensors;
-
-        void add(const graph_t &graph, int value) {
-            buffers.push_back(value);
-            tensors.push_back(graph.values[value].declared);
-        }
     };
 
     refusal_t compile_impl(const context_t &context) override {
@@ -72,20 +74,33 @@ private:
     std::unique_ptr<stock_executable_t> executable_;
 };
 
-/// The graph with every tensor as it is in this compile.
-graph_t specialized(const context_t &context, const compile_request_t &request) {
-    graph_t graph = context.graph;
-    for (int index = 0; index < graph.value_count(); ++index) {
-        logical_tensor_t &tensor = graph.values[index].declared;
-        tensor = described(tensor, context.tensors[index]);
-        // Host scalars arrive as ordinary data, which more of stock's kernels take.
-        tensor.property = context.tensors[index].constant ? dnnl_graph_tensor_property_constant
-                                                          : dnnl_graph_tensor_property_variable;
-        for (const auto ports : {request.inputs, request.outputs})
-            for (const logical_tensor_t *port : ports)
-                if (port->id == tensor.id && port->layout_type == dnnl_graph_layout_type_opaque)
-                    tensor = *port;
-    }
+/// The tensor as it is in this compile.
+logical_tensor_t concrete(const context_t &context, const compile_request_t &request, int value) {
+    const logical_tensor_t &declared = context.graph.values[value].declared;
+    for (const auto ports : {request.inputs, request.outputs})
+        for (const logical_tensor_t *port : ports)
+            if (port->id == declared.id && port->layout_type == dnnl_graph_layout_type_opaque)
+                return *port;
+    logical_tensor_t tensor = described(declared, context.tensors[value]);
+    // Host scalars arrive as ordinary data, which more of stock's kernels take.
+    tensor.property = context.tensors[value].constant ? dnnl_graph_tensor_property_constant
+                                                      : dnnl_graph_tensor_property_variable;
+    return tensor;
+}
+
+/// A tensor that an op makes, with as much as the program has said of it.
+logical_tensor_t as_requested(const value_t &value, const compile_request_t &request) {
+    if (value.is_output) return *request.outputs[request.position_of(value.declared.id, false)];
+    logical_tensor_t tensor = value.declared;
+    tensor.layout_type = dnnl_graph_layout_type_strided;
+    std::ranges::fill(tensor.layout.strides, DNNL_GRAPH_UNKNOWN_DIM);
+    return tensor;
+}
+
+/// The graph with other descriptions of its tensors, in its ops too.
+graph_t redeclared(graph_t graph, function_ref_t<logical_tensor_t(int value)> describe) {
+    for (int value = 0; value < graph.value_count(); ++value)
+        graph.values[value].declared = describe(value);
     for (node_t &node : graph.nodes) {
         op_t op = *node.op;
         const auto declared = [&](int value) { return graph.values[value].declared; };
@@ -96,53 +111,61 @@ graph_t specialized(const context_t &context, const compile_request_t &request) 
     return graph;
 }
 
-kernel_list_t lower(const context_t &context, const graph_t &graph, dnnl_engine_t engine, bool fuse,
-                    own_lowering_t lower_own) {
+/// Stock's fusions of these ops crash or go wrong on some graphs:
+/// - It takes quantized products around a SoftMax for attention, whatever its axis.
+/// - After a SoftMax along an inner axis, it may broadcast an operand along the wrong one.
+/// - It takes the quantized ops around a pool for a chain, even if they fork.
+bool is_safe_to_fuse(const graph_t &graph) {
+    return std::ranges::none_of(graph.nodes, [](const node_t &node) {
+        return kinds_t{kind_t::SoftMax, ops::pools}.has(node.kind());
+    });
+}
+
+kernel_list_t lower_units(context_t &context, const compile_request_t &request, bool fuse) {
+    graph_t graph = redeclared(context.graph, [&](int value) {
+        const value_t &found = context.graph.values[value];
+        return found.is_input() ? concrete(context, request, value) : as_requested(found, request);
+    });
     kernel_list_t kernels;
     for (const stock_unit_t &unit : filter_with_stock(graph, fuse)) {
-        if (!fuse && lower_own(unit.nodes[0], kernels)) continue;
-        if (!unit.handle)
-            fail(dnnl_unimplemented, "stock does not support ", *graph.nodes[unit.nodes[0]].op);
-        emit<stock_kernel_t>(context, kernels, graph, unit, engine);
+        auto kernel = std::make_unique<stock_kernel_t>(graph, unit, request.engine);
+        for (const int value : unit.outputs(graph)) {
+            logical_tensor_t &output = graph.values[value].declared;
+            output = kernel->query(output.id);
+            tensor_t &tensor = context.tensors[value];
+            tensor.dims = dims_of(output);
+            tensor.strides = strides_of(output);
+            if (tensor.strides.empty()) tensor.strides = dense_strides(tensor.dims);
+            check_extent(output.id, tensor.dims, tensor.strides);
+        }
+        kernel->compile(context);
+        kernels.push_back(std::move(kernel));
     }
     return kernels;
 }
 
 } // namespace
 
-bool breaks_stock_fusion(const graph_t &graph, std::span<const int> nodes) {
-    const auto has = [&](kinds_t kinds) {
-        return std::ranges::any_of(nodes,
-                                   [&](int node) { return kinds.has(graph.nodes[node].kind()); });
-    };
-    const auto reads_of = [&](int node) {
-        int64_t reads = 0;
-        for (const int reader : nodes)
-            reads += std::ranges::count(graph.nodes[reader].inputs, graph.nodes[node].outputs[0]);
-        return reads;
-    };
-    const bool is_quantized = has(ops::dequantizers);
-    const bool pools_codes = is_quantized && has(ops::pools) && !has(kind_t::Convolution);
-    return std::ranges::any_of(nodes, [&](int node) {
-        const op_t &op = *graph.nodes[node].op;
-        if (op.kind == kind_t::SoftMax && !runs_along_last_axis(op, op.inputs[0].ndims))
-            return is_quantized || (!has(kind_t::MatMul) && reads_of(node) > 0);
-        return pools_codes && reads_of(node) > 1;
-    });
+void lower_op_with_stock(const context_t &context, const compile_request_t &request, int node,
+                         kernel_list_t &kernels) {
+    const graph_t graph =
+        redeclared(context.graph, [&](int value) { return concrete(context, request, value); });
+    const graph_t alone = graph.subgraph({&node, 1});
+    const stock_unit_t unit{.nodes = {node}, .handle = filter_with_stock(alone, false)[0].handle};
+    emit<stock_kernel_t>(context, kernels, graph, unit, request.engine);
 }
 
-kernel_list_t lower_with_stock(const context_t &context, const compile_request_t &request,
-                               own_lowering_t lower_own) {
-    const graph_t graph = specialized(context, request);
-    if (breaks_stock_fusion(graph, graph.local_order()))
-        return lower(context, graph, request.engine, false, lower_own);
-    try {
-        return lower(context, graph, request.engine, true, lower_own);
-    } catch (const failure_t &failure) {
-        if (graph.node_count() == 1) throw;
-        log("the ops run one by one, as ", failure.what());
-        return lower(context, graph, request.engine, false, lower_own);
+kernel_list_t lower_all_with_stock(context_t &context, const compile_request_t &request) {
+    if (context.graph.node_count() > 1 && is_safe_to_fuse(context.graph)) {
+        try {
+            return lower_units(context, request, true);
+        } catch (const failure_t &failure) {
+            // Single ops will not mend a shape.
+            if (failure.status() == dnnl_invalid_shape) throw;
+            log("the ops run one by one, as ", failure.what());
+        }
     }
+    return lower_units(context, request, false);
 }
 
 } // namespace graft

@@ -162,13 +162,29 @@ std::vector<stock_unit_t> filter_safely(const graph_t &graph, const std::vector<
     try {
         if (fuse && std::ranges::none_of(window, has_flat_weights))
             return filter_window(graph, window, true);
-    } catch (const std::out_of_range &error) {
+    } catch (const stock_exception_t &error) {
         log("stock's fusion passes threw, so its partitions are single ops: ", error.what());
     }
     return filter_window(graph, window, false);
 }
 
 } // namespace
+
+indices_t stock_unit_t::inputs(const graph_t &graph) const {
+    indices_t values;
+    for (const int node : nodes)
+        for (const int input : graph.nodes[node].inputs)
+            if (!contains(nodes, graph.values[input].producer)) values.push_back(input);
+    return values;
+}
+
+indices_t stock_unit_t::outputs(const graph_t &graph) const {
+    indices_t values;
+    for (const int node : nodes)
+        for (const int output : graph.nodes[node].outputs)
+            if (graph.escapes(output, span_of(nodes))) values.push_back(output);
+    return values;
+}
 
 std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind) {
     try {

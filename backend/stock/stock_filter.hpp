@@ -16,6 +16,11 @@ std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind
 struct stock_unit_t {
     indices_t nodes;                              ///< In stock's order.
     std::shared_ptr<dnnl_graph_partition> handle; ///< Null if stock does not support it.
+
+    /// The values that it reads from outside, once per use.
+    indices_t inputs(const graph_t &graph) const;
+    /// The values that it makes and others need.
+    indices_t outputs(const graph_t &graph) const;
 };
 
 /// In dependency order, and in time linear in the size of the graph.

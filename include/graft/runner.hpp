@@ -128,6 +128,18 @@ private:
         }
     };
 
+    /// dnnl::error only points to its message.
+    class explained_error : public dnnl::error {
+    public:
+        explained_error(dnnl_status_t code, const std::string &cause)
+            : dnnl::error(code, ""), cause_(std::make_shared<const std::string>(cause)) {
+            message = cause_->c_str();
+        }
+
+    private:
+        std::shared_ptr<const std::string> cause_;
+    };
+
     [[noreturn]] static void refuse(const std::string &cause) {
         throw std::invalid_argument("graft::runner: " + cause);
     }
@@ -162,6 +174,35 @@ private:
         const dnnl_graph_logical_tensor_t fields = fields_of(port);
         return all_known(fields.dims, fields.ndims) && port.get_layout_type() == layout::strided &&
                all_known(fields.layout.strides, fields.ndims);
+    }
+
+    static std::string shape_text(const logical_tensor &port) {
+        const dnnl_graph_logical_tensor_t fields = fields_of(port);
+        std::string result;
+        for (int axis = 0; axis < fields.ndims; ++axis) {
+            const int64_t dim = fields.dims[axis];
+            result += axis == 0 ? "" : ",";
+            result += dim == DNNL_GRAPH_UNKNOWN_DIM ? "?" : std::to_string(dim);
+        }
+        return fields.ndims < 0 ? "unknown" : "[" + result + "]";
+    }
+
+    /// What the step was to read, and which of the graph's inputs are not as it declares them.
+    std::string describe_failure(const step &each) const {
+        std::string cause = "graft::runner: op " +
+                            std::to_string(each.partition.get_ops().front()) +
+                            " does not compile for";
+        for (const tensor *read : each.inputs)
+            cause += " tensor " + std::to_string(read->actual.get_id()) + " of shape " +
+                     shape_text(read->actual) + (read == each.inputs.back() ? "" : ",");
+        for (const size_t id : inputs_) {
+            const std::string given = shape_text(tensors_.at(id).actual);
+            const std::string declared = shape_text(tensors_.at(id).declared);
+            if (given == declared) continue;
+            cause += "; input " + std::to_string(id) + " was given as " + given;
+            cause += " and is declared as " + declared;
+        }
+        return cause;
     }
 
     tensor &find(size_t id) {
@@ -287,7 +328,11 @@ private:
                                     written->is_output ? layout::strided : layout::any,
                                     declared.get_property_type());
         }
-        each.compiled = each.partition.compile(reads, writes, engine_);
+        try {
+            each.compiled = each.partition.compile(reads, writes, engine_);
+        } catch (const dnnl::error &error) {
+            throw explained_error(error.status, describe_failure(each));
+        }
         each.is_as_declared = is_as_declared;
         for (tensor *written : each.outputs)
             redescribe(*written, each.compiled.query_logical_tensor(written->declared.get_id()));

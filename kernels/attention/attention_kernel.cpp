@@ -144,6 +144,7 @@ range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t
 /// Leaves the terms of the strip's softmax in the tile of scores.
 void attention_kernel_t::score(const task_t &task, range_t strip, const std::byte *keys,
                                range_t live, const simd::lookahead_t &ahead) const {
+    GRAFT_ASSERT(strip.size <= strip_rows && live.size <= block_keys_);
     keys_.gemm().multiply({.a = task.queries + strip.begin * head_size_,
                            .a_stride = head_size_,
                            .b = keys,

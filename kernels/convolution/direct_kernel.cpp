@@ -52,8 +52,10 @@ void direct_kernel_t::execute_impl(const call_t &call) const {
 
 void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
     const auto [group, pixels, cols] = tiling_.task(task);
+    GRAFT_ASSERT(pixels.size <= tiling_.task_rows());
     const range_t channels = {group * convolver_.cols() + cols.begin, cols.size};
-    const tile_t tile = {tile_.of<float>(frame, worker), tiling_.tile_stride()};
+    const tile_t tile = {finishing_ ? nullptr : tile_.of<float>(frame, worker),
+                         tiling_.tile_stride()};
     const simd::finish_t finish =
         finishing_ ? finishing_->in(frame, bias(frame)).from(pixels.begin, channels.begin)
                    : simd::finish_t{bias(frame) + channels.begin, tile.data, tile.stride};

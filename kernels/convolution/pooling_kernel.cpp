@@ -22,7 +22,7 @@ pooling_kernel_t::pooling_kernel_t(const op_t &op, const window_t &window, tenso
     : window_(window), source_(std::move(source)), result_(std::move(result)),
       takes_maximum_(op.kind == kind_t::MaxPool),
       counts_padding_(!takes_maximum_ && !op.get<bool>(attr_t::exclude_pad)),
-      microkernel_(simd::pooling_microkernel(takes_maximum_)) {}
+      microkernel_(simd::pooling_microkernel(takes_maximum_, window.taps())) {}
 
 refusal_t pooling_kernel_t::compile_impl(const context_t &context) {
     will_read(source_);

@@ -132,6 +132,8 @@ void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters
     auto *scales = reinterpret_cast<float *>(words + word_rows * cols);
     float *zero_points = scales + groups.size * cols, *rest = zero_points + groups.size * cols;
 
+    GRAFT_ASSERT(groups.size <= most_groups(block.depth));
+
     const simd::codes_t codes{
         .words = is_packed ? static_cast<const uint32_t *>(block.b) : words,
         .word_stride =

@@ -94,6 +94,9 @@ int64_t gemm_t::scratch_bytes() const {
 }
 
 void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
+    // The microkernels write whole panels of C.
+    GRAFT_ASSERT(round_up(job.cols, f32_.panel_cols) <= job.c_stride);
+    GRAFT_ASSERT(is_aligned(scratch, cache_line));
     for_each_block(job, [&](simd::product_t block, int64_t k, int64_t col) {
         block.a += decoder_ ? source_floats(decoder_->arithmetic(), k) : k;
         if (decoder_)
@@ -106,10 +109,13 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
 void gemm_t::for_each_block(
     const gemm_job_t &job,
     function_ref_t<void(const simd::product_t &, int64_t, int64_t)> visit) const {
+    GRAFT_ASSERT(job.rows > 0 && job.cols > 0 && job.depth > 0);
+    GRAFT_ASSERT(job.first_k + job.depth <= b_.depth);
+    const int64_t end_k = job.first_k + job.depth;
     for (int64_t col = 0; col < job.cols; col += block_cols_) {
         const int64_t cols = std::min(block_cols_, job.cols - col);
-        for (int64_t k = 0; k < job.depth; k += block_depth_) {
-            const int64_t depth = std::min(block_depth_, job.depth - k);
+        for (int64_t k = job.first_k; k < end_k; k += block_depth_) {
+            const int64_t depth = std::min(block_depth_, end_k - k);
             simd::product_t block{.a = job.a,
                                   .a_stride = job.a_stride,
                                   .b = job.b + offset(k, col),
@@ -120,15 +126,15 @@ void gemm_t::for_each_block(
                                   .rows = job.rows,
                                   .cols = cols,
                                   .depth = depth,
-                                  .accumulate = job.accumulate || k > 0,
+                                  .accumulate = job.accumulate || k > job.first_k,
                                   .ahead = job.ahead};
-            if (looks_ahead_ && k + depth < job.depth) {
-                block.ahead =
-                    lookahead(job.b + offset(k + depth, col), job.depth - k - depth, cols);
+            if (looks_ahead_ && k + depth < end_k) {
+                block.ahead = lookahead(job.b + offset(k + depth, col), end_k - k - depth, cols);
             } else if (looks_ahead_) {
                 const bool is_last = col + cols == job.cols;
-                block.ahead = lookahead(is_last ? job.next_b : job.b + offset(0, col + cols),
-                                        job.depth, cols);
+                block.ahead =
+                    lookahead(is_last ? job.next_b : job.b + offset(job.first_k, col + cols),
+                              job.depth, cols);
             }
             visit(block, k, col);
         }
@@ -187,6 +193,8 @@ void gemm_t::widen_and_multiply(simd::product_t block, std::byte *scratch) const
 
 void gemm_t::repack_and_multiply(simd::product_t block, std::byte *scratch) const {
     auto *panels = reinterpret_cast<float *>(scratch);
+    GRAFT_ASSERT(bytes_of(dnnl_f32, block.depth * round_up(block.cols, f32_.panel_cols)) <=
+                 scratch_bytes());
     block.b_stride = f32_.panel_cols;
     block.panel_stride = block.depth * f32_.panel_cols;
     packer_.pack(static_cast<const std::byte *>(block.b), block.depth, block.cols, panels,

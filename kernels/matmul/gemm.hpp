@@ -15,6 +15,7 @@ struct gemm_job_t {
     int64_t rows;
     int64_t cols;
     int64_t depth;
+    int64_t first_k = 0; ///< Where the job's `depth` begins. A and B point at k = 0.
     bool accumulate = false;
     const std::byte *next_b = nullptr; ///< Where this thread's next job is likely to start.
     simd::lookahead_t ahead;

@@ -9,6 +9,21 @@
 namespace graft {
 namespace {
 
+/// The error of an f32 sum grows with its length. Past `max_single_run`, K is cut into runs that
+/// are summed apart and then added up. A run is a whole number of every kind of block.
+constexpr int64_t max_single_run = 16384;
+constexpr int64_t run_depth = 2048;
+
+void add_tile(const tile_t &term, const tile_t &sum, int64_t rows, int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row) {
+        float *sums = sum.data + row * sum.stride;
+        const float *terms = term.data + row * term.stride;
+#pragma omp simd
+        for (int64_t col = 0; col < cols; ++col)
+            sums[col] += terms[col];
+    }
+}
+
 tensor_t batches_of(const tensor_t &matrices) {
     return matrices.sliced(-1).sliced(-1);
 }
@@ -65,6 +80,8 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
         for (const gemm_t &gemm : plan->gemms)
             gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes());
     tiles_ = reserve_scratch(bytes_of(dnnl_f32, tile_floats * std::ssize(weights_)), workers);
+    if (depth_ > max_single_run)
+        run_tile_ = reserve_scratch(bytes_of(dnnl_f32, tile_floats), workers);
     gemm_scratch_ = reserve_scratch(gemm_bytes, workers);
     epilogue_scratch_ = reserve_scratch(epilogue_.scratch_bytes(), workers);
     return nullptr;
@@ -197,6 +214,7 @@ void matmul_kernel_t::execute_impl(const call_t &call) const {
 void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t task,
                                int worker) const {
     const auto [batch, rows, cols] = plan.tiling.task(task);
+    GRAFT_ASSERT(rows.size <= plan.tiling.task_rows() && cols.begin % panel_cols() == 0);
     const auto weights_at = [&](size_t index, int64_t col) {
         const weights_t &weights = weights_[index];
         const bool packed = &plan == &cached_;
@@ -217,18 +235,25 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
         const std::byte *next = i + 1 < weights_.size() ? weights_at(i + 1, cols.begin)
                                 : cols.end() < cols_    ? weights_at(0, cols.end())
                                                         : nullptr;
-        plan.gemms[i].multiply(
-            {.a = source,
-             .a_stride = source_stride_,
-             .b = weights_at(i, cols.begin),
-             .c = tiles[i].data,
-             .c_stride = plan.tiling.tile_stride(),
-             .rows = rows.size,
-             .cols = cols.size,
-             .depth = depth_,
-             .next_b = next,
-             .parameters = decoder ? decoder->parameters_at(frame, cols.begin) : parameters_t{}},
-            gemm_scratch_.of(frame, worker));
+        gemm_job_t job{.a = source,
+                       .a_stride = source_stride_,
+                       .b = weights_at(i, cols.begin),
+                       .c = tiles[i].data,
+                       .c_stride = plan.tiling.tile_stride(),
+                       .rows = rows.size,
+                       .cols = cols.size,
+                       .depth = depth_ > max_single_run ? run_depth : depth_,
+                       .next_b = next,
+                       .parameters =
+                           decoder ? decoder->parameters_at(frame, cols.begin) : parameters_t{}};
+        plan.gemms[i].multiply(job, gemm_scratch_.of(frame, worker));
+        while (job.first_k + job.depth < depth_) {
+            job.first_k += job.depth;
+            job.depth = std::min(run_depth, depth_ - job.first_k);
+            job.c = run_tile_.of<float>(frame, worker);
+            plan.gemms[i].multiply(job, gemm_scratch_.of(frame, worker));
+            add_tile({job.c, job.c_stride}, tiles[i], rows.size, cols.size);
+        }
     }
     epilogue_.run(frame, epilogue_scratch_.of(frame, worker),
                   {batch * rows_ + rows.begin, rows.size}, cols, tiles);

@@ -56,7 +56,7 @@ private:
     int64_t depth_ = 0;
     row_program_t epilogue_;
     plan_t direct_, cached_;
-    worker_scratch_t tiles_, gemm_scratch_, epilogue_scratch_;
+    worker_scratch_t tiles_, run_tile_, gemm_scratch_, epilogue_scratch_;
 };
 
 } // namespace graft

@@ -24,12 +24,15 @@ int64_t row_program_t::register_floats() const {
     // The extra lines keep registers from lying a multiple of 4 KiB apart, where loads would wait
     // for unrelated stores.
     constexpr int64_t line = cache_line / sizeof(float);
-    return round_up(block_floats_, line) + (block_floats_ > 16 * line ? 9 * line : 0);
+    const int64_t floats =
+        whole_rows_ && !has_wide_registers_ ? block_floats_ / block_cols_ : block_floats_;
+    return round_up(floats, line) + (floats > 16 * line ? 9 * line : 0);
 }
 
 int64_t row_program_t::scratch_bytes() const {
     return registers_ * register_floats() * int64_t{sizeof(float)} +
-           std::ssize(places_) * int64_t{sizeof(simd::block_t)};
+           std::ssize(places_) * int64_t{sizeof(simd::block_t)} +
+           std::ssize(reducers_) * int64_t{sizeof(double)};
 }
 
 bool row_program_t::memory_ignores_columns() const {
@@ -40,6 +43,8 @@ bool row_program_t::memory_ignores_columns() const {
 
 void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
                         std::span<const tile_t> tiles) const {
+    GRAFT_ASSERT(rows.end() <= rows_ && cols.end() <= cols_);
+    GRAFT_ASSERT(!whole_rows_ || cols.size == cols_);
     const int64_t width = std::min(cols.size, block_cols_), height = block_floats_ / width;
     for (int64_t row = 0; row < rows.size;) {
         position_t at{0, rows.begin + row, 0};
@@ -70,6 +75,7 @@ void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const po
     const int64_t register_size = register_floats();
     auto *registers = reinterpret_cast<float *>(scratch);
     auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * register_size);
+    auto *totals = reinterpret_cast<double *>(blocks + places_.size());
     for (simd::block_t *block = blocks; const place_t &place : places_) {
         if (place.stream < 0) {
             const int64_t stride = place.invariant ? 0 : place.narrow ? 1 : cols.size;
@@ -95,8 +101,17 @@ void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const po
             instruction.compute(instruction.operands, blocks, height, width);
             continue;
         }
-        const stream_t &stream = streams_[instruction.stream];
         const simd::block_t &block = blocks[instruction.operands.result];
+        if (instruction.kind == instruction_t::kind_t::reduce) {
+            // What follows runs on the result so far, and the row's last block puts that right.
+            const simd::reducer_t &reducer = reducers_[instruction.reducer];
+            double &total = totals[instruction.reducer];
+            if (at.col == 0) total = reducer.identity;
+            total = reducer.absorb(total, blocks[instruction.operands.inputs[0]].data, width);
+            *block.data = reducer.finish(total, cols_);
+            continue;
+        }
+        const stream_t &stream = streams_[instruction.stream];
         if (instruction.kind == instruction_t::kind_t::index)
             fill_indices(block, height, width, offset_in(stream, at), stream.row_stride,
                          stream.col_stride);

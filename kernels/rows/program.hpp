@@ -24,9 +24,8 @@ class row_program_t {
 public:
     int64_t rows() const { return rows_; }
     int64_t cols() const { return cols_; }
-    /// The columns that `run` handles at a time. A range of columns may not start inside a block
-    /// if the program reads whole rows, where a block has all of them.
-    int64_t block_cols() const { return block_cols_; }
+    /// A range of columns for `run` starts at a multiple of this.
+    int64_t col_unit() const { return whole_rows_ ? cols_ : block_cols_; }
     int64_t scratch_bytes() const;
     /// A rough figure, for deciding how many threads to wake.
     double cycles_per_element() const { return cycles_per_element_; }
@@ -67,13 +66,14 @@ private:
     };
 
     struct instruction_t {
-        enum class kind_t : uint8_t { compute, transfer, index };
+        enum class kind_t : uint8_t { compute, transfer, index, reduce };
 
         kind_t kind = kind_t::compute;
         simd::operands_t operands; ///< A transfer's side in f32 is the `result`.
         simd::block_op_t compute = nullptr;
         void (*transfer)(const simd::transfer_t &) = nullptr;
         int stream = -1;
+        int reducer = -1;
         bool one_row = false;
         bool one_col = false;
     };
@@ -96,11 +96,14 @@ private:
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;
     int registers_ = 0;
+    bool has_wide_registers_ = false; ///< If not, a register holds one value for each row.
     double cycles_per_element_ = 0;
 
     std::vector<stream_t> streams_;
     std::vector<place_t> places_;
     std::vector<instruction_t> instructions_;
+    /// For rows that are reduced a block at a time. Each has a running total in scratch.
+    std::vector<simd::reducer_t> reducers_;
     accesses_t reads_, writes_;
     inplace_pairs_t inplace_pairs_;
 };

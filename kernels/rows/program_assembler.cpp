@@ -12,6 +12,8 @@ using simd::opcode_t;
 constexpr int64_t block_floats = 1024;
 /// The width of a block that is transposed on the way in or out.
 constexpr int64_t transposed_cols = 32;
+/// A longer row would push itself out of L1, so it is reduced a block at a time where it can be.
+constexpr int64_t longest_whole_row = 8 * block_floats;
 
 double cycles_per_element(opcode_t opcode) {
     switch (opcode) {
@@ -61,7 +63,8 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     for (int stream = 0; stream < std::ssize(source_.externals_); ++stream)
         if (source_.externals_[stream].stored != program_builder_t::no_term) emit_store(stream);
     allocate_registers();
-    find_inplace_pairs();
+    // A row in several blocks has its results written before all of it is read.
+    if (!reduces_in_blocks_) find_inplace_pairs();
     assign_prefetches();
     return nullptr;
 }
@@ -100,7 +103,37 @@ void program_assembler_t::lay_out_streams(const dims_t &dims, const dims_t &orde
     program_.whole_rows_ = walk == walk_t::whole_rows;
 }
 
+/// Whether no element of a row needs to know the whole row, as it does in a softmax or a norm.
+bool program_assembler_t::can_reduce_in_blocks() const {
+    struct facts_t {
+        bool is_wide = false;
+        bool follows_reduction = false;
+    };
+    small_vector_t<facts_t, 12> facts(terms_.size());
+    for (size_t term = 0; term < terms_.size(); ++term) {
+        const auto &definition = terms_[term];
+        facts_t &own = facts[term];
+        own.is_wide = definition.external >= 0 && !place_in(definition.external).narrow;
+        for (const int input : definition.operands.inputs) {
+            if (input < 0) continue;
+            own.is_wide |= facts[input].is_wide;
+            own.follows_reduction |= facts[input].follows_reduction;
+        }
+        if (own.is_wide && own.follows_reduction) return false;
+        if (!simd::reads_whole_rows(definition.opcode)) continue;
+        if (!simd::is_reduction(definition.opcode)) return false;
+        own = {.is_wide = false, .follows_reduction = true};
+    }
+    return true;
+}
+
 void program_assembler_t::choose_block() {
+    reduces_in_blocks_ =
+        program_.whole_rows_ && program_.cols_ > longest_whole_row && can_reduce_in_blocks();
+    if (reduces_in_blocks_) {
+        program_.block_cols_ = program_.block_floats_ = 2 * block_floats;
+        return;
+    }
     const bool transposes = std::ranges::any_of(program_.streams_, [](const stream_t &stream) {
         return stream.col_stride > 1 && stream.row_stride == 1;
     });
@@ -208,6 +241,11 @@ void program_assembler_t::emit_compute(opcode_t opcode, const simd::operands_t &
                                       .one_row = result.invariant,
                                       .one_col = result.narrow});
     if (result.narrow) return;
+    if (reduces_in_blocks_ && simd::is_reduction(opcode)) {
+        program_.instructions_.back().kind = instruction_t::kind_t::reduce;
+        program_.instructions_.back().reducer = static_cast<int>(program_.reducers_.size());
+        program_.reducers_.push_back(simd::reducer_for(opcode));
+    }
     program_.cycles_per_element_ += cycles_per_element(opcode);
     if (!result.invariant || program_.inner_rows_ == 1)
         if (!simd::is_reduction(opcode))
@@ -279,6 +317,7 @@ void program_assembler_t::allocate_registers() {
             if (spare.empty()) spare.push_back(program_.registers_++);
             places[place].reg = spare.back();
             spare.pop_back();
+            program_.has_wide_registers_ |= !places[place].narrow;
         });
         for_each_place(operands, [&](int place) {
             if (dies(place) && (places[place].reg != result.reg || dies(operands.result)))

@@ -25,6 +25,7 @@ private:
     using instruction_t = row_program_t::instruction_t;
 
     void lay_out_streams(const dims_t &dims, const dims_t &order, walk_t walk);
+    bool can_reduce_in_blocks() const;
     void choose_block();
     place_t place_in(int stream) const;
     bool is_direct(int stream) const;
@@ -42,6 +43,7 @@ private:
     row_program_t &program_;
     decltype(program_builder_t::terms_) terms_;    ///< The source's, with pairs of them fused.
     small_vector_t<std::pair<double, int>> costs_; ///< Of the instructions that can prefetch.
+    bool reduces_in_blocks_ = false;
 };
 
 } // namespace graft

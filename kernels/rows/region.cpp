@@ -143,10 +143,10 @@ refusal_t region_t::add(int node_index) {
     const bool skips_affine = op.kind == kind_t::LayerNorm && !op.get<bool>(attr_t::use_affine);
     for (size_t i = 0; i < (skips_affine ? 1 : node.inputs.size()); ++i) {
         const tensor_t &given = context_.input(node_index, i);
-        const bool is_per_channel = i >= 1 && ops::per_channel.has(op.kind);
-        const tensor_t operand = is_per_channel ? along_channels(op, given, source.rank()) : given;
+        const bool is_per_channel = i >= 1 && kinds_t{ops::per_channel, ops::norms}.has(op.kind);
+        const tensor_t operand = is_per_channel ? along_channels(op, given, source.dims) : given;
         const known_t *known = find(node.inputs[i]);
-        if (known != nullptr && operand.rank() != given.rank())
+        if (known != nullptr && operand.dims != given.dims)
             return "a per-channel operand is computed in the same region";
         inputs[i] = known ? known->term : builder_.load(with_columns(operand, lacks_columns));
     }

@@ -16,7 +16,7 @@ refusal_t rows_kernel_t::compile_impl(const context_t &context) {
     task_rows_ = round_up(ceil_div(rows, tasks), rows >= 16 * tasks ? 8 : 1);
     const int64_t row_tasks = ceil_div(rows, task_rows_);
     task_cols_ =
-        round_up(ceil_div(cols, std::max<int64_t>(tasks / row_tasks, 1)), program_.block_cols());
+        round_up(ceil_div(cols, std::max<int64_t>(tasks / row_tasks, 1)), program_.col_unit());
     tasks_per_row_ = ceil_div(cols, task_cols_);
     will_split({workers, row_tasks * tasks_per_row_});
     scratch_ = reserve_scratch(program_.scratch_bytes(), workers);

@@ -110,6 +110,16 @@ using block_op_t = void (*)(const operands_t &, const block_t *blocks, int64_t r
 block_op_t elementwise_op_for(opcode_t opcode);
 block_op_t row_op_for(opcode_t opcode);
 
+/// A reduction in steps, for a row that arrives a block at a time.
+struct reducer_t {
+    double identity;
+    double (*absorb)(double total, const float *block, int64_t cols);
+    /// `cols` is the length of the whole row.
+    float (*finish)(double total, int64_t cols);
+};
+
+reducer_t reducer_for(opcode_t opcode);
+
 inline block_op_t block_op_for(opcode_t opcode) {
     return reads_whole_rows(opcode) ? row_op_for(opcode) : elementwise_op_for(opcode);
 }

@@ -51,11 +51,10 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
     float *c = product.c + row * product.c_stride + col;
 
     vector_t sums[Rows][Vectors];
-    const float *start = product.accumulate ? c : job.finish.bias + col;
-    const int64_t start_stride = product.accumulate ? product.c_stride : 0;
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
-            sums[i][j] = load(start + i * start_stride + j * lanes);
+            sums[i][j] =
+                product.accumulate ? hn::Zero(f32s) : load(job.finish.bias + col + j * lanes);
 
     const float *const *runs = job.a.runs + row;
     for (int64_t k = job.a.first_k, left = product.depth; left > 0; k = 0, runs += job.a.stride) {
@@ -91,6 +90,11 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             step(0);
     }
 
+    // As in `outer_tile`, the earlier blocks are added last.
+    if (product.accumulate)
+        GRAFT_UNROLLED(i, Rows)
+            GRAFT_UNROLLED(j, Vectors)
+                sums[i][j] += load(c + i * product.c_stride + j * lanes);
     if (job.is_last) {
         finish_tile(job.finish.from(row, col), sums, product.cols - col);
         return;
@@ -165,7 +169,25 @@ HWY_INLINE void depthwise_strip(const product_t &product, const gathered_t &a,
         depthwise_tile<Rows, 1>(product, a, finish, row, col, std::min(lanes, product.cols - col));
 }
 
+/// For a filter with more taps than one f32 sum holds accurately.
+HWY_NOINLINE void long_depthwise(const product_t &product, const gathered_t &a,
+                                 const finish_t &finish) {
+    for (int64_t row = 0; row < product.rows; ++row) {
+        for (int64_t col = 0; col < product.cols; col += lanes) {
+            const int64_t count = product.cols - col;
+            const float *b = static_cast<const float *>(product.b) +
+                             col / panel_cols * product.panel_stride + col % panel_cols;
+            long_sum_t sum;
+            for (int64_t tap = 0; tap < product.depth; ++tap)
+                sum.add(load_up_to(a.runs[tap * a.stride + row] + col, count) *
+                        load(b + tap * panel_cols));
+            finish_vector(finish, sum.total() + load(finish.bias + col), row, col, count);
+        }
+    }
+}
+
 void multiply_depthwise(const product_t &job, const gathered_t &windows, const finish_t &how) {
+    if (job.depth > long_sum_t::least_terms) return long_depthwise(job, windows, how);
     // Copies, which no store can alias.
     const product_t product = job;
     const gathered_t a = windows;

@@ -79,10 +79,6 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
             sums[i][j] = hn::Zero(f32s);
-    if (job.accumulate && !is_pair<T>)
-        walk_tile<Rows, Vectors>(c, job.c_stride,
-                                 [&](int64_t i, int64_t j, const float *from)
-                                     GRAFT_LAMBDA { sums[i][j] = load(from); });
 
     const auto step = [&](int64_t k) GRAFT_LAMBDA {
         vector_t weights[Vectors];
@@ -124,15 +120,24 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
     for (; left > 0; --left, a.advance(1), b += b_stride)
         step(0);
 
-    walk_tile<Rows, Vectors>(c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
-        if constexpr (is_pair<T>) {
-            const vector_t scaled =
-                hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) * weights_at(j);
-            sums[i][j] =
-                hn::MulAdd(scaled, a.splat_at(i, 0), job.accumulate ? load(to) : hn::Zero(f32s));
-        }
-        store(sums[i][j], to);
-    });
+    // C is added last. Started from C, the sums would round each product at the size of the total.
+    if (is_pair<T> || job.accumulate) {
+        walk_tile<Rows, Vectors>(
+            c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
+                if constexpr (is_pair<T>) {
+                    const vector_t scaled =
+                        hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) * weights_at(j);
+                    const vector_t before = job.accumulate ? load(to) : hn::Zero(f32s);
+                    store(hn::MulAdd(scaled, a.splat_at(i, 0), before), to);
+                } else {
+                    store(sums[i][j] + load(to), to);
+                }
+            });
+    } else {
+        walk_tile<Rows, Vectors>(c, job.c_stride,
+                                 [&](int64_t i, int64_t j, float *to)
+                                     GRAFT_LAMBDA { store(sums[i][j], to); });
+    }
 }
 
 /// Some rows of A, which stay in L1, against all panels.

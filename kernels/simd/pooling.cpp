@@ -32,6 +32,12 @@ struct average_t {
     vector_t sum;
 };
 
+struct long_average_t : long_sum_t {
+    HWY_INLINE long_average_t() {} // NOLINT(modernize-use-equals-default): it needs the target.
+
+    HWY_INLINE vector_t result(float divisor) const { return total() / splat(divisor); }
+};
+
 /// `last` counts the channels of the last vector.
 template <class Fold, int64_t Pixels, int64_t Vectors>
 HWY_INLINE void pool_tile(const pooling_job_t &job, int64_t pixel, int64_t channel, int64_t last) {
@@ -71,8 +77,9 @@ void pool(const pooling_job_t &given) {
         pool_strip<Fold, 1>(job, pixel);
 }
 
-pooling_microkernel_t select_pooling(bool takes_maximum) {
-    return takes_maximum ? &pool<maximum_t> : &pool<average_t>;
+pooling_microkernel_t select_pooling(bool takes_maximum, int64_t taps) {
+    if (takes_maximum) return &pool<maximum_t>;
+    return taps > long_sum_t::least_terms ? &pool<long_average_t> : &pool<average_t>;
 }
 
 } // namespace
@@ -84,8 +91,8 @@ namespace graft::simd {
 
 HWY_EXPORT(select_pooling);
 
-pooling_microkernel_t pooling_microkernel(bool takes_maximum) {
-    return HWY_DYNAMIC_DISPATCH(select_pooling)(takes_maximum);
+pooling_microkernel_t pooling_microkernel(bool takes_maximum, int64_t taps) {
+    return HWY_DYNAMIC_DISPATCH(select_pooling)(takes_maximum, taps);
 }
 
 } // namespace graft::simd

@@ -20,7 +20,7 @@ struct pooling_job_t {
 
 using pooling_microkernel_t = void (*)(const pooling_job_t &);
 
-/// A maximum passes NaN on.
-pooling_microkernel_t pooling_microkernel(bool takes_maximum);
+/// For windows of up to so many taps. A maximum passes NaN on.
+pooling_microkernel_t pooling_microkernel(bool takes_maximum, int64_t taps);
 
 } // namespace graft::simd

@@ -80,26 +80,46 @@ HWY_INLINE float row_extreme(const float *row, int64_t cols) {
 }
 
 template <opcode_t Opcode>
-HWY_INLINE double reduce(const float *row, int64_t cols) {
+constexpr double identity_of = Opcode == opcode_t::reduce_max       ? -HUGE_VAL
+                               : Opcode == opcode_t::reduce_min     ? HUGE_VAL
+                               : Opcode == opcode_t::reduce_product ? 1.0
+                                                                    : 0.0;
+
+template <opcode_t Opcode>
+HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
     switch (Opcode) {
-    case opcode_t::reduce_sum: return row_sum(row, cols);
-    case opcode_t::reduce_mean: return row_sum(row, cols) / static_cast<double>(cols);
-    case opcode_t::reduce_mean_square: return row_squares(row, cols) / static_cast<double>(cols);
-    case opcode_t::reduce_l1: return moments<wanted_t::magnitudes>(row, cols).sum;
-    case opcode_t::reduce_l2: return std::sqrt(row_squares(row, cols));
-    case opcode_t::reduce_max: return row_extreme<true>(row, cols);
-    case opcode_t::reduce_min: return row_extreme<false>(row, cols);
+    case opcode_t::reduce_sum:
+    case opcode_t::reduce_mean: return total + row_sum(row, cols);
+    case opcode_t::reduce_mean_square:
+    case opcode_t::reduce_l2: return total + row_squares(row, cols);
+    case opcode_t::reduce_l1: return total + moments<wanted_t::magnitudes>(row, cols).sum;
+    case opcode_t::reduce_max:
+    case opcode_t::reduce_min: {
+        constexpr bool largest = Opcode == opcode_t::reduce_max;
+        const double extreme = row_extreme<largest>(row, cols);
+        const bool wins = largest ? extreme > total : extreme < total;
+        return wins || std::isnan(extreme) ? extreme : total;
+    }
     default:
-        return std::transform_reduce(row, row + cols, 1.0, std::multiplies<double>(),
+        return std::transform_reduce(row, row + cols, total, std::multiplies<double>(),
                                      [](float x) { return double{x}; });
     }
 }
 
 template <opcode_t Opcode>
+HWY_INLINE float finish(double total, int64_t cols) {
+    if (Opcode == opcode_t::reduce_mean || Opcode == opcode_t::reduce_mean_square)
+        total /= static_cast<double>(cols);
+    return static_cast<float>(Opcode == opcode_t::reduce_l2 ? std::sqrt(total) : total);
+}
+
+template <opcode_t Opcode>
 void reduce_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
-    for (int64_t row = 0; row < rows; ++row)
+    for (int64_t row = 0; row < rows; ++row) {
+        const float *source = blocks[operands.inputs[0]].row(row);
         *blocks[operands.result].row(row) =
-            static_cast<float>(reduce<Opcode>(blocks[operands.inputs[0]].row(row), cols));
+            finish<Opcode>(absorb<Opcode>(identity_of<Opcode>, source, cols), cols);
+    }
 }
 
 void put_statistic(const operands_t &operands, const block_t *blocks, int which, int64_t row,
@@ -233,22 +253,41 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
     }
 }
 
-block_op_t select_row_op(opcode_t opcode) {
+struct reduction_t {
+    block_op_t on_whole_rows;
+    reducer_t in_steps;
+};
+
+template <opcode_t Opcode>
+constexpr reduction_t reduction = {&reduce_block<Opcode>,
+                                   {identity_of<Opcode>, &absorb<Opcode>, &finish<Opcode>}};
+
+reduction_t reduction_for(opcode_t opcode) {
     using enum opcode_t;
     switch (opcode) {
-    case reduce_sum: return &reduce_block<reduce_sum>;
-    case reduce_mean: return &reduce_block<reduce_mean>;
-    case reduce_mean_square: return &reduce_block<reduce_mean_square>;
-    case reduce_l1: return &reduce_block<reduce_l1>;
-    case reduce_l2: return &reduce_block<reduce_l2>;
-    case reduce_max: return &reduce_block<reduce_max>;
-    case reduce_min: return &reduce_block<reduce_min>;
-    case reduce_product: return &reduce_block<reduce_product>;
-    case softmax: return &softmax_block;
-    case log_softmax: return &log_softmax_block;
-    case layer_norm: return &norm_block<true>;
-    default: return &norm_block<false>;
+    case reduce_sum: return reduction<reduce_sum>;
+    case reduce_mean: return reduction<reduce_mean>;
+    case reduce_mean_square: return reduction<reduce_mean_square>;
+    case reduce_l1: return reduction<reduce_l1>;
+    case reduce_l2: return reduction<reduce_l2>;
+    case reduce_max: return reduction<reduce_max>;
+    case reduce_min: return reduction<reduce_min>;
+    default: return reduction<reduce_product>;
     }
+}
+
+block_op_t select_row_op(opcode_t opcode) {
+    switch (opcode) {
+    case opcode_t::softmax: return &softmax_block;
+    case opcode_t::log_softmax: return &log_softmax_block;
+    case opcode_t::layer_norm: return &norm_block<true>;
+    case opcode_t::rms_norm: return &norm_block<false>;
+    default: return reduction_for(opcode).on_whole_rows;
+    }
+}
+
+reducer_t select_reducer(opcode_t opcode) {
+    return reduction_for(opcode).in_steps;
 }
 
 } // namespace
@@ -259,9 +298,14 @@ HWY_AFTER_NAMESPACE();
 namespace graft::simd {
 
 HWY_EXPORT(select_row_op);
+HWY_EXPORT(select_reducer);
 
 block_op_t row_op_for(opcode_t opcode) {
     return HWY_DYNAMIC_DISPATCH(select_row_op)(opcode);
+}
+
+reducer_t reducer_for(opcode_t opcode) {
+    return HWY_DYNAMIC_DISPATCH(select_reducer)(opcode);
 }
 
 } // namespace graft::simd

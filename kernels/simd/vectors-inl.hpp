@@ -48,6 +48,27 @@ HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
 #endif
 }
 
+/// A sum in two levels, whose error grows with the length of each and not with their product.
+class long_sum_t {
+public:
+    /// With so many terms, a plain sum of equal ones is off by about 2e-5.
+    static constexpr int64_t least_terms = 1024;
+
+    HWY_INLINE long_sum_t() : finished_(hn::Zero(f32s)), running_(hn::Zero(f32s)) {}
+
+    HWY_INLINE void add(vector_t term) {
+        running_ += term;
+        if (++terms_ % least_terms != 0) return;
+        finished_ += running_;
+        running_ = hn::Zero(f32s);
+    }
+    HWY_INLINE vector_t total() const { return finished_ + running_; }
+
+private:
+    vector_t finished_, running_;
+    int64_t terms_ = 0;
+};
+
 /// Where Highway has to emulate f16, it takes infinity and NaN for large numbers.
 template <class T>
 inline constexpr bool is_emulated_f16 =

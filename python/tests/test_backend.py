@@ -363,15 +363,23 @@ def test_resnet_is_one_region():
     assert (explanation.regions, explanation.share_of_flops) == (1, 1)
 
 
-def test_llama_generates_the_same_tokens():
+def test_llama_generates_the_same_logits_and_tokens():
     model = transformers.LlamaForCausalLM(
         transformers.LlamaConfig(num_key_value_heads=2, **SMALL)
     ).eval()
-    prompt, settings = (
-        torch.randint(3, 256, (1, 6)),
-        {"max_new_tokens": 12, "min_new_tokens": 12, "do_sample": False},
-    )
+    prompt = torch.randint(3, 256, (1, 6))
+    settings = {
+        "max_new_tokens": 12,
+        "min_new_tokens": 12,
+        "do_sample": False,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+    }
     expected = model.generate(prompt, **settings)
     model.forward = compiled(model.forward, dynamic=True)
-    assert model.generate(prompt, **settings).equal(expected)
+    actual = model.generate(prompt, **settings)
+    assert actual.sequences.equal(expected.sequences)
+    wanted = torch.stack(expected.logits)
+    limit = 2e-5 * wanted.abs().max().item()
+    torch.testing.assert_close(torch.stack(actual.logits), wanted, rtol=0, atol=limit)
     assert _native.cached_bytes() > 0

@@ -167,6 +167,10 @@ class Command(unittest.TestCase):
         settings = {"OMP_NUM_THREADS": "3", "ONEDNN_GRAPH_CONSTANT_TENSOR_CACHE_CAPACITY": "cpu:64"}
         self.expect(graft("info", **settings), 0, r"oneDNN +3\.", "OpenMP, 3 threads", "on, 64 MiB")
 
+    def test_onednns_limit_on_the_instruction_set_binds_graft_too(self):
+        self.expect(graft("info", ONEDNN_MAX_CPU_ISA="SSE41"), 0, "SIMD target +SSE2")
+        self.expect(graft("info", ONEDNN_MAX_CPU_ISA="AVX2"), 0, "SIMD target +(AVX2|SSE2)")
+
     def test_an_unusable_libdnnl_gets_a_message(self):
         for minor, message in (("4", r"3\.4\.0 .* is too old"), ("13", "has no Graph API")):
             settings = {"LD_PRELOAD": str(BUILD / "tests/libdnnl.so.3"), "FAKE_MINOR": minor}

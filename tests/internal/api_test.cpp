@@ -92,6 +92,30 @@ TEST(Api, OpCallsGiveStocksStatuses) {
     });
 }
 
+TEST(Api, AScalarAttributeIsReadWhateverItsLength) {
+    expect_same_as_stock([](script_t &s) {
+        const logical_tensor_t x = matrix(0), y = matrix(1);
+        const int64_t axis = 1;
+        const float alpha = 1;
+        for (const size_t length : {0, 1}) {
+            dnnl_graph_graph_t graph = nullptr;
+            dnnl_graph_op_t softmax = nullptr, elu = nullptr;
+            CALL(graph_create, &graph, dnnl_cpu);
+            CALL(op_create, &softmax, 0, dnnl_graph_op_softmax, "");
+            CALL(op_create, &elu, 1, dnnl_graph_op_elu, "");
+            CALL(op_set_attr_s64, softmax, dnnl_graph_op_attr_axis, &axis, length);
+            CALL(op_set_attr_f32, elu, dnnl_graph_op_attr_alpha, &alpha, length);
+            for (dnnl_graph_op_t op : {softmax, elu}) {
+                CALL(op_add_input, op, &x);
+                CALL(op_add_output, op, &y);
+                CALL(add_op, graph, op);
+                CALL(op_destroy, op);
+            }
+            CALL(graph_destroy, graph);
+        }
+    });
+}
+
 TEST(Api, GraphAndPartitionCallsGiveStocksStatuses) {
     expect_same_as_stock([](script_t &s) {
         dnnl_graph_graph_t graph = nullptr;
@@ -262,6 +286,16 @@ TEST(Api, ExecuteBindsByPositionAndRefusesMissingTensors) {
               }),
               dnnl_invalid_arguments);
     EXPECT_THAT(last_error(), HasSubstr("has no data"));
+}
+
+TEST(Api, ALoneBatchNormOffersNoInPlacePairAsOnStock) {
+    builder_t g;
+    const size_t parameter = g.input({8});
+    g.op(BatchNormInference, {g.input({2, 4, 8}), parameter, parameter, parameter, parameter},
+         {{attr_t::epsilon, 1e-5F}});
+    runner_t runner(g.file());
+    runner.compile();
+    EXPECT_THAT(runner.compiled(0).get_inplace_ports(), testing::IsEmpty());
 }
 
 TEST(Api, EmptyTensorsRunAndKOfZeroDoesNot) {

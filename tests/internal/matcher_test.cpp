@@ -114,7 +114,7 @@ TEST(Matcher, JudgesANumberOfMatchesLinearInTheGraph) {
         matcher.cover(
             patterns(), [&](const pattern_t &, const match_t &) { return ++count, refusal_t{}; },
             [](const pattern_t &, const match_t &) {});
-        EXPECT_FALSE(matcher.leftover());
+        EXPECT_TRUE(matcher.leftovers().empty());
         return count;
     };
     EXPECT_EQ(judgements(5000), 10 * judgements(500));

@@ -215,7 +215,7 @@ TEST(Registry, AnUnknownNameIsAnError) {
 }
 
 TEST(Fallback, StockRunsWhatGraftDeclinesAtCompile) {
-    // Axis 1 is the last one as declared, and no longer at compile. Stock needs two partitions.
+    // Axis 1 is the last one as declared, and no longer at compile.
     builder_t g;
     const size_t x = g.input({4, 6}), scaled = g.op(Multiply, {x, g.host_scalar()});
     g.declare(scaled, {4, 6});
@@ -233,7 +233,7 @@ TEST(Fallback, StockRunsWhatGraftDeclinesAtCompile) {
                         partitions[0].compile({source, scale}, {api::logical_tensor(g[y])}, engine);
                 }),
                 testing::AllOf(HasSubstr("does not run along the last axis"),
-                               HasSubstr("kernels=stock,stock")));
+                               HasSubstr("kernels=rows,stock")));
     std::array<float, 4> values = {0, 1, 0, 0}, result{};
     float factor = std::log(3.0F);
     compiled.execute(
@@ -259,12 +259,12 @@ TEST(Fallback, WhatStockMistakesForAttentionRunsOpByOp) {
     expect_right_every_way(g, {.backends = "graft,stock"});
 }
 
-TEST(Fallback, GraftStepsInForAPoolingThatStockCannotCompile) {
+TEST(Fallback, APoolingThatStockCannotCompileRuns) {
     builder_t g;
     const size_t x = g.per_tensor(Dequantize, g.typed(dnnl_u8, {1, 2, 2}), dnnl_f32, 0.01F, 7);
     g.per_tensor(Quantize, g.windowed(MaxPool, {x}, 1, {{attr_t::kernel, shape_t{2}}}), dnnl_s8,
                  0.05F, 3);
-    EXPECT_THAT(log_of(g), HasSubstr("Graft steps in"));
+    EXPECT_THAT(kernels_of(g), Not(HasSubstr("stock")));
     expect_right_every_way(g, {.backends = "graft,stock"});
 }
 
@@ -280,11 +280,15 @@ TEST(Fallback, AMissingInputIsRefusedBeforeStockReadsIt) {
     const size_t x = g.per_tensor(Dequantize, g.typed(dnnl_u8, {1, 2, 2}), dnnl_f32, 0.01F);
     g.per_tensor(Quantize, g.windowed(MaxPool, {x}, 1, {{attr_t::kernel, shape_t{2}}}), dnnl_u8,
                  0.01F);
+    const scoped_setting_t stock("GRAFT_BACKENDS", "stock");
     const api::partition partition = harness::to_api(g.file()).get_partitions()[0];
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     EXPECT_EQ(status_of([&] { partition.compile({}, partition.get_output_ports(), engine); }),
               dnnl_invalid_arguments);
     EXPECT_THAT(graft_last_error(), HasSubstr("input 0 is missing"));
+    EXPECT_EQ(status_of([&] { partition.compile(partition.get_input_ports(), {}, engine); }),
+              dnnl_invalid_arguments);
+    EXPECT_THAT(graft_last_error(), HasSubstr("outputs given to compile is empty"));
 }
 
 TEST(Fallback, AnOpaqueInputGoesToStock) {

@@ -13,9 +13,10 @@ namespace graft::test {
 /// and whatever it keeps on its stack is gone.
 class pool_t final : public dnnl::threadpool_interop::threadpool_iface {
 public:
-    explicit pool_t(bool is_asynchronous) : is_asynchronous_(is_asynchronous) {}
+    explicit pool_t(bool is_asynchronous, int threads = 8)
+        : is_asynchronous_(is_asynchronous), threads_(threads) {}
 
-    int get_num_threads() const override { return 8; }
+    int get_num_threads() const override { return threads_; }
     bool get_in_parallel() const override { return is_worker; }
     uint64_t get_flags() const override { return is_asynchronous_ ? ASYNCHRONOUS : 0; }
 
@@ -42,6 +43,7 @@ public:
 private:
     static inline thread_local bool is_worker = false;
     bool is_asynchronous_;
+    int threads_;
     std::deque<std::pair<int, std::function<void(int, int)>>> queue_;
 };
 

@@ -5,11 +5,13 @@
 
 #include <omp.h>
 #include <oneapi/tbb/parallel_for.h>
+#include <unistd.h>
 
 #include "base/failure.hpp"
 #include "graft/graft.hpp"
 #include "graft/runner.hpp"
 #include "graft/tbb_threadpool.hpp"
+#include "harness/child.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/pool.hpp"
 
@@ -89,6 +91,59 @@ TEST(Threads, ResultsAreBitwiseTheSameFromRunToRun) {
         runner.run();
         expect_identical(runner.results(), first);
     }
+}
+
+TEST(Threads, PlansForManyWorkersGiveTheRightValues) {
+    for (const int workers : {7, 33, 128}) {
+        SCOPED_TRACE(text(workers, " workers"));
+        const scoped_threads_t scoped(workers);
+        builder_t g = small_model();
+        g.softmax(g.linear(g.input({300, 256}), 256, 500));
+        g.linear(g.input({1, 1024}), 1024, 1100);
+        attention(g, {2, 3, 130, 32}, {2, 3, 140, 32});
+        g.windowed(MaxPool, {g.convolution(g.input({1, 40, 40, 48}), 48, 48, 3, 1, 48)}, 2,
+                   {{attr_t::kernel, shape_t{2, 2}}});
+        EXPECT_THAT(log_of(g), HasSubstr(text('/', workers)));
+
+        const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+        pool_t pool(false, workers);
+        const dnnl::stream stream = harness::has_threadpool_runtime()
+                                        ? harness::stream_on(engine, pool)
+                                        : dnnl::stream(engine);
+        checker_t checker(g.file());
+        for (const int cache : {1, 0}) {
+            api::set_constant_tensor_cache(cache);
+            runner_t runner(g.file(), {.guarded = true, .stream = stream});
+            checker.expect_right(runner, {});
+        }
+    }
+}
+
+TEST(Threads, AForkedChildRunsItsParentsPartitionsOnOneThread) {
+    api::set_constant_tensor_cache(1);
+    const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+    // On the threadpool build, a pool that starts its threads anew in whichever process it is.
+    pool_t pool(false);
+    builder_t g;
+    const size_t x = g.input({64, 128}), y = g.gated_mlp(x, 128, 256);
+    runner_t runner(g.file(),
+                    {.stream = harness::has_threadpool_runtime() ? harness::stream_on(engine, pool)
+                                                                 : dnnl::stream(engine)});
+    runner.run();
+    const harness::arrays_t expected = runner.results();
+    const uint64_t fills = constant_cache_statistics().fills;
+
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(60); // A hang becomes a failure.
+        omp_set_num_threads(1);
+        runner.set(y, {0});
+        runner.run();
+        const bool is_right = runner.results().at(y).values == expected.at(y).values;
+        _exit(is_right && constant_cache_statistics().fills == fills ? 0 : 1);
+    }
+    EXPECT_EQ(harness::wait_for(child), 0);
+    api::set_constant_tensor_cache(0);
 }
 
 int64_t threads_in_process() {
