@@ -1,7 +1,6 @@
 #include "harness/error_rules.hpp"
 
 #include <limits>
-#include <span>
 
 #include "graph/op_classes.hpp"
 #include "harness/array_math.hpp"
@@ -338,25 +337,28 @@ std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
     output_error_t result = {
         .carried = normalized_change(source.error + carried_to_mean, carried_to_deviation),
         .own = normalized_change((centers ? 1 : 0) * of_sums, of_sums) + of_steps * normalized};
-    if (instance.inputs.size() > 1) {
+    const bool is_affine = attribute(instance.op, attr_t::use_affine, true);
+    const auto aligned = [&](const array_t &parameter) {
+        return aligned_with(source.value, instance.op, parameter);
+    };
+    if (is_affine && instance.inputs.size() > 1) {
         const operand_t &gamma = instance.inputs[1];
-        const array_t gain = magnitudes(gamma.value) + gamma.error;
-        result = {.carried = result.carried * gain + normalized * gamma.error,
+        const array_t gain = aligned(magnitudes(gamma.value) + gamma.error);
+        result = {.carried = result.carried * gain + normalized * aligned(gamma.error),
                   .own = result.own * gain};
     }
-    if (instance.inputs.size() > 2) {
+    if (is_affine && instance.inputs.size() > 2) {
         const operand_t &beta = instance.inputs[2];
-        result = {.carried = result.carried + beta.error,
-                  .own = result.own + unit_roundoff * magnitudes(beta.value)};
+        result = {.carried = result.carried + aligned(beta.error),
+                  .own = result.own + unit_roundoff * aligned(magnitudes(beta.value))};
     }
     std::vector<output_error_t> errors = {
         result,
         {.carried = carried_to_mean, .own = of_sums + unit_roundoff * magnitudes(mean)},
         {.carried = variance_change(carried_to_deviation), .own = variance_change(of_sums)}};
-    // The statistics drop the last axis.
-    for (output_error_t &statistic : std::span(errors).subspan(1)) {
-        statistic.carried.shape.pop_back();
-        statistic.own.shape.pop_back();
+    for (size_t statistic = 1; statistic < errors.size(); ++statistic) {
+        errors[statistic].carried.shape = instance.outputs[statistic].shape;
+        errors[statistic].own.shape = instance.outputs[statistic].shape;
     }
     return errors;
 }

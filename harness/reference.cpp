@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/failure.hpp"
+#include "harness/reference_parts.hpp"
 
 namespace graft::harness {
 
@@ -14,6 +14,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all,
                 if (tensor.data_type == dnnl_f8_e4m3 || tensor.data_type == dnnl_f8_e5m2)
                     fail(dnnl_unimplemented, "the reference lacks 8-bit floats");
 
+    const std::vector<op_t> all_ops = ops;
     arrays_t known = std::move(inputs), results;
     std::map<size_t, int> reads_left;
     for (const op_t &op : ops)
@@ -31,7 +32,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all,
                                        [&](const auto &input) { return known.contains(input.id); });
         });
         require(ready != ops.end(), "the reference lacks an input of ", ops[0]);
-        const op_t op = std::move(*ready);
+        op_t op = std::move(*ready);
         ops.erase(ready);
 
         if (op.kind == kind_t::End) {
@@ -41,6 +42,7 @@ arrays_t evaluate(std::vector<op_t> ops, arrays_t inputs, bool rounds_all,
             operands.reserve(op.inputs.size());
             for (const logical_tensor_t &input : op.inputs)
                 operands.push_back(&known.at(input.id));
+            op = as_meant(std::move(op), all_ops, operands);
             std::vector<array_t> outputs = evaluate(op, operands);
             if (observe) observe(op, outputs);
             for (size_t i = 0; i < op.outputs.size(); ++i) {

@@ -9,7 +9,8 @@
 
 namespace graft::harness {
 
-/// The outputs of one op. Fails with `unimplemented` for a kind that the reference lacks.
+/// The outputs of one op. Fails with `unimplemented` for a kind that the reference lacks, and
+/// for shapes and axes that it has no meaning for.
 std::vector<array_t> evaluate(const op_t &op, const std::vector<const array_t *> &inputs);
 
 /// Sees each op but End with its outputs, before they are rounded.

@@ -7,7 +7,7 @@
 
 #include "base/containers.hpp"
 #include "base/failure.hpp"
-#include "harness/reference_parts.hpp"
+#include "harness/array_math.hpp"
 
 namespace graft::harness {
 namespace {
@@ -21,6 +21,8 @@ int64_t rank_of(const array_t &array) {
 }
 
 int64_t from_front(int64_t axis, const array_t &array) {
+    if (axis < -rank_of(array) || axis >= rank_of(array))
+        lacks_meaning("an axis that is not there");
     return axis < 0 ? axis + rank_of(array) : axis;
 }
 
@@ -158,7 +160,7 @@ array_t reduce(const array_t &source, int64_t axis, const std::function<double(r
 array_t reduction(const op_t &op, const array_t &source) {
     shape_t axes;
     for (const int64_t axis : attribute<shape_t>(op, attr_t::axes))
-        axes.push_back(from_front(axis, source));
+        add_once(axes, from_front(axis, source));
     array_t result = source;
     std::ranges::sort(axes, std::greater());
     for (const int64_t axis : axes) {
@@ -187,6 +189,19 @@ std::vector<array_t> softmax(const op_t &op, const array_t &source) {
         combine(peak, log_sum, std::plus<double>())};
 }
 
+/// It has a value for each row, in the shape that it is declared with, if that holds as many.
+array_t as_statistic(const op_t &op, size_t output, array_t per_row) {
+    per_row.shape.pop_back();
+    if (output >= op.outputs.size() || op.outputs[output].ndims < 0) return per_row;
+    const logical_tensor_t &declared = op.outputs[output];
+    const shape_t shape(declared.dims, declared.dims + declared.ndims);
+    if (!contains(shape, DNNL_GRAPH_UNKNOWN_DIM) && count_of(shape) == count_of(per_row.shape))
+        per_row.shape = shape;
+    else if (declared.ndims > rank_of(per_row))
+        per_row.shape.push_back(1);
+    return per_row;
+}
+
 std::vector<array_t> norm(const op_t &op, const inputs_t &inputs) {
     if (from_front(attribute<int64_t>(op, attr_t::begin_norm_axis, -1), *inputs[0]) !=
         rank_of(*inputs[0]) - 1)
@@ -200,29 +215,39 @@ std::vector<array_t> norm(const op_t &op, const inputs_t &inputs) {
     const double epsilon = attribute(op, attr_t::epsilon, 1e-5F);
     result =
         combine(result, variance, [=](double x, double v) { return x / std::sqrt(v + epsilon); });
-    if (inputs.size() > 1) result = combine(result, *inputs[1], std::multiplies<double>());
-    if (inputs.size() > 2) result = combine(result, *inputs[2], std::plus<double>());
-    mean.shape.pop_back();
-    variance.shape.pop_back();
-    return {result, mean, variance};
+    const size_t parameters = attribute(op, attr_t::use_affine, true) ? inputs.size() - 1 : 0;
+    if (parameters > 0) result = result * aligned_with(result, op, *inputs[1]);
+    if (parameters > 1) result = result + aligned_with(result, op, *inputs[2]);
+    return {result, as_statistic(op, 1, mean), as_statistic(op, 2, variance)};
 }
 
 array_t batch_norm(const op_t &op, const inputs_t &inputs) {
-    array_t result = *inputs[0];
-    const int64_t axis =
-        attribute<std::string>(op, attr_t::data_format) == "NCX" ? 1 : rank_of(result) - 1;
-    const int64_t step = row_major_strides(result.shape)[axis];
-    for (int64_t i = 0; double &x : result.values) {
-        const auto of = [&, channel = i++ / step % result.shape[axis]](size_t input) {
-            return inputs[input]->values[channel];
-        };
-        x = (x - of(3)) / std::sqrt(of(4) + op.get<float>(attr_t::epsilon)) * of(1) + of(2);
-    }
-    return result;
+    const array_t &source = *inputs[0];
+    const array_t gamma = aligned_with(source, op, *inputs[1]);
+    const array_t beta = aligned_with(source, op, *inputs[2]);
+    const array_t mean = aligned_with(source, op, *inputs[3]);
+    const array_t variance = aligned_with(source, op, *inputs[4]);
+    const array_t epsilon = scalar(op.get<float>(attr_t::epsilon));
+    return (source - mean) / roots(variance + epsilon) * gamma + beta;
 }
 
 double dot(const double *left, const double *right, int64_t count) {
     return std::transform_reduce(left, left + count, right, 0.0);
+}
+
+/// A bias fits the result as it is, or else as it was before a vector operand's axis was dropped.
+void add_bias(array_t &result, const shape_t &as_matrices, array_t bias) {
+    while (!bias.shape.empty() && bias.shape[0] == 1)
+        bias.shape.erase(bias.shape.begin());
+    const auto divides = [](int64_t part, int64_t whole) { return part == 1 || part == whole; };
+    for (const shape_t &shape : {result.shape, as_matrices}) {
+        if (bias.shape.size() > shape.size() ||
+            !std::equal(bias.shape.rbegin(), bias.shape.rend(), shape.rbegin(), divides))
+            continue;
+        result.values = (array_t{shape, std::move(result.values)} + bias).values;
+        return;
+    }
+    lacks_meaning("a bias that does not broadcast to the product");
 }
 
 array_t matmul(const op_t &op, const inputs_t &inputs) {
@@ -254,14 +279,17 @@ array_t matmul(const op_t &op, const inputs_t &inputs) {
                     result.values[(batch * m + row) * n + col] =
                         dot(a.values.data() + (batch * m + row) * k,
                             b.values.data() + (batch * n + col) * k, k);
+    shape_t as_matrices = result.shape;
+    as_matrices.insert(as_matrices.end(), {m, n});
     if (rank_of(*inputs[0]) > 1) result.shape.push_back(m);
     if (rank_of(*inputs[1]) > 1) result.shape.push_back(n);
-    if (inputs.size() > 2) result.values = combine(result, *inputs[2], std::plus<double>()).values;
+    if (inputs.size() > 2) add_bias(result, as_matrices, *inputs[2]);
     return result;
 }
 
 array_t select(const inputs_t &inputs) {
-    array_t result = expand(*inputs[1], common_shape(inputs[1]->shape, inputs[2]->shape));
+    const shape_t of_values = common_shape(inputs[1]->shape, inputs[2]->shape);
+    array_t result = expand(*inputs[1], common_shape(of_values, inputs[0]->shape));
     const array_t condition = expand(*inputs[0], result.shape),
                   otherwise = expand(*inputs[2], result.shape);
     for (size_t i = 0; i < result.values.size(); ++i)
@@ -312,6 +340,7 @@ array_t per_element(const op_t &op, const array_t &data, const std::vector<doubl
         grid.insert(grid.end(), {groups, 1});
         split.insert(split.end(), {groups, data.shape[axis] / groups});
     }
+    if (count_of(grid) != std::ssize(parameters)) lacks_meaning("that many scales or zero points");
     return {data.shape, expand({grid, parameters}, split).values};
 }
 
@@ -341,7 +370,11 @@ array_t quantization(const op_t &op, const inputs_t &inputs) {
 shape_t common_shape(shape_t first, shape_t second) {
     if (first.size() < second.size()) std::swap(first, second);
     std::transform(second.rbegin(), second.rend(), first.rbegin(), first.rbegin(),
-                   [](int64_t a, int64_t b) { return a == 1 ? b : a; });
+                   [](int64_t a, int64_t b) {
+                       if (a != b && a != 1 && b != 1)
+                           lacks_meaning("shapes that do not broadcast");
+                       return a == 1 ? b : a;
+                   });
     return first;
 }
 
@@ -374,11 +407,9 @@ std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
         return {std::move(result)};
     }
     if (const auto function = binary_function(op.kind)) {
-        array_t second = *inputs[1];
-        if (attribute<std::string>(op, attr_t::data_format) == "NCX" && rank_of(second) == 1 &&
-            attribute(op, attr_t::per_channel_broadcast, true))
-            second.shape.resize(std::max<int64_t>(rank_of(source) - 1, 1), 1);
-        return {combine(source, second, function)};
+        if (op.kind == BiasAdd || op.kind == PReLU)
+            return {combine(source, aligned_with(source, op, *inputs[1]), function)};
+        return {combine(source, *inputs[1], function)};
     }
     if (reduction_function(op.kind)) return {reduction(op, source)};
 

@@ -1,6 +1,7 @@
 // What the files of the reference share.
 #pragma once
 
+#include "base/failure.hpp"
 #include "harness/reference.hpp"
 
 namespace graft::harness {
@@ -9,6 +10,16 @@ template <class T>
 T attribute(const op_t &op, attr_t name, const T &otherwise = {}) {
     return op.has(name) ? op.get<T>(name) : otherwise;
 }
+
+[[noreturn]] inline void lacks_meaning(const char *spelling) {
+    fail(dnnl_unimplemented, "the reference has no meaning for ", spelling);
+}
+
+/// The op with the channels of a BiasAdd or a dequantizer where its neighbours have them.
+op_t as_meant(op_t op, const std::vector<op_t> &all_ops,
+              const std::vector<const array_t *> &inputs);
+/// A later input of BiasAdd, PReLU, BatchNormInference or a norm, shaped to broadcast to the first.
+array_t aligned_with(const array_t &data, const op_t &op, array_t parameter);
 
 /// The shape that both broadcast to.
 shape_t common_shape(shape_t first, shape_t second);

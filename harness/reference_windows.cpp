@@ -59,6 +59,11 @@ struct windows_t {
                 1 + static_cast<int64_t>(attribute<std::string>(op, attr_t::rounding_type) == "ceil"
                                              ? std::ceil(steps)
                                              : steps));
+            // A convolution truncates towards zero, so its only window may hang over the end.
+            const bool rounds_down = op.kind != kind_t::Convolution &&
+                                     attribute<std::string>(op, attr_t::rounding_type) != "ceil";
+            if (steps <= -1 || (steps < 0 && rounds_down))
+                lacks_meaning("a window that is larger than its source");
         }
         for_each_index(outputs, [&](const shape_t &output) {
             for_each_index(kernel, [&](const shape_t &tap) {
@@ -116,12 +121,16 @@ array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inpu
         weights = attribute<std::string>(op, attr_t::weights_format) == "OIX"
                       ? moved(*inputs[1], 1, last)
                       : moved(*inputs[1], last, 0);
-    const shape_t kernel = convolves ? shape_t(weights.shape.begin() + 1, weights.shape.end() - 1)
-                                     : op.get<shape_t>(attr_t::kernel);
+    shape_t kernel = convolves ? shape_t(weights.shape.begin() + 1, weights.shape.end() - 1)
+                               : op.get<shape_t>(attr_t::kernel);
+    kernel.resize(sizes.size());
     const windows_t windows(op, sizes, kernel);
     const int64_t outputs = convolves ? weights.shape[0] : channels, taps = count_of(kernel),
                   pixels = count_of(windows.outputs);
     const int64_t groups = attribute<int64_t>(op, attr_t::groups, 1), depth = channels / groups;
+
+    const int64_t biases = inputs.size() > 2 ? std::ssize(inputs[2]->values) : 0;
+    if (biases > 1 && biases != outputs) lacks_meaning("that many biases");
 
     array_t result{windows.outputs};
     result.shape.insert(result.shape.begin(), source.shape[0]);
@@ -136,7 +145,7 @@ array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inpu
             value = convolves ? convolve(window, image + o / (outputs / groups) * depth, channels,
                                          &weights.values[o * taps * depth], depth)
                               : pool(op, window, image + o, channels);
-            if (inputs.size() > 2) value += inputs[2]->values[o];
+            if (biases > 0) value += inputs[2]->values[o % biases];
         }
     }
     return channels_first ? moved(result, last, 1) : result;
