@@ -3,6 +3,7 @@
 #include <atomic>
 #include <ranges>
 
+#include "backend/stock/known_faults.hpp"
 #include "backend/stock/stock_backend.hpp"
 #include "graph/names.hpp"
 #include "runtime/log.hpp"
@@ -29,12 +30,12 @@ bool is_scattered(const logical_tensor_t *port) {
 }
 
 /// A backend that is faster on dense tensors, and a substitute that takes over on others, and
-/// wherever the first one fails to compile.
+/// wherever the first one would go wrong or fails to compile.
 class with_substitute_t final : public compilable_t {
 public:
-    with_substitute_t(std::shared_ptr<const compilable_t> first,
+    with_substitute_t(graph_t graph, std::shared_ptr<const compilable_t> first,
                       std::shared_ptr<const compilable_t> substitute)
-        : first_(std::move(first)), substitute_(std::move(substitute)) {}
+        : graph_(std::move(graph)), first_(std::move(first)), substitute_(std::move(substitute)) {}
 
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
         // The substitute goes first, since it names the cause of a mistake, and survives any.
@@ -42,6 +43,10 @@ public:
         if (std::ranges::any_of(request.inputs, is_scattered) ||
             std::ranges::any_of(request.outputs, is_scattered)) {
             log("Graft steps in, as a tensor is not dense");
+            return executable;
+        }
+        if (const refusal_t fault = known_fault_of_stock(graph_, request)) {
+            log("Graft steps in, as ", fault);
             return executable;
         }
         try {
@@ -53,6 +58,7 @@ public:
     }
 
 private:
+    graph_t graph_;
     std::shared_ptr<const compilable_t> first_, substitute_;
 };
 
@@ -109,9 +115,11 @@ std::vector<int> partitioner_t::free_groups() const {
 
 void partitioner_t::take(int group, const backend_t &backend,
                          std::shared_ptr<const compilable_t> compilable, std::string patterns) {
-    if (substitutes_[group])
-        compilable =
-            std::make_shared<with_substitute_t>(std::move(compilable), substitutes_[group]);
+    if (substitutes_[group]) {
+        graph_t ops = graph_.subgraph(span_of(groups_.members(group)));
+        compilable = std::make_shared<with_substitute_t>(std::move(ops), std::move(compilable),
+                                                         substitutes_[group]);
+    }
     claims_[group] = {backend.name(), std::move(compilable), std::move(patterns)};
 }
 

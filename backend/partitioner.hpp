@@ -49,8 +49,8 @@ public:
         if (reasons_[node].empty()) reasons_[node] = std::move(reason);
     }
 
-    /// Offers to run the group where its tensors are not dense, or the backend that takes it cannot
-    /// compile it.
+    /// Offers to run the group where its tensors are not dense, or the backend that takes it would
+    /// get it wrong or cannot compile it.
     void stand_by(int group, std::shared_ptr<const compilable_t> substitute) {
         substitutes_[group] = std::move(substitute);
     }

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backend/partitioner.hpp"
+#include "backend/stock/known_faults.hpp"
 #include "backend/stock/routing.hpp"
 #include "backend/stock/stock_backend.hpp"
 #include "tests/support/checks.hpp"
@@ -148,6 +149,49 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     const logical_tensor_t *output = &g[y];
     const auto compiled = partition->compilable->compile({inputs, {&output, 1}, engine.get()});
     EXPECT_THAT(compiled->summary().kernels, HasSubstr("matmul"));
+}
+
+std::string fault_of(const builder_t &g) {
+    const graph_t graph = linked(g.file());
+    const std::vector ports = graph.input_ports();
+    auto inputs = pointers_to(ports);
+    const refusal_t fault = known_fault_of_stock(graph, {.inputs = inputs});
+    return fault == nullptr ? "" : fault;
+}
+
+// The guard against stock's faults must leave it the usual layers.
+TEST(KnownFaults, ALinearLayerMayHaveABiasAndAResidual) {
+    const auto fault_with = [](const shape_t &bias, const shape_t &residual) {
+        builder_t g;
+        const size_t y = g.op(MatMul, {g.input({2, 5, 8}), g.constant({8, 6}), g.constant(bias)});
+        g.op(Add, {y, g.input(residual)});
+        return fault_of(g);
+    };
+    for (const shape_t &residual : {shape_t{2, 5, 6}, {1, 1, 6}, {6}, {1}, {}})
+        EXPECT_EQ(fault_with({6}, residual), "");
+    EXPECT_THAT(fault_with({6}, {2, 1, 6}), HasSubstr("broadcast"));
+    EXPECT_THAT(fault_with({1, 1, 6}, {2, 5, 6}), HasSubstr("bias"));
+}
+
+TEST(KnownFaults, AnEightBitConvolutionMayHaveScalesByOutputAndASignedResidual) {
+    const auto fault_with = [](int64_t axis, data_type_t residual, data_type_t result) {
+        builder_t g;
+        const auto activation = [&](data_type_t type) {
+            return g.per_tensor(Dequantize, g.typed(type, {1, 4, 2}), dnnl_f32, 0.5F);
+        };
+        const size_t weights = g.op(Dequantize, {g.constant({1, 2, 2}, {}, dnnl_s8)},
+                                    {{attr_t::qtype, std::string("per_channel")},
+                                     {attr_t::axis, axis},
+                                     {attr_t::scales, std::vector{0.5F, 0.25F}}},
+                                    dnnl_f32);
+        const size_t y = g.windowed(Convolution, {activation(dnnl_u8), weights}, 1);
+        g.per_tensor(Quantize, g.op(ReLU, {g.op(Add, {y, activation(residual)})}), result, 0.5F);
+        return fault_of(g);
+    };
+    EXPECT_EQ(fault_with(-1, dnnl_u8, dnnl_u8), "");
+    EXPECT_EQ(fault_with(2, dnnl_s8, dnnl_u8), "");
+    EXPECT_THAT(fault_with(2, dnnl_u8, dnnl_s8), HasSubstr("residual"));
+    EXPECT_THAT(fault_with(1, dnnl_u8, dnnl_u8), HasSubstr("whatever axis"));
 }
 
 } // namespace
