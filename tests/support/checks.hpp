@@ -83,7 +83,11 @@ private:
 /// its derived bound, and each result within the documented share of its largest element.
 void expect_right(const graph_file_t &file, runner_t &runner, const check_options_t &options = {});
 
-/// Does so on Graft's own kernels: on each SIMD target of this CPU, with guarded buffers, in place
+/// Highway's targets that this CPU has and Graft is built for, from the widest down. There are at
+/// most as many as GRAFT_TEST_TARGETS says.
+std::vector<int64_t> tested_targets();
+
+/// Calls `expect_right` on Graft's own kernels: on each such target, with guarded buffers, in place
 /// and not, fused and op by op, and with the constant cache off, cold and warm.
 void expect_right_every_way(const builder_t &graph, const check_options_t &options = {});
 

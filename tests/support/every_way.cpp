@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include <hwy/targets.h>
 
 #include "graft/graft.h"
@@ -8,25 +10,31 @@ namespace {
 
 /// Plans hold the functions of one target, so they must not outlive it.
 void use_target(int64_t target) {
-    hwy::SetSupportedTargetsForTest(target);
+    // Only the integer products are built for VNNI. The other kernels then need plain AVX-512.
+    hwy::SetSupportedTargetsForTest(target == HWY_AVX3_DL ? target | HWY_AVX3 : target);
     api::set_compiled_partition_cache_capacity(0);
     api::set_compiled_partition_cache_capacity(1024);
 }
 
-/// Another threading runtime changes nothing within a task, so there the best target is enough.
-std::vector<int64_t> targets() {
-    std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
-    if (harness::has_threadpool_runtime()) all.resize(1);
-    return all;
-}
-
 } // namespace
+
+std::vector<int64_t> tested_targets() {
+    std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+    const bool has_vnni = (hwy::SupportedTargets() & HWY_AVX3_DL) != 0;
+    if (has_vnni && targets.front() == HWY_AVX3) targets.insert(targets.begin(), HWY_AVX3_DL);
+
+    if (const char *count = std::getenv("GRAFT_TEST_TARGETS"))
+        targets.resize(std::clamp<size_t>(std::stoul(count), 1, targets.size()));
+    // Another threading runtime changes nothing within a task, so there the best target is enough.
+    if (harness::has_threadpool_runtime()) targets.resize(1);
+    return targets;
+}
 
 void expect_right_every_way(const builder_t &graph, const check_options_t &options) {
     const scoped_setting_t chosen("GRAFT_BACKENDS", options.backends);
     const graph_file_t file = graph.file();
     checker_t checker(file);
-    for (const int64_t target : targets()) {
+    for (const int64_t target : tested_targets()) {
         SCOPED_TRACE(hwy::TargetName(target));
         use_target(target);
         const auto check = [&](const char *way, int cache, int runs, harness::run_options_t how) {
