@@ -1,7 +1,6 @@
 #include "backend/partitioner.hpp"
 
 #include <atomic>
-#include <ranges>
 
 #include "backend/stock/known_faults.hpp"
 #include "backend/stock/stock_backend.hpp"
@@ -10,24 +9,6 @@
 
 namespace graft {
 namespace {
-
-/// Whether the elements of a port have gaps between them, or share their places.
-bool is_scattered(const logical_tensor_t *port) {
-    const tensor_t tensor{port->data_type, dims_of(*port), strides_of(*port)};
-    const auto is_modest = [](int64_t number) { return number > 0 && number < INT32_MAX; };
-    if (tensor.strides.size() != tensor.dims.size() ||
-        contains(tensor.strides, DNNL_GRAPH_UNKNOWN_DIM))
-        return false;
-    if (!std::ranges::all_of(tensor.dims, is_modest)) return true;
-    double dense_stride = 1;
-    const dims_t order = tensor.memory_order();
-    for (const int64_t axis : std::views::reverse(order)) {
-        if (tensor.dims[axis] > 1 && static_cast<double>(tensor.strides[axis]) != dense_stride)
-            return true;
-        dense_stride *= static_cast<double>(tensor.dims[axis]);
-    }
-    return false;
-}
 
 /// A backend that is faster on dense tensors, and a substitute that takes over on others, and
 /// wherever the first one would go wrong or fails to compile.
@@ -40,11 +21,6 @@ public:
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
         // The substitute goes first, since it names the cause of a mistake, and survives any.
         auto executable = substitute_->compile(request);
-        if (std::ranges::any_of(request.inputs, is_scattered) ||
-            std::ranges::any_of(request.outputs, is_scattered)) {
-            log("Graft steps in, as a tensor is not dense");
-            return executable;
-        }
         if (const refusal_t fault = known_fault_of_stock(graph_, request)) {
             log("Graft steps in, as ", fault);
             return executable;

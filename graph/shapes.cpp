@@ -68,8 +68,14 @@ dims_t matmul_shape(const op_t &op, const inputs_t &inputs) {
     if (inputs[1]->rank() > 1) result.push_back(right.dim(-1));
     if (left.dim(-1) == 0 && !contains(result, 0))
         fail(dnnl_invalid_graph_op, op, ": K is 0 but the result is not empty");
-    if (inputs.size() > 2 && inputs[2]->size() != 1)
-        check_fits(op, "bias", inputs[2]->dims, result, right.dim(-1));
+    if (inputs.size() > 2) {
+        const dims_t bias = without_leading_ones(*inputs[2]).dims;
+        // Stock crashes on such a bias, so it is not asked.
+        if (bias.size() > result.size())
+            bad_shape(op, "bias ", to_text(bias), " has more axes than the result ",
+                      to_text(result));
+        check_fits(op, "bias", bias, result, right.dim(-1));
+    }
     return result;
 }
 
@@ -149,6 +155,8 @@ void check_per_channel(const op_t &op, std::span<const tensor_t *const> operands
 
 dims_t result_shape(const op_t &op, const inputs_t &inputs) {
     const tensor_t &source = *inputs[0];
+    if (source.rank() == 0 && kinds_t{ops::softmaxes, ops::Concat}.has(op.kind))
+        odd_shape(op, "rank 0 has no axis ", op.get<int64_t>(attr_t::axis));
     if (op.kind == ops::MatMul) return matmul_shape(op, inputs);
     if (ops::pools.has(op.kind)) return windowed_shape(op, source.dims);
     if (op.kind == ops::Convolution) {
@@ -288,8 +296,14 @@ dims_t transpose_order(const op_t &op, int64_t rank) {
     return order;
 }
 
+tensor_t without_leading_ones(tensor_t tensor) {
+    while (tensor.rank() > 0 && tensor.dims[0] == 1)
+        tensor = tensor.sliced(0);
+    return tensor;
+}
+
 tensor_t along_channels(const op_t &op, const tensor_t &operand, const dims_t &source) {
-    if (source.empty()) return operand;
+    if (source.empty()) return without_leading_ones(operand);
     const int64_t axis = channel_axis(op, std::ssize(source));
     // A value for each channel is just that, whatever its rank. Only slopes are defined to
     // broadcast as they are, and any parameter that has another size does too.

@@ -40,6 +40,9 @@ bool runs_along_last_axis(const op_t &op, int64_t rank);
 /// The permutation of a StaticTranspose.
 dims_t transpose_order(const op_t &op, int64_t rank);
 
+/// The same elements, with the least rank that broadcasts as the tensor does.
+tensor_t without_leading_ones(tensor_t tensor);
+
 /// A later input of a per-channel op or of a norm, as it broadcasts against the first.
 tensor_t along_channels(const op_t &op, const tensor_t &operand, const dims_t &source);
 

@@ -16,29 +16,19 @@ const node_t *sole_reader(const graph_t &graph, int value) {
     return &graph.nodes[found.consumers[0]];
 }
 
-/// The data format of the product whose bias the BiasAdd could have been.
-std::optional<attribute_t> format_of_product(const graph_t &graph, const node_t &bias_add) {
-    const value_t &source = graph.values[bias_add.inputs[0]];
-    if (source.is_input() || sole_reader(graph, bias_add.inputs[0]) == nullptr) return std::nullopt;
-    const node_t &product = graph.nodes[source.producer];
-    if (product.inputs.size() != 2) return std::nullopt;
-    if (product.kind() == kind_t::MatMul) return std::string("NXC");
-    if (product.kind() == kind_t::Convolution)
-        return product.op->attributes.at(attr_t::data_format);
-    return std::nullopt;
+/// Whether a static Dequantize makes the value, with a cast after it or without.
+bool is_made_of_codes(const graph_t &graph, int value) {
+    int maker = graph.values[value].producer;
+    if (maker != no_node && graph.nodes[maker].kind() == kind_t::TypeCast)
+        maker = graph.values[graph.nodes[maker].inputs[0]].producer;
+    return maker != no_node && graph.nodes[maker].kind() == kind_t::Dequantize;
 }
 
-/// Where the output channels are in the weights that the dequantizer makes for a convolution.
-std::optional<attribute_t> output_axis(const graph_t &graph, const node_t &dequantizer) {
-    int weights = dequantizer.outputs[0];
-    const node_t *reader = sole_reader(graph, weights);
-    if (reader != nullptr && reader->kind() == kind_t::TypeCast) {
-        weights = reader->outputs[0];
-        reader = sole_reader(graph, weights);
-    }
-    if (reader == nullptr || reader->kind() != kind_t::Convolution || reader->inputs[1] != weights)
-        return std::nullopt;
-    return int64_t{reader->op->get<std::string>(attr_t::weights_format) == "OIX" ? 0 : -1};
+/// Only such a convolution overrules a default axis that fits. Stock runs the dequantizer of any
+/// other product on its own, and so as it is written.
+bool convolves_codes(const graph_t &graph, const node_t &product) {
+    return product.kind() == kind_t::Convolution && is_made_of_codes(graph, product.inputs[0]) &&
+           is_made_of_codes(graph, product.inputs[1]);
 }
 
 /// The length of the axis that a data format or an axis attribute names, or -1 if there is none.
@@ -49,6 +39,34 @@ int64_t channels_under(const attribute_t &spelling, const tensor_t &data) {
 }
 
 } // namespace
+
+std::optional<std::string> format_of_product(const graph_t &graph, const node_t &bias_add) {
+    const value_t &source = graph.values[bias_add.inputs[0]];
+    if (source.is_input() || sole_reader(graph, bias_add.inputs[0]) == nullptr) return std::nullopt;
+    const node_t &product = graph.nodes[source.producer];
+    if (product.inputs.size() != 2) return std::nullopt;
+    if (product.kind() == kind_t::MatMul) return "NXC";
+    if (product.kind() == kind_t::Convolution)
+        return product.op->get<std::string>(attr_t::data_format);
+    return std::nullopt;
+}
+
+const node_t *product_of_weights(const graph_t &graph, const node_t &dequantizer) {
+    int weights = dequantizer.outputs[0];
+    const node_t *reader = sole_reader(graph, weights);
+    if (reader != nullptr && reader->kind() == kind_t::TypeCast) {
+        weights = reader->outputs[0];
+        reader = sole_reader(graph, weights);
+    }
+    constexpr kinds_t products = {kind_t::MatMul, kind_t::Convolution};
+    const bool multiplies = reader != nullptr && products.has(reader->kind());
+    return multiplies && reader->inputs[1] == weights ? reader : nullptr;
+}
+
+int64_t output_axis_of_weights(const op_t &product) {
+    if (product.kind == kind_t::MatMul) return product.get<bool>(attr_t::transpose_b) ? -2 : -1;
+    return product.get<std::string>(attr_t::weights_format) == "OIX" ? 0 : -1;
+}
 
 attr_t channel_attribute(kind_t kind) {
     return kind == kind_t::BiasAdd ? attr_t::data_format : attr_t::axis;
@@ -64,8 +82,15 @@ std::optional<op_t> respelled(const graph_t &graph, int node_index,
     const node_t &node = graph.nodes[node_index];
     const op_t &op = *node.op;
     std::optional<attribute_t> neighbours;
-    if (op.kind == kind_t::BiasAdd) neighbours = format_of_product(graph, node);
-    if (is_per_channel_dequantizer(op)) neighbours = output_axis(graph, node);
+    bool default_yields = may_follow_neighbour(op);
+    if (op.kind == kind_t::BiasAdd) {
+        if (const auto format = format_of_product(graph, node)) neighbours = *format;
+    } else if (is_per_channel_dequantizer(op)) {
+        const node_t *product = product_of_weights(graph, node);
+        if (product == nullptr) return std::nullopt;
+        neighbours = output_axis_of_weights(*product->op);
+        default_yields = default_yields && convolves_codes(graph, *product);
+    }
     if (!neighbours) return std::nullopt;
 
     const attribute_t &own = op.attributes.at(channel_attribute(op.kind));
@@ -73,7 +98,7 @@ std::optional<op_t> respelled(const graph_t &graph, int node_index,
     const int64_t parameters = node.inputs.size() > 1
                                    ? tensors[node.inputs[1]].size()
                                    : std::ssize(op.get<std::vector<float>>(attr_t::scales));
-    const bool own_stands = !may_follow_neighbour(op) && channels_under(own, data) == parameters;
+    const bool own_stands = !default_yields && channels_under(own, data) == parameters;
     if (own_stands || own == *neighbours || channels_under(*neighbours, data) != parameters)
         return std::nullopt;
 

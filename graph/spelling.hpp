@@ -12,6 +12,16 @@
 
 namespace graft {
 
+/// The data format of the product whose bias the BiasAdd could have been.
+std::optional<std::string> format_of_product(const graph_t &graph, const node_t &bias_add);
+
+/// The MatMul or Convolution that alone reads what the op makes, as its weights, or null. A cast
+/// may lie between them.
+const node_t *product_of_weights(const graph_t &graph, const node_t &dequantizer);
+
+/// Where a product's weights have the output channels. It may count from the end.
+int64_t output_axis_of_weights(const op_t &product);
+
 /// The attribute by which a BiasAdd or a dequantizer says where its channels are.
 attr_t channel_attribute(kind_t kind);
 

@@ -11,15 +11,13 @@ namespace {
 /// Keeps every product of two of them, and any sum of a few such, inside 64 bits.
 constexpr int64_t max_attribute = int64_t{1} << 28;
 
-/// One value for each spatial axis. A list that is missing or empty is all `otherwise`.
+/// One value for each spatial axis. A list that is missing or empty is all `otherwise`. Stock
+/// ignores further values, and its own default for the dilations of MaxPool has some.
 dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_t otherwise) {
     if (!op.has(name) || op.get<std::vector<int64_t>>(name).empty()) return dims_t(rank, otherwise);
     const auto &values = op.get<std::vector<int64_t>>(name);
     if (std::ssize(values) < rank)
         bad_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
-    // oneDNN's own default for the dilations of MaxPool is longer than any rank.
-    if (std::ssize(values) > rank && name != attr_t::dilations)
-        odd_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
     for (const int64_t value : values)
         if (value < least || value > max_attribute)
             bad_shape(op, name_of(name), " cannot be ", value);

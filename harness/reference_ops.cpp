@@ -235,19 +235,13 @@ double dot(const double *left, const double *right, int64_t count) {
     return std::transform_reduce(left, left + count, right, 0.0);
 }
 
-/// A bias fits the result as it is, or else as it was before a vector operand's axis was dropped.
-void add_bias(array_t &result, const shape_t &as_matrices, array_t bias) {
+/// A bias may have a higher rank than the result, if its further axes have length one.
+void add_bias(array_t &result, array_t bias) {
     while (!bias.shape.empty() && bias.shape[0] == 1)
         bias.shape.erase(bias.shape.begin());
-    const auto divides = [](int64_t part, int64_t whole) { return part == 1 || part == whole; };
-    for (const shape_t &shape : {result.shape, as_matrices}) {
-        if (bias.shape.size() > shape.size() ||
-            !std::equal(bias.shape.rbegin(), bias.shape.rend(), shape.rbegin(), divides))
-            continue;
-        result.values = (array_t{shape, std::move(result.values)} + bias).values;
-        return;
-    }
-    lacks_meaning("a bias that does not broadcast to the product");
+    if (common_shape(result.shape, bias.shape) != result.shape)
+        lacks_meaning("a bias that is larger than the product");
+    result = result + bias;
 }
 
 array_t matmul(const op_t &op, const inputs_t &inputs) {
@@ -279,11 +273,9 @@ array_t matmul(const op_t &op, const inputs_t &inputs) {
                     result.values[(batch * m + row) * n + col] =
                         dot(a.values.data() + (batch * m + row) * k,
                             b.values.data() + (batch * n + col) * k, k);
-    shape_t as_matrices = result.shape;
-    as_matrices.insert(as_matrices.end(), {m, n});
     if (rank_of(*inputs[0]) > 1) result.shape.push_back(m);
     if (rank_of(*inputs[1]) > 1) result.shape.push_back(n);
-    if (inputs.size() > 2) add_bias(result, as_matrices, *inputs[2]);
+    if (inputs.size() > 2) add_bias(result, *inputs[2]);
     return result;
 }
 

@@ -64,8 +64,9 @@ void follow_outputs(op_t &dequantize, const op_list_t &ops, const array_t &codes
     if (product == nullptr || (product->kind != MatMul && product->kind != Convolution)) return;
     if (product->inputs[1].id != last->outputs[0].id) return;
 
-    // Only in a product of two sets of codes does a default that fits give way.
-    const bool multiplies_codes = is_static_dequantize(ops, product->inputs[0]) &&
+    // Only in a convolution of two sets of codes does a default that fits give way.
+    const bool multiplies_codes = product->kind == Convolution &&
+                                  is_static_dequantize(ops, product->inputs[0]) &&
                                   is_static_dequantize(ops, product->inputs[1]);
     const bool insists = dequantize.has(attr_t::axis) || !multiplies_codes;
     if (insists && has_length(codes, attribute<int64_t>(dequantize, attr_t::axis, 1), scales))

@@ -10,7 +10,7 @@ add_library(graft_test_support STATIC ${sources})
 target_link_libraries(graft_test_support
     PUBLIC graft_harness graft_highway GTest::gtest GTest::gmock rapidcheck)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp emulated/*_test.cpp)
 add_executable(graft_tests ${sources})
 target_link_libraries(graft_tests PRIVATE graft graft_test_support)
 target_compile_definitions(graft_tests PRIVATE GRAFT_WORKLOADS="${PROJECT_BINARY_DIR}/workloads")

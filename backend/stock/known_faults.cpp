@@ -1,10 +1,31 @@
 #include "backend/stock/known_faults.hpp"
 
+#include <ranges>
+
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
+#include "graph/spelling.hpp"
 
 namespace graft {
 namespace {
+
+/// Whether the elements of a port have gaps between them, or share their places.
+bool is_scattered(const logical_tensor_t *port) {
+    const tensor_t tensor{port->data_type, dims_of(*port), strides_of(*port)};
+    const auto is_modest = [](int64_t number) { return number > 0 && number < INT32_MAX; };
+    if (tensor.strides.size() != tensor.dims.size() ||
+        contains(tensor.strides, DNNL_GRAPH_UNKNOWN_DIM))
+        return false;
+    if (!std::ranges::all_of(tensor.dims, is_modest)) return true;
+    double dense_stride = 1;
+    const dims_t order = tensor.memory_order();
+    for (const int64_t axis : std::views::reverse(order)) {
+        if (tensor.dims[axis] > 1 && static_cast<double>(tensor.strides[axis]) != dense_stride)
+            return true;
+        dense_stride *= static_cast<double>(tensor.dims[axis]);
+    }
+    return false;
+}
 
 /// A partition, with the shapes of one compile.
 class fault_finder_t {
@@ -26,18 +47,26 @@ public:
     }
 
     refusal_t first_fault() const {
-        for (const node_t &node : graph_.nodes) {
-            refusal_t fault = nullptr;
-            if (node.kind() == kind_t::MatMul) fault = fault_in_bias(node);
-            if (ops::binary.has(node.kind())) fault = fault_in_broadcast(node);
-            if (node.kind() == kind_t::Quantize || node.kind() == kind_t::Dequantize)
-                fault = is_per_tensor(node) ? fault_in_residual(node) : fault_in_channels(node);
-            if (fault != nullptr) return fault;
-        }
+        for (const node_t &node : graph_.nodes)
+            if (const refusal_t fault = fault_in(node)) return fault;
         return nullptr;
     }
 
 private:
+    refusal_t fault_in(const node_t &node) const {
+        if (node.kind() == kind_t::MatMul) return fault_in_matmul(node);
+        if (node.kind() == kind_t::Convolution) return fault_in_convolution(node);
+        if (node.kind() == kind_t::BiasAdd) return fault_in_bias_add(node);
+        if (ops::binary.has(node.kind())) return fault_in_broadcast(node);
+        if (node.kind() == kind_t::Quantize || node.kind() == kind_t::Dequantize)
+            return is_per_tensor(node) ? fault_in_residual(node) : fault_in_channels(node);
+        return nullptr;
+    }
+
+    const tensor_t &input(const node_t &node, int index) const {
+        return tensors_[node.inputs[index]];
+    }
+
     static bool is_per_tensor(const node_t &node) {
         return node.op->get<std::string>(attr_t::qtype) == "per_tensor";
     }
@@ -62,11 +91,36 @@ private:
         return readers.empty() ? nullptr : &graph_.nodes[readers[0]];
     }
 
-    refusal_t fault_in_bias(const node_t &matmul) const {
-        const bool is_batched = tensors_[matmul.outputs[0]].rank() > 2;
-        if (is_batched && matmul.inputs.size() == 3 && tensors_[matmul.inputs[2]].rank() > 1)
-            return "stock may never finish compiling a batched MatMul whose bias has several axes";
+    refusal_t fault_in_matmul(const node_t &matmul) const {
+        if (input(matmul, 0).rank() < 2 || input(matmul, 1).rank() < 2)
+            return "stock mistakes the axes of a product with a vector";
+        if (matmul.inputs.size() < 3) return nullptr;
+        const tensor_t &bias = input(matmul, 2);
+        const tensor_t &result = tensors_[matmul.outputs[0]];
+        const bool is_row = bias.dims == dims_t{result.dim(-1)};
+        if (is_row || (bias.rank() == 2 && result.rank() == 2)) return nullptr;
+        return "stock may crash, or never finish compiling, if a bias is not one row";
+    }
+
+    refusal_t fault_in_convolution(const node_t &convolution) const {
+        if (convolution.inputs.size() > 2 && input(convolution, 2).rank() != 1)
+            return "stock mistakes a bias that is not a vector";
+        const auto spatial_axes = static_cast<size_t>(input(convolution, 0).rank() - 2);
+        for (const attr_t list :
+             {attr_t::strides, attr_t::dilations, attr_t::pads_begin, attr_t::pads_end})
+            if (convolution.op->get<std::vector<int64_t>>(list).size() != spatial_axes)
+                return "stock reads past a list that has no value for each spatial axis";
         return nullptr;
+    }
+
+    /// Stock makes it the product's own bias, whatever its format says.
+    refusal_t fault_in_bias_add(const node_t &node) const {
+        const auto &format = node.op->get<std::string>(attr_t::data_format);
+        const tensor_t &source = input(node, 0);
+        if (format_of_product(graph_, node) == format && source.rank() > 1 &&
+            input(node, 1).dims == dims_t{source.dim(format == "NCX" ? 1 : -1)})
+            return nullptr;
+        return "stock adds a bias along its product's channels, whatever its shape and format";
     }
 
     /// After a batched MatMul, an operand has to be whole, one row or one number.
@@ -102,17 +156,17 @@ private:
 
     /// Scales by channel are safe only along the outputs of the weights, with one zero point.
     refusal_t fault_in_channels(const node_t &node) const {
-        const node_t &last = end_of_chain(node, {kind_t::Dequantize, kind_t::TypeCast});
-        const node_t *reader = reader_of(last);
-        const kinds_t products = {kind_t::MatMul, kind_t::Convolution};
-        if (reader == nullptr || !products.has(reader->kind()) ||
-            reader->inputs[1] != last.outputs[0])
+        // Weights may be quantized in the graph, right before they are dequantized.
+        const node_t *product =
+            product_of_weights(graph_, end_of_chain(node, {kind_t::Dequantize}));
+        const tensor_t &weights = input(node, 0);
+        if (product == nullptr || weights.rank() < 2)
             return "stock mistakes scales by channel on anything but the weights";
 
         const op_t &op = *node.op;
-        const int64_t rank = tensors_[node.inputs[0]].rank();
-        const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), rank);
-        if (axis != output_axis_of_weights(*reader->op, rank))
+        const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), weights.rank());
+        if (axis != resolve_axis(op, output_axis_of_weights(*product->op), weights.rank()) ||
+            std::ssize(op.get<std::vector<float>>(attr_t::scales)) != weights.dims[axis])
             return "stock scales weights along the output channels, whatever axis they name";
 
         if (!op.has(attr_t::zps)) return nullptr;
@@ -122,12 +176,6 @@ private:
         return nullptr;
     }
 
-    static int64_t output_axis_of_weights(const op_t &op, int64_t rank) {
-        if (op.kind == kind_t::MatMul)
-            return op.get<bool>(attr_t::transpose_b) ? rank - 2 : rank - 1;
-        return op.get<std::string>(attr_t::weights_format) == "OIX" ? 0 : rank - 1;
-    }
-
     graph_t graph_;
     std::vector<tensor_t> tensors_; ///< By value.
 };
@@ -135,6 +183,9 @@ private:
 } // namespace
 
 refusal_t known_fault_of_stock(graph_t graph, const compile_request_t &request) try {
+    if (std::ranges::any_of(request.inputs, is_scattered) ||
+        std::ranges::any_of(request.outputs, is_scattered))
+        return "a tensor is not dense";
     return fault_finder_t(std::move(graph), request).first_fault();
 } catch (const declined_t &) {
     // Graft has no meaning for these shapes, so it could do no better.

@@ -115,7 +115,10 @@ route_t route_of(const cpu_t &cpu, const graph_t &graph, const indices_t &nodes)
         // Without an op's shapes, Graft cannot run its neighbours either.
         if (refusal != nullptr && !is_known_kind(graph.nodes[node]))
             return {way_t::stock, node, refusal};
-        if (refusal == nullptr) runs_any = true;
+        // Whether an axis is the last may show only at compile, when the rank is known.
+        const bool awaits_rank = ops::along_rows.has(graph.nodes[node].kind()) &&
+                                 facts_of(graph.nodes[node].inputs[0]).rank < 0;
+        if (refusal == nullptr || awaits_rank) runs_any = true;
         if (refusal != nullptr && lacking.reason == nullptr)
             lacking = {way_t::mixed, node, refusal};
     }

@@ -132,8 +132,7 @@ refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indi
     for (int tile = 0; const int node : products) {
         region_t::term_t term = builder.tile(tile++, dims);
         if (context.graph.nodes[node].inputs.size() > 2) {
-            tensor_t bias = context.input(node, 2);
-            if (bias.size() == 1) bias = *bias.reshaped({});
+            tensor_t bias = without_leading_ones(context.input(node, 2));
             if (lacks_columns) bias = bias.unsqueezed(bias.rank());
             term = builder.apply(simd::opcode_t::add, {term, builder.load(bias)});
         }

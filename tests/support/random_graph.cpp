@@ -19,14 +19,6 @@ int64_t dim() {
     return pick<int64_t>({2, 1, 3, 8, 17, 33});
 }
 
-shape_t shuffled_axes(size_t rank) {
-    shape_t order(rank);
-    std::iota(order.begin(), order.end(), 0);
-    for (size_t i = 0; i + 1 < rank; ++i)
-        std::swap(order[i], order[i + below(rank - i)]);
-    return order;
-}
-
 /// Every value has rank three, and is [N, length, C] to a window.
 class generator_t {
 public:
@@ -186,10 +178,23 @@ int64_t below(size_t limit) {
                             rc::gen::inRange<int64_t>(0, static_cast<int64_t>(limit)));
 }
 
-random_graph_t draw_graph() {
-    random_graph_t drawn = generator_t().generate();
+shape_t shuffled_axes(size_t rank) {
+    shape_t order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    for (size_t i = 0; i + 1 < rank; ++i)
+        std::swap(order[i], order[i + below(rank - i)]);
+    return order;
+}
+
+void report_on_failure(const graph_file_t &file) {
     std::ostringstream lines;
-    for (const op_t &op : drawn.builder.file().ops) {
+    const auto write_attribute = [&]<class T>(const T &value) {
+        if constexpr (std::is_class_v<T>)
+            lines << testing::PrintToString(value);
+        else
+            lines << value;
+    };
+    for (const op_t &op : file.ops) {
         lines << name_of(op.kind);
         for (const auto *list : {&op.inputs, &op.outputs})
             for (const logical_tensor_t &tensor : *list)
@@ -198,9 +203,18 @@ random_graph_t draw_graph() {
                       << (tensor.ndims < 0
                               ? ""
                               : to_text(dims_of(tensor)) + to_text(strides_of(tensor)));
+        for (const auto &[name, value] : op.attributes) {
+            lines << ' ' << name_of(name) << '=';
+            std::visit(write_attribute, value);
+        }
         lines << '\n';
     }
     last_drawn = lines.str();
+}
+
+random_graph_t draw_graph() {
+    random_graph_t drawn = generator_t().generate();
+    report_on_failure(drawn.builder.file());
     return drawn;
 }
 

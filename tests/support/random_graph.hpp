@@ -20,6 +20,9 @@ template <class T>
 T pick(const std::vector<T> &choices) {
     return choices[below(choices.size())];
 }
+harness::shape_t shuffled_axes(size_t rank);
+/// Has `check_property` print this graph if the case fails. `draw_graph` does so itself.
+void report_on_failure(const graph_file_t &file);
 /// With shared values, broadcasts, odd strides, every type, and some ops that only stock runs.
 random_graph_t draw_graph();
 
