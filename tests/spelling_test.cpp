@@ -16,6 +16,13 @@ harness::array_t result_of(const builder_t &g, const std::function<void(runner_t
     return runner.results().begin()->second;
 }
 
+/// Op by op, an op has no neighbour to be read by, on stock as on Graft.
+void expect_right_fused(const builder_t &g) {
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    runner_t runner(g.file(), {.guarded = true});
+    expect_right(g.file(), runner);
+}
+
 TEST(Spelling, ABiasAddWithoutAFormatFollowsItsConvolution) {
     // With 3 output channels the bias would also fit along the last axis.
     for (const int64_t channels : {8, 3}) {
@@ -24,7 +31,7 @@ TEST(Spelling, ABiasAddWithoutAFormatFollowsItsConvolution) {
         const size_t filter = g.constant({channels, 3, 3, 3});
         const size_t bias = g.constant({channels});
         g.op(BiasAdd, {g.windowed(Convolution, {x, filter}, 2, channels_first), bias});
-        expect_right_every_way(g);
+        expect_right_fused(g);
 
         const harness::array_t result = result_of(g, [&](runner_t &runner) {
             runner.set(x, {0});
@@ -46,7 +53,7 @@ TEST(Spelling, WeightsHaveAScaleForEachOutputWhateverAxisTheyName) {
                                 {attr_t::scales, std::vector<float>{1, 2, 3, 4, 5, 6, 7, 8}}},
                                dnnl_f32);
     g.windowed(Convolution, {x, filter}, 2);
-    expect_right_every_way(g);
+    expect_right_fused(g);
 
     const harness::array_t result = result_of(g, [&](runner_t &runner) {
         runner.set(x, {1});

@@ -38,6 +38,7 @@ public:
             if (graph_.values[value].is_input()) {
                 const size_t position = request.position_of(declared.id, true);
                 tensors_[value].dims = dims_of(*request.inputs[position]);
+                tensors_[value].strides = dense_strides(tensors_[value].dims);
             }
             // The shapes that were declared need not be those of this compile.
             declared.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;
