@@ -1,4 +1,5 @@
-add_library(graft_benchmarks STATIC measure.cpp report.cpp limits.cpp serving.cpp)
+add_library(graft_benchmarks STATIC
+    limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp targets.cpp)
 target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_highway)
 set_source_files_properties(limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -1,38 +1,87 @@
 #!/usr/bin/env python3
-"""Draws the ratios that `./dev bench --json` writes: chart.py < results.json > chart.svg."""
+"""Draws what `./dev bench --json` writes: chart.py < results.json > chart.svg."""
 
 import json
 import math
 import sys
+from collections.abc import Callable
 from html import escape
+from typing import Any, NamedTuple
 
-LEFT, TOP, ROW, DOUBLING = 260, 46, 15, 80
+LEFT, TOP, ROW = 260, 46, 15
+DOUBLING = 60  # The width of a factor of two in speed.
+LOWEST, HIGHEST = 0.5, 32  # Speed-ups beyond these are drawn at the edge.
+SHARES_LEFT, SHARES_WIDTH = 670, 240
+MET, MISSED = "#3a8f5c", "#e0932f"
 
 
-def x_of(ratio: float) -> float:
-    return LEFT + DOUBLING * (1 + math.log2(ratio))
+class Panel(NamedTuple):
+    title: str
+    key: str
+    target_key: str
+    x_of: Callable[[float], float]
+    origin: float
+    ticks: dict[float, str]
+
+
+def x_of_ratio(ratio: float) -> float:
+    return LEFT + DOUBLING * math.log2(min(max(ratio, LOWEST), HIGHEST) / LOWEST)
+
+
+def x_of_share(share: float) -> float:
+    return SHARES_LEFT + SHARES_WIDTH * share
+
+
+PANELS = [
+    Panel(
+        title="Speed-up over stock oneDNN. A black tick is the target.",
+        key="ratio",
+        target_key="target",
+        x_of=x_of_ratio,
+        origin=1,
+        ticks={ratio: f"{ratio}x" for ratio in (0.5, 1, 2, 4, 8, 16, 32)},
+    ),
+    Panel(
+        title="Share of the machine's limit",
+        key="share_of_limit",
+        target_key="share_target",
+        x_of=x_of_share,
+        origin=0,
+        ticks={share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)},
+    ),
+]
+
+
+def draw(panel: Panel, rows: list[dict[str, Any]]) -> None:
+    bottom = TOP + ROW * len(rows)
+    print(f'<text x="{panel.x_of(min(panel.ticks)):.0f}" y="16">{panel.title}</text>')
+    for tick, label in panel.ticks.items():
+        print(f'<path d="M{panel.x_of(tick):.0f} {TOP - 4}V{bottom}" stroke="#ddd"/>')
+        print(f'<text x="{panel.x_of(tick):.0f}" y="{TOP - 8}" text-anchor="middle">{label}</text>')
+    for index, row in enumerate(rows):
+        y = TOP + ROW * index
+        value, target = row.get(panel.key), row.get(panel.target_key)
+        if value is None:
+            continue
+        colour = MET if value >= (target or 0) else MISSED
+        bar = f"M{panel.x_of(panel.origin):.0f} {y + 6}H{panel.x_of(value):.0f}"
+        print(f'<path d="{bar}" stroke="{colour}" stroke-width="10"/>')
+        if target:
+            print(f'<path d="M{panel.x_of(target):.0f} {y}v12" stroke="black" stroke-width="2"/>')
 
 
 def main() -> None:
-    rows = [row for row in json.load(sys.stdin)["graphs"] if row.get("ratio")]
-    bottom = TOP + ROW * len(rows)
-    size = f'width="{x_of(32) + 20:.0f}" height="{bottom + 10}"'
+    rows = [row for row in json.load(sys.stdin)["graphs"] if "problem" not in row]
+    size = f'width="{x_of_share(1) + 30:.0f}" height="{TOP + ROW * len(rows) + 10}"'
     print(
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">'
     )
     print(f'<rect {size} fill="white"/>')
-    print(f'<text x="{LEFT}" y="16">Speed-up over stock oneDNN. A black tick is the target.</text>')
-    for ratio in (0.5, 1, 2, 4, 8, 16, 32):
-        print(f'<path d="M{x_of(ratio):.0f} {TOP - 4}V{bottom}" stroke="#ddd"/>')
-        print(f'<text x="{x_of(ratio):.0f}" y="{TOP - 8}" text-anchor="middle">{ratio}x</text>')
     for index, row in enumerate(rows):
-        y, name = TOP + ROW * index, escape(f"{row['name']}, {row['mode']}")
-        colour = "#3a8f5c" if row["ratio"] >= row.get("target", 0) else "#e0932f"
-        print(f'<text x="{LEFT - 8}" y="{y + 10}" text-anchor="end">{name}</text>')
-        bar = f"M{x_of(1):.0f} {y + 6}H{x_of(row['ratio']):.0f}"
-        print(f'<path d="{bar}" stroke="{colour}" stroke-width="10"/>')
-        if "target" in row:
-            print(f'<path d="M{x_of(row["target"]):.0f} {y}v12" stroke="black" stroke-width="2"/>')
+        name = escape(f"{row['name']}, {row['mode']}")
+        print(f'<text x="{LEFT - 8}" y="{TOP + ROW * index + 10}" text-anchor="end">{name}</text>')
+    for panel in PANELS:
+        draw(panel, rows)
     print("</svg>")
 
 

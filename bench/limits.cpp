@@ -1,11 +1,15 @@
 #include "bench/limits.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <memory>
+#include <span>
 
 #include <omp.h>
 #include <sys/mman.h>
+
+#include "base/failure.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/limits.cpp"
@@ -58,50 +62,104 @@ const char *target_name() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace graft {
-namespace simd {
+namespace graft::simd {
 namespace {
 
 HWY_EXPORT(spin_multiply_adds);
 HWY_EXPORT(read_streams);
 HWY_EXPORT(target_name);
 
-/// The best rate of several tries, where `work` returns what one thread has done.
+/// The best rate of several tries on all threads, where `work` returns what one thread has done.
 template <class Work>
-double best_rate(const Work &work) {
+double best_rate(int tries, const Work &work) {
     double best = 0;
-    for (int attempt = 0; attempt < 15; ++attempt) {
+    for (int attempt = 0; attempt < tries; ++attempt) {
         const double start = omp_get_wtime();
         double done = 0;
 #pragma omp parallel reduction(+ : done)
-        done += work(omp_get_thread_num());
+        done += work();
         best = std::max(best, done / (omp_get_wtime() - start));
     }
     return best;
 }
 
-bench::limits_t measure() {
-    constexpr size_t bytes = size_t{512} << 20, huge_page = size_t{2} << 20;
-    const std::unique_ptr<float, void (*)(void *)> data(
-        static_cast<float *>(std::aligned_alloc(huge_page, bytes)), std::free);
-    if (!data) throw std::bad_alloc();
-    madvise(data.get(), bytes, MADV_HUGEPAGE);
-    std::fill_n(data.get(), bytes / sizeof(float), 1.0F);
-    const auto share = static_cast<int64_t>(bytes / sizeof(float)) / omp_get_max_threads();
-    return {best_rate([&](int) { return HWY_DYNAMIC_DISPATCH(spin_multiply_adds)(*data / 2); }),
-            best_rate([&](int thread) {
-                HWY_DYNAMIC_DISPATCH(read_streams)(data.get() + thread * share, share);
-                return static_cast<double>(share * sizeof(float));
-            }),
-            HWY_DYNAMIC_DISPATCH(target_name)()};
+double arithmetic_peak(bench::limit_t) {
+    return best_rate(3, [] { return HWY_DYNAMIC_DISPATCH(spin_multiply_adds)(0.5F); });
+}
+
+/// Far more than any cache holds.
+constexpr size_t far_bytes = size_t{1} << 30;
+constexpr int64_t far_count = far_bytes / sizeof(float);
+
+using far_memory_t = std::unique_ptr<float, void (*)(void *)>;
+
+/// The calling thread's part of the far memory.
+std::span<float> own_part(const far_memory_t &memory) {
+    const int64_t count = far_count / omp_get_num_threads();
+    return {memory.get() + omp_get_thread_num() * count, static_cast<size_t>(count)};
+}
+
+far_memory_t fill_far_memory() {
+    constexpr size_t huge_page = size_t{2} << 20;
+    far_memory_t memory(static_cast<float *>(std::aligned_alloc(huge_page, far_bytes)), std::free);
+    if (!memory) throw std::bad_alloc();
+    madvise(memory.get(), far_bytes, MADV_HUGEPAGE);
+    // The thread that first writes a page gets it on its own NUMA node.
+#pragma omp parallel
+    std::ranges::fill(own_part(memory), 1.0F);
+    return memory;
+}
+
+double read_bandwidth() {
+    static const far_memory_t memory = fill_far_memory();
+    return best_rate(3, [] {
+        const std::span<const float> part = own_part(memory);
+        HWY_DYNAMIC_DISPATCH(read_streams)(part.data(), std::ssize(part));
+        return static_cast<double>(part.size_bytes());
+    });
+}
+
+const char *dispatched_target() {
+    return HWY_DYNAMIC_DISPATCH(target_name)();
 }
 
 } // namespace
-} // namespace simd
+} // namespace graft::simd
 
-bench::limits_t bench::measure_limits() {
-    return simd::measure();
+namespace graft::bench {
+
+const char *limit_name(limit_t limit) {
+    constexpr const char *names[] = {"f32", "bf16", "int8", "int4", "bandwidth"};
+    return names[static_cast<size_t>(limit)];
 }
 
-} // namespace graft
+std::optional<limit_t> limit_named(const std::string &name) {
+    for (const limit_t limit : all_limits)
+        if (name == limit_name(limit)) return limit;
+    return std::nullopt;
+}
+
+std::string rate_text(limit_t limit, double rate) {
+    const double billions = rate / 1e9;
+    if (limit == limit_t::bandwidth) return text(std::round(billions * 10) / 10, " GB/s");
+    const bool is_float = limit == limit_t::f32 || limit == limit_t::bf16;
+    return text(std::llround(billions), is_float ? " GFLOP/s" : " GOP/s");
+}
+
+void limits_t::measure(limit_t limit) {
+    const double rate =
+        limit == limit_t::bandwidth ? simd::read_bandwidth() : simd::arithmetic_peak(limit);
+    rates_[limit] = std::max(rates_[limit], rate);
+}
+
+void limits_t::merge(const limits_t &other) {
+    for (const auto &[limit, rate] : other.rates_)
+        rates_[limit] = std::max(rates_[limit], rate);
+}
+
+const char *simd_target() {
+    return simd::dispatched_target();
+}
+
+} // namespace graft::bench
 #endif

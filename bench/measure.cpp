@@ -1,12 +1,13 @@
 #include "bench/measure.hpp"
 
+#include <set>
+
 #include <dlfcn.h>
 
 #include "base/failure.hpp"
 #include "graft/graft.h"
 
 #include "bench/timing.hpp"
-#include "harness/inputs.hpp"
 #include "harness/reference.hpp"
 #include "harness/runner.hpp"
 
@@ -14,7 +15,8 @@ namespace graft::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(job_t, file, shapes, mode, seconds, check,
                                                 by_partition)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(work_t, ops, kinds, seconds, flops, bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(products_t, operations, allows_winograd)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(work_t, ops, kinds, seconds, fastest_seconds, products, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(measurement_t, problem, whole, partitions, error,
                                                 tolerance, cache_hits)
 
@@ -29,7 +31,19 @@ double seconds_for(runner_t &runner, int64_t runs) {
     });
 }
 
-double median_seconds(runner_t &runner, double budget) {
+/// A median needs five runs, unless they are so slow that the machine's noise averages out in one.
+bool needs_more(size_t runs, double spent, double budget) {
+    constexpr double patience_seconds = 1;
+    return spent < budget || (runs < 5 && spent < patience_seconds);
+}
+
+void set_times(work_t &work, const std::vector<double> &samples) {
+    work.seconds = median(samples);
+    work.fastest_seconds = std::ranges::min(samples);
+}
+
+/// The seconds of each warm run.
+std::vector<double> time_runs(runner_t &runner, double budget) {
     // Very short runs are timed in batches, so that reading the clock does not count.
     int64_t batch = 1;
     for (double warm = 0; warm < budget / 4;) {
@@ -38,10 +52,12 @@ double median_seconds(runner_t &runner, double budget) {
         if (seconds < 20e-6) batch *= 2;
     }
     std::vector<double> samples;
-    double spent = 0;
-    while (spent < budget || samples.size() < 5)
-        spent += samples.emplace_back(seconds_for(runner, batch));
-    return median(samples) / static_cast<double>(batch);
+    for (double spent = 0; needs_more(samples.size(), spent, budget);) {
+        const double seconds = seconds_for(runner, batch);
+        spent += seconds;
+        samples.push_back(seconds / static_cast<double>(batch));
+    }
+    return samples;
 }
 
 /// The ops with the shapes that compiling them one by one yields, where the file leaves some open.
@@ -60,28 +76,14 @@ std::vector<op_t> with_shapes(graph_file_t file) {
     return file.ops;
 }
 
-/// The multiplications and additions of the MatMuls and convolutions among the ops of these ids.
-/// A causal mask leaves half of them.
-double flops_of(const std::vector<op_t> &ops, const std::vector<size_t> &ids) {
-    double flops = 0, share = 1;
-    for (const op_t &op : ops) {
-        if (!contains(ids, op.id)) continue;
-        if (op.kind == kind_t::GenIndex) share = 0.5;
-        if (op.kind == kind_t::MatMul || op.kind == kind_t::Convolution)
-            flops += 2 * static_cast<double>(product(dims_of(op.outputs[0]))) *
-                     fan_in(op, dims_of(op.inputs[1]));
-    }
-    return share * flops;
-}
-
 /// The partitions run in their order, so that each finds the caches as it would in a whole run.
 void time_partitions(runner_t &runner, double budget, std::vector<work_t> &partitions) {
     std::vector<std::vector<double>> samples(partitions.size());
-    for (double spent = 0; spent < budget || samples[0].size() < 5;)
+    for (double spent = 0; needs_more(samples[0].size(), spent, budget);)
         for (size_t step = 0; step < samples.size(); ++step)
             spent += samples[step].emplace_back(seconds_of([&] { runner.run_step(step); }));
     for (size_t step = 0; step < samples.size(); ++step)
-        partitions[step].seconds = median(samples[step]);
+        set_times(partitions[step], samples[step]);
 }
 
 uint64_t cache_hits() {
@@ -92,7 +94,29 @@ uint64_t cache_hits() {
     return statistics.hits;
 }
 
-void check(const graph_file_t &file, const runner_t &runner, measurement_t &result) try {
+/// Whether the graph rounds values to 8 bits and goes on to multiply them. One that falls on the
+/// other side of a boundary changes many in the next layer, so that two right evaluations of a
+/// model end up as far apart as its quantization noise.
+bool multiplies_its_own_codes(const graph_file_t &file) {
+    std::set<size_t> rounded;
+    for (size_t known = SIZE_MAX; known != rounded.size();) {
+        known = rounded.size();
+        for (const op_t &op : file.ops) {
+            const bool reads_rounded = std::ranges::any_of(
+                op.inputs, [&](const auto &input) { return rounded.contains(input.id); });
+            if (reads_rounded && (op.kind == kind_t::MatMul || op.kind == kind_t::Convolution))
+                return true;
+            if (reads_rounded || op.kind == kind_t::Quantize)
+                for (const logical_tensor_t &output : op.outputs)
+                    rounded.insert(output.id);
+        }
+    }
+    return false;
+}
+
+void check(graph_file_t file, const runner_t &runner, measurement_t &result) try {
+    // The tolerance of mode `any` is the one for activations that are rounded to 8 bits.
+    if (multiplies_its_own_codes(file)) file.settings.fpmath = dnnl_fpmath_mode_any;
     const arrays_t actual = runner.results();
     for (const auto &[id, expected] : evaluate(file.ops, runner.inputs())) {
         // JSON has no infinity.
@@ -115,17 +139,21 @@ measurement_t measure(const job_t &job, api::partition::policy policy) {
     runner.run();
     require(runner.steps() > 0, "the graph has nothing to run");
     measurement_t result;
-    result.whole = {.kinds = runner.describe_partitions(),
-                    .seconds = median_seconds(runner, job.seconds),
-                    .bytes = static_cast<double>(runner.outer_bytes())};
+    result.whole.kinds = runner.describe_partitions();
+    result.whole.bytes = static_cast<double>(runner.outer_bytes());
+    set_times(result.whole, time_runs(runner, job.seconds));
     result.cache_hits = cache_hits();
     const std::vector<op_t> ops = with_shapes(file);
     for (size_t step = 0; step < runner.steps(); ++step) {
         const std::vector<size_t> &ids = runner.ops_of(step);
-        result.partitions.push_back({ids, runner.kinds_of(ids), result.whole.seconds,
-                                     flops_of(ops, ids),
-                                     static_cast<double>(runner.step_bytes(step))});
-        result.whole.flops += result.partitions.back().flops;
+        // The times stand if this is the only partition.
+        result.partitions.push_back({.ops = ids,
+                                     .kinds = runner.kinds_of(ids),
+                                     .seconds = result.whole.seconds,
+                                     .fastest_seconds = result.whole.fastest_seconds,
+                                     .products = count_products(ops, ids, file.settings.fpmath),
+                                     .bytes = static_cast<double>(runner.step_bytes(step))});
+        result.whole.products += result.partitions.back().products;
     }
     if (!job.by_partition) result.partitions.clear();
     if (result.partitions.size() > 1) time_partitions(runner, job.seconds / 2, result.partitions);

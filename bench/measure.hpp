@@ -1,6 +1,7 @@
 // Times one graph in one process.
 #pragma once
 
+#include "bench/products.hpp"
 #include "harness/jobs.hpp"
 
 namespace graft::bench {
@@ -18,7 +19,8 @@ struct work_t {
     std::vector<size_t> ops;
     std::string kinds;
     double seconds = 0; ///< The median of the warm runs.
-    double flops = 0;
+    double fastest_seconds = 0;
+    products_t products;
     double bytes = 0; ///< Of its inputs and results.
 };
 

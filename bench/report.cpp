@@ -7,7 +7,8 @@
 
 #include "base/containers.hpp"
 #include "base/failure.hpp"
-#include "bench/limits.hpp"
+#include "bench/share.hpp"
+#include "bench/table.hpp"
 #include "bench/timing.hpp"
 #include "graph/names.hpp"
 
@@ -17,8 +18,11 @@ namespace {
 using harness::json_t;
 
 struct outcome_t {
-    measurement_t graft, stock; ///< Of the first round, but with the median times.
-    double ratio = 0;
+    measurement_t graft, stock; ///< Of the first round, but with the times of all.
+    double ratio = 0;           ///< Zero if stock did not run.
+    measurement_t rival;
+    double rival_ratio = 0;
+    limits_t limits; ///< As read between the rounds.
 
     bool is_accurate() const { return graft.error <= graft.tolerance; }
 };
@@ -28,144 +32,219 @@ void show_progress(const std::string &line) {
     if (isatty(STDERR_FILENO) != 0) std::fprintf(stderr, "\r\033[K%.78s", line.c_str());
 }
 
-measurement_t with_median_times(const std::vector<measurement_t> &rounds) {
-    const auto median_of = [&](const auto &seconds_in) {
-        std::vector<double> times(rounds.size());
-        std::ranges::transform(rounds, times.begin(), seconds_in);
-        return median(times);
-    };
-    if (const auto failed = std::ranges::find_if(
-            rounds, [](const measurement_t &each) { return !each.problem.empty(); });
-        failed != rounds.end())
-        return *failed;
+bool has_failed(const std::vector<measurement_t> &rounds) {
+    return !rounds.empty() && !rounds.back().problem.empty();
+}
+
+/// The median of the rounds' medians, and the fastest run of any round.
+template <class Select>
+void pool_times(work_t &pooled, const std::vector<measurement_t> &rounds, const Select &work_in) {
+    std::vector<double> medians;
+    for (const measurement_t &round : rounds) {
+        const work_t &work = work_in(round);
+        medians.push_back(work.seconds);
+        pooled.fastest_seconds = std::min(pooled.fastest_seconds, work.fastest_seconds);
+    }
+    pooled.seconds = median(medians);
+}
+
+measurement_t pool(const std::vector<measurement_t> &rounds) {
+    if (rounds.empty()) return {};
+    if (has_failed(rounds)) return rounds.back();
     measurement_t result = rounds[0];
-    result.whole.seconds = median_of([](const measurement_t &each) { return each.whole.seconds; });
+    pool_times(result.whole, rounds, [](const measurement_t &round) { return round.whole; });
     for (size_t i = 0; i < result.partitions.size(); ++i)
-        result.partitions[i].seconds =
-            median_of([&](const measurement_t &each) { return each.partitions.at(i).seconds; });
+        pool_times(result.partitions[i], rounds,
+                   [i](const measurement_t &round) { return round.partitions.at(i); });
     return result;
 }
 
-/// The two sides take turns, so that a slow spell of the machine falls on both.
+/// Zero unless the other side ran every round.
+double median_speed_up(const std::vector<measurement_t> &graft,
+                       const std::vector<measurement_t> &other) {
+    if (other.size() != graft.size() || has_failed(other)) return 0;
+    std::vector<double> ratios(graft.size());
+    for (size_t round = 0; round < graft.size(); ++round)
+        ratios[round] = other[round].whole.seconds / graft[round].whole.seconds;
+    return median(ratios);
+}
+
+demand_t whole_demand(const target_t &target, const work_t &whole) {
+    if (!target.states_limit) return demand_of(whole, whole.bytes);
+    return target.limit ? demand_on(*target.limit, whole) : demand_t();
+}
+
+void measure_needed_limits(const target_t &target, const measurement_t &graft, limits_t &limits) {
+    demand_t needed = whole_demand(target, graft.whole);
+    for (const work_t &partition : graft.partitions)
+        needed.merge(demand_of(partition, graft.whole.bytes));
+    for (const auto &[limit, amount] : needed)
+        limits.measure(limit);
+}
+
+/// The sides and the limits take turns, so that a slow spell of the machine falls on all of them.
 outcome_t compare(const comparison_t &comparison, int rounds, const std::string &place = {}) {
-    job_t job = comparison.job, baseline = job;
-    baseline.file = comparison.baseline_file;
-    baseline.check = false;
-    std::vector<measurement_t> graft, stock;
-    std::vector<double> ratios;
-    for (int round = 0; round < rounds; ++round, job.check = false) {
+    job_t job = comparison.job;
+    const auto take_turn = [&](std::vector<measurement_t> &turns, const std::string &file,
+                               const harness::settings_t &side) {
+        if (file.empty() || has_failed(turns)) return;
+        job.file = file;
+        turns.push_back(measure_in_child(job, side));
+        job.check = false; // Only Graft's first turn is checked.
+    };
+    outcome_t outcome;
+    std::vector<measurement_t> graft, stock, rival;
+    for (int round = 1; round <= rounds; ++round) {
         show_progress(
-            text(place, "round ", round + 1, " of ", rounds, ' ', printable(comparison.name)));
-        if (!graft.emplace_back(measure_in_child(job, comparison.side)).problem.empty()) break;
-        stock.push_back(measure_in_child(baseline, comparison.baseline_side));
-        ratios.push_back(stock.back().whole.seconds / graft.back().whole.seconds);
+            text(place, "round ", round, " of ", rounds, ' ', printable(comparison.name)));
+        take_turn(graft, comparison.job.file, comparison.side);
+        if (has_failed(graft)) break;
+        measure_needed_limits(comparison.target, graft.back(), outcome.limits);
+        take_turn(rival, comparison.rival_file, comparison.side);
+        take_turn(stock, comparison.baseline_file, comparison.baseline_side);
     }
     show_progress("");
-    if (ratios.size() < graft.size()) return {graft.back()};
-    return {with_median_times(graft), with_median_times(stock), median(ratios)};
+    outcome.graft = pool(graft);
+    outcome.stock = pool(stock);
+    outcome.rival = pool(rival);
+    outcome.ratio = median_speed_up(graft, stock);
+    outcome.rival_ratio = median_speed_up(graft, rival);
+    return outcome;
 }
 
-json_t describe(const work_t &work, double stock_seconds, const limits_t &limits) {
-    const double compute = work.flops / limits.flops, memory = work.bytes / limits.bytes;
-    return {{"stock_ms", stock_seconds > 0 ? json_t(stock_seconds * 1e3) : json_t()},
+json_t positive_or_null(double figure) {
+    return figure > 0 ? json_t(figure) : json_t();
+}
+
+json_t describe_times(const work_t &work, double stock_seconds) {
+    return {{"stock_ms", positive_or_null(stock_seconds * 1e3)},
             {"graft_ms", work.seconds * 1e3},
-            {"ratio", stock_seconds > 0 ? json_t(stock_seconds / work.seconds) : json_t()},
-            {"limit", compute > memory ? "FMA peak" : "bandwidth"},
-            {"share_of_limit", std::max(compute, memory) / work.seconds}};
+            {"graft_fastest_ms", work.fastest_seconds * 1e3},
+            {"ratio", positive_or_null(stock_seconds / work.seconds)}};
 }
 
-json_t describe(const comparison_t &comparison, const outcome_t &outcome, const limits_t &limits) {
-    const auto &[graft, stock, ratio] = outcome;
+std::string limit_title(limit_t limit) {
+    if (limit == limit_t::bandwidth) return "bandwidth";
+    return text(limit == limit_t::f32 ? "FMA" : limit_name(limit), " peak");
+}
+
+json_t describe_share(const work_t &work, const demand_t &demand, const limits_t &limits) {
+    json_t entry = {{"limit", nullptr}, {"share_of_limit", nullptr}};
+    if (demand.empty()) {
+        if (work.products.allows_winograd) entry["limit_note"] = "Winograd may skip products";
+        return entry;
+    }
+    const share_t share = share_of(demand, limits, work.fastest_seconds);
+    if (share.value <= 1)
+        return {{"limit", limit_title(share.limit)}, {"share_of_limit", share.value}};
+
+    const double reading = limits.rates().at(share.limit);
+    const char *cause = share.limit == limit_t::bandwidth
+                            ? "data stays in the cache"
+                            : "products are skipped, or the reading was disturbed";
+    entry["limit_note"] = text(rate_text(share.limit, share.value * reading), " is past the ",
+                               limit_title(share.limit), ": ", cause);
+    return entry;
+}
+
+/// The row's targets, and under "missed" the keys of those that it does not meet.
+json_t describe_targets(const target_t &target, const outcome_t &outcome) {
+    json_t entry = {{"missed", json_t::array()}};
+    const auto add = [&](const char *key, const json_t &value, bool is_met) {
+        entry[key] = value;
+        if (!is_met) entry["missed"].push_back(key);
+    };
+    const work_t &whole = outcome.graft.whole;
+    // A speed-up asks for nothing where stock cannot run the graph.
+    if (target.speed_up > 0)
+        add("target", target.speed_up, outcome.ratio == 0 || outcome.ratio >= target.speed_up);
+    if (target.share > 0) {
+        const demand_t demand = whole_demand(target, whole);
+        const share_t share = share_of(demand, outcome.limits, whole.fastest_seconds);
+        add("share_target", target.share, share.value >= target.share);
+    }
+    if (!target.faster_than.empty()) {
+        const json_t rival = {{"name", target.faster_than},
+                              {"graft_ms", positive_or_null(outcome.rival.whole.seconds * 1e3)},
+                              {"ratio", positive_or_null(outcome.rival_ratio)}};
+        add("faster_than", rival, outcome.rival_ratio > 1);
+    }
+    return entry;
+}
+
+/// A partition of Graft's is made of whole ones of stock's.
+double stock_seconds_for(const work_t &partition, const measurement_t &stock) {
+    double seconds = 0;
+    for (const work_t &part : stock.partitions)
+        if (contains(partition.ops, part.ops[0])) seconds += part.seconds;
+    return seconds;
+}
+
+json_t describe(const comparison_t &comparison, const outcome_t &outcome) {
+    const measurement_t &graft = outcome.graft;
+    const measurement_t &stock = outcome.stock;
     json_t row = {{"name", comparison.name},
                   {"mode", comparison.job.mode.empty() ? "file" : comparison.job.mode}};
     if (!graft.problem.empty()) {
         row["problem"] = graft.problem;
         return row;
     }
-    row.update(describe(graft.whole, stock.whole.seconds, limits));
-    stock.problem.empty() ? row["ratio"] = ratio : row["stock_problem"] = stock.problem;
-    if (comparison.target > 0) row["target"] = comparison.target;
+    row.update(describe_times(graft.whole, stock.whole.seconds));
+    row["ratio"] = positive_or_null(outcome.ratio);
+    if (!stock.problem.empty()) row["stock_problem"] = stock.problem;
+    const demand_t demand = whole_demand(comparison.target, graft.whole);
+    row.update(describe_share(graft.whole, demand, outcome.limits));
+    row.update(describe_targets(comparison.target, outcome));
     if (graft.error >= 0)
         row.update({{"error", graft.error}, {"is_accurate", outcome.is_accurate()}});
+
+    const bool is_same_graph = comparison.baseline_file == comparison.job.file;
     for (const work_t &partition : graft.partitions) {
-        // A partition of Graft's is made of whole ones of stock's.
-        double seconds = 0;
-        for (const work_t &part : stock.partitions)
-            if (comparison.baseline_file == comparison.job.file &&
-                contains(partition.ops, part.ops[0]))
-                seconds += part.seconds;
-        json_t &entry = row["partitions"].emplace_back(
-            json_t{{"name", partition.kinds}, {"ops", partition.ops}});
-        entry.update(describe(partition, seconds, limits));
+        json_t entry = {{"name", partition.kinds}, {"ops", partition.ops}};
+        const double stock_seconds = is_same_graph ? stock_seconds_for(partition, stock) : 0;
+        entry.update(describe_times(partition, stock_seconds));
+        entry.update(
+            describe_share(partition, demand_of(partition, graft.whole.bytes), outcome.limits));
+        row["partitions"].push_back(entry);
     }
     return row;
 }
 
-constexpr const char *columns = "%-30s %-8s %10s %10s %7s %7s %-6s %-18s %s\n";
-
-void print_row(const json_t &row, const std::string &name) {
-    const auto number = [&](const char *key, const char *format, double factor = 1) -> std::string {
-        if (!row.contains(key) || row[key].is_null()) return "-";
-        std::array<char, 32> digits{};
-        std::snprintf(digits.data(), digits.size(), format, factor * row[key].get<double>());
-        return digits.data();
-    };
-    if (row.contains("problem")) {
-        std::printf("%-30s does not run: %s\n", name.c_str(),
-                    printable(row.value("problem", "")).c_str());
-        return;
-    }
-    const std::string note =
-        text(row.contains("error") ? number("error", "%.1e") : "",
-             row.value("is_accurate", true) ? "" : " WRONG",
-             row.contains("stock_problem") ? " stock: " + printable(row.value("stock_problem", ""))
-                                           : "");
-    std::printf(
-        columns, name.c_str(), row.value("mode", "").c_str(), number("stock_ms", "%.4g").c_str(),
-        number("graft_ms", "%.4g").c_str(), number("ratio", "%.2f").c_str(),
-        row.contains("target") ? number("target", "%.3g").c_str() : "",
-        row.contains("target") && row["ratio"] < row["target"] ? "missed" : "",
-        text(number("share_of_limit", "%4.0f", 100), "% of ", row.value("limit", "")).c_str(),
-        note.c_str());
-    const json_t partitions = row.value("partitions", json_t::array());
-    for (const json_t &partition : partitions) {
-        const std::string kinds = partition.value("name", "");
-        if (partitions.size() > 1)
-            print_row(partition, "  " + (kinds.size() > 28 ? kinds.substr(0, 25) + "..." : kinds));
-    }
+void print_json(const json_t &rows, limits_t limits) {
+    // These two are in every report.
+    for (const limit_t limit : {limit_t::f32, limit_t::bandwidth})
+        if (!limits.rates().contains(limit)) limits.measure(limit);
+    json_t report = {{"threads", omp_get_max_threads()},
+                     {"simd_target", simd_target()},
+                     {"peak_gflops", limits.rates().at(limit_t::f32) / 1e9},
+                     {"bandwidth_gb_per_s", limits.rates().at(limit_t::bandwidth) / 1e9}};
+    for (const auto &[limit, rate] : limits.rates())
+        report["limits"][limit_name(limit)] = rate / 1e9;
+    report["graphs"] = rows;
+    std::puts(harness::json_text(report, 2).c_str());
 }
 
 } // namespace
 
 int print_report(const std::vector<comparison_t> &comparisons, const report_options_t &options) {
-    show_progress("measuring the machine's limits");
-    const limits_t limits = measure_limits();
-    show_progress("");
-    json_t report = {{"threads", omp_get_max_threads()},
-                     {"simd_target", limits.simd_target},
-                     {"peak_gflops", limits.flops / 1e9},
-                     {"bandwidth_gb_per_s", limits.bytes / 1e9},
-                     {"graphs", json_t::array()}};
-    if (!options.as_json) {
-        std::printf("%d threads, %s: FMA peak %.0f GFLOP/s, read bandwidth %.1f GB/s\n\n",
-                    omp_get_max_threads(), limits.simd_target, limits.flops / 1e9,
-                    limits.bytes / 1e9);
-        std::printf(columns, "graph", "mode", text(options.baseline, " ms").c_str(),
-                    text(options.side, " ms").c_str(), "ratio", "target", "", "share of limit",
-                    "error");
-    }
-    bool is_wrong = false, has_failed = false;
-    for (size_t done = 0; const comparison_t &comparison : comparisons) {
+    if (!options.as_json) print_headings(options.baseline, options.side);
+    json_t rows = json_t::array();
+    limits_t limits;
+    bool is_any_wrong = false;
+    bool has_any_failed = false;
+    for (const comparison_t &comparison : comparisons) {
         std::fflush(stdout);
-        const outcome_t outcome =
-            compare(comparison, options.rounds, text('[', ++done, '/', comparisons.size(), "] "));
-        const json_t &row = report["graphs"].emplace_back(describe(comparison, outcome, limits));
-        if (!options.as_json) print_row(row, printable(comparison.name));
-        is_wrong |= !outcome.is_accurate();
-        has_failed |= !outcome.graft.problem.empty();
+        const std::string place = text('[', rows.size() + 1, '/', comparisons.size(), "] ");
+        const outcome_t outcome = compare(comparison, options.rounds, place);
+        rows.push_back(describe(comparison, outcome));
+        if (!options.as_json) print_row(rows.back());
+        limits.merge(outcome.limits);
+        is_any_wrong |= !outcome.is_accurate();
+        has_any_failed |= !outcome.graft.problem.empty();
     }
-    if (options.as_json) std::puts(harness::json_text(report, 2).c_str());
-    return is_wrong ? 1 : has_failed ? 2 : 0;
+    options.as_json ? print_json(rows, limits) : print_limits(limits);
+    if (is_any_wrong) return 1;
+    return has_any_failed ? 2 : 0;
 }
 
 int print_demo(const job_t &job) {
@@ -173,8 +252,11 @@ int print_demo(const job_t &job) {
         "A gated MLP (128 tokens, width 2048, hidden 5632, f32): one program, run as it is\n"
         "and with libgraft.so preloaded.\n\n");
     std::fflush(stdout);
-    const outcome_t outcome = compare({.job = job, .baseline_file = job.file}, 3);
-    const auto &[graft, stock, ratio] = outcome;
+    const target_t no_limit = {.states_limit = true};
+    const outcome_t outcome =
+        compare({.job = job, .baseline_file = job.file, .target = no_limit}, 3);
+    const measurement_t &graft = outcome.graft;
+    const measurement_t &stock = outcome.stock;
     if (!graft.problem.empty() || !stock.problem.empty()) {
         std::printf("It failed: %s%s\n", graft.problem.c_str(), stock.problem.c_str());
         return 2;
@@ -183,7 +265,7 @@ int print_demo(const job_t &job) {
                 stock.whole.kinds.c_str());
     std::printf("Graft  %7.2f ms  partitions: %s\n\n", graft.whole.seconds * 1e3,
                 graft.whole.kinds.c_str());
-    std::printf("speed-up        %.2fx\n", ratio);
+    std::printf("speed-up        %.2fx\n", outcome.ratio);
     std::printf("largest error   %.1e of the largest value, against float64 (limit %.0e)\n",
                 graft.error, graft.tolerance);
     std::printf("constant cache  %llu hits\n", static_cast<unsigned long long>(graft.cache_hits));

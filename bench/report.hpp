@@ -2,14 +2,16 @@
 #pragma once
 
 #include "bench/measure.hpp"
+#include "bench/targets.hpp"
 
 namespace graft::bench {
 
 struct comparison_t {
     std::string name;
     job_t job;
-    std::string baseline_file;
-    double target = 0; ///< Zero if there is none.
+    std::string baseline_file; ///< Empty to time Graft alone.
+    target_t target;
+    std::string rival_file; ///< Of `target.faster_than`.
     harness::settings_t side = harness::on_graft(), baseline_side = harness::on_stock();
 };
 

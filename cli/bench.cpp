@@ -1,6 +1,4 @@
 // graft bench. docs/benchmarks.md has the method.
-#include <fstream>
-
 #include "base/failure.hpp"
 #include "bench/report.hpp"
 #include "bench/serving.hpp"
@@ -19,6 +17,7 @@ struct bench_options_t {
     job_t job{.check = true};
     report_options_t report;
     bool is_demo = false;
+    bool times_stock = true;
 
     std::string workload(const std::string &name) const { return workloads / (name + ".json"); }
 };
@@ -39,16 +38,18 @@ void select_files(const bench_options_t &options, const std::string &path,
 void select_workloads(const bench_options_t &options, const std::string &wanted,
                       std::vector<comparison_t> &selected) {
     const size_t before = selected.size();
-    std::ifstream table(options.workloads / "targets.tsv");
-    std::string header, baseline;
-    std::getline(table, header);
-    for (comparison_t row{.job = options.job};
-         table >> row.name >> row.job.mode >> baseline >> row.target;) {
-        row.job.file = options.workload(row.name);
-        row.baseline_file = options.workload(baseline);
-        if (row.name.starts_with(wanted) &&
-            (options.job.mode.empty() || row.job.mode == options.job.mode))
-            selected.push_back(row);
+    for (const target_row_t &row : read_targets(options.workloads / "targets.tsv")) {
+        const bool has_mode = options.job.mode.empty() || row.mode == options.job.mode;
+        if (!row.workload.starts_with(wanted) || !has_mode) continue;
+        comparison_t comparison{.name = row.workload,
+                                .job = options.job,
+                                .baseline_file = options.workload(row.stock_workload),
+                                .target = row.target};
+        comparison.job.file = options.workload(row.workload);
+        comparison.job.mode = row.mode;
+        if (!row.target.faster_than.empty())
+            comparison.rival_file = options.workload(row.target.faster_than);
+        selected.push_back(comparison);
     }
     require(selected.size() > before, "no workload in targets.tsv matches \"", wanted, '"');
 }
@@ -78,9 +79,16 @@ int run(bench_options_t options) {
             row.baseline_file = row.job.file;
             row.baseline_side = row.side;
             row.side["LD_PRELOAD"] += ':' + options.threadpool_libdnnl;
-            row.target = 1 / 1.1;
+            // A thread pool may take a tenth longer than OpenMP, and has no other target.
+            row.target.speed_up = 1 / 1.1;
+            row.target.share = 0;
+            row.target.faster_than.clear();
+            row.rival_file.clear();
         }
     }
+    if (!options.times_stock)
+        for (comparison_t &row : selected)
+            row.baseline_file.clear();
     const int status = selected.empty() ? fine : print_report(selected, options.report);
     if (wants_serving) print_serving_table(options.workloads);
     return status;
@@ -107,6 +115,7 @@ void add_bench(CLI::App &app, int &status) {
         ->capture_default_str();
     command->add_flag("!--no-check", options->job.check,
                       "Skip the comparison with the float64 reference");
+    command->add_flag("!--no-stock", options->times_stock, "Time Graft alone");
     command->add_flag("--json", options->report.as_json, "Write JSON");
     command->add_option("--workloads", options->workloads, "A folder of graphs with a targets.tsv")
         ->check(CLI::ExistingDirectory);

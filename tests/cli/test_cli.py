@@ -8,9 +8,11 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 BUILD = Path(sys.argv.pop(1))
 GRAFT = BUILD / "bin/graft"
+CHART = Path(__file__).parents[2] / "bench/chart.py"
 UNKNOWN = -(2**63)
 
 
@@ -47,10 +49,10 @@ class Command(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def save(self, ops, name="graph.json"):
+    def save(self, ops, name="graph.json", fpmath="strict"):
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps({"engine_kind": "cpu", "fpmath_mode": "strict", "graph": ops}))
+        path.write_text(json.dumps({"engine_kind": "cpu", "fpmath_mode": fpmath, "graph": ops}))
         return path
 
     def mixed(self, rows=8, name="soft"):
@@ -63,6 +65,31 @@ class Command(unittest.TestCase):
                 op(2, "SoftMax", [z], [soft], name, axis=("s64", 0)),
             ]
         )
+
+    def product(self, name, source="f32", weights="f32", fpmath="strict"):
+        """A small MatMul, with a Dequantize before each operand of an integer type."""
+        ops, operands = [], []
+        for number, dtype in enumerate((source, weights)):
+            operands.append(tensor(number, [16, 16], dtype))
+            if dtype[0] in "su":
+                codes, values = operands.pop(), tensor(number + 2, [16, 16])
+                ops.append(op(number, "Dequantize", [codes], [values], scales=("f32[]", [0.01])))
+                operands.append(values)
+        ops.append(op(2, "MatMul", operands, [tensor(4, [16, 16], operands[0]["dtype"])]))
+        return self.save(ops, f"{name}.json", fpmath)
+
+    def bench(self, *arguments, **settings):
+        return graft("bench", "--rounds=1", "--seconds=0.001", *arguments, **settings)
+
+    def bench_rows(self, *arguments):
+        result = self.bench("--json", *arguments)
+        self.expect(result, 0)
+        return {row["name"]: row for row in json.loads(result.stdout)["graphs"]}
+
+    def set_targets(self, *rows):
+        lines = ["headings", *("\t".join(row.split()) for row in rows), ""]
+        (self.folder / "targets.tsv").write_text("\r\n".join(lines))
+        return f"--workloads={self.folder}"
 
     def expect(self, result, status, *patterns):
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
@@ -144,6 +171,90 @@ class Command(unittest.TestCase):
         self.assertEqual([part["ops"] for part in row["partitions"]], [[0, 1], [2]])
         for entry in (row, *row["partitions"]):
             self.assertAlmostEqual(entry["ratio"], entry["stock_ms"] / entry["graft_ms"])
+
+    def test_bench_chooses_the_limit_from_types_and_mode(self):
+        self.product("plain")
+        self.product("half", "bf16", "bf16")
+        self.product("relaxed", fpmath="bf16")
+        self.product("integers", "u8", "s8")
+        self.product("compressed", "f32", "s8")
+        self.product("rounded", "f32", "s8", "any")
+        limits = {name: row["limit"] for name, row in self.bench_rows(self.folder).items()}
+        expected = {
+            "plain": "FMA peak",
+            "half": "bf16 peak",
+            "relaxed": "bf16 peak",
+            "integers": "int8 peak",
+            "compressed": "FMA peak",
+            "rounded": "int8 peak",
+        }
+        self.assertEqual(limits, expected)
+
+    def test_bench_says_when_no_limit_applies(self):
+        self.save([op(0, "ReLU", [tensor(0, [64])], [tensor(1, [64])])], "cached.json")
+        ones, zeros = ("s64[]", [1, 1]), ("s64[]", [0, 0])
+        window = {"strides": ones, "dilations": ones, "pads_begin": zeros, "pads_end": zeros}
+        for size in (1, 3):
+            inputs = [tensor(0, [1, 8, 8, 4]), tensor(1, [size, size, 4, 4])]
+            result = tensor(2, [1, 9 - size, 9 - size, 4])
+            self.save([op(0, "Convolution", inputs, [result], **window)], f"{size}.json", "any")
+        rows = self.bench_rows(self.folder, "--no-stock")
+        self.assertEqual(rows["1"]["limit"], "bf16 peak")
+        self.assertIn("Winograd", rows["3"]["limit_note"])
+        for key in ("limit", "share_of_limit", "stock_ms", "ratio"):
+            self.assertIsNone(rows["3"][key])
+            self.assertIsNone(rows["cached"][key])
+        self.expect(self.bench(self.folder / "cached.json"), 0, "no limit applies")
+
+    def test_bench_holds_rows_to_their_targets(self):
+        for name in "abc":
+            self.product(name)
+        workloads = self.set_targets(
+            "a strict int8 1 1e9", "b any - - - a", "", "c no-cache bandwidth 1e-12 1e-12 -"
+        )
+        result = self.bench(workloads, "--json")
+        report = json.loads(result.stdout)
+        self.assertEqual(set(report["limits"]), {"f32", "int8", "bandwidth"})
+        self.assertEqual(report["peak_gflops"], report["limits"]["f32"])
+        self.assertEqual(report["bandwidth_gb_per_s"], report["limits"]["bandwidth"])
+        a, b, c = report["graphs"]
+        self.assertEqual((a["limit"], a["missed"]), ("int8 peak", ["target", "share_target"]))
+        at_peak_ms = 2 * 16**3 / report["limits"]["int8"] / 1e6
+        self.assertAlmostEqual(a["share_of_limit"], at_peak_ms / a["graft_fastest_ms"])
+        self.assertIsNone(b["limit"])
+        self.assertAlmostEqual(
+            b["faster_than"]["ratio"], b["faster_than"]["graft_ms"] / b["graft_ms"]
+        )
+        self.assertEqual((c["mode"], c["missed"]), ("no-cache", []))
+
+        # The table measures only the limits that its rows need.
+        table = r"1e\+09 missed +\d+% of int8 peak +100% missed"
+        self.expect(self.bench(workloads, "a"), 0, table, r"threads, \w+, int8 \d+ GOP/s\n")
+        chart = subprocess.check_output([sys.executable, CHART], input=result.stdout, text=True)
+        labels = [label.text for label in ElementTree.fromstring(chart)]
+        self.assertLessEqual({"a, strict", "b, any", "c, no-cache"}, set(labels))
+
+    def test_bench_reads_targets_with_a_baseline_for_stock(self):
+        self.product("a")
+        self.product("b", "bf16", "bf16")
+        workloads = self.set_targets("b strict a 1e9", "a strict absent 2")
+        rows = self.bench_rows(workloads)
+        self.assertEqual((rows["b"]["limit"], rows["b"]["target"]), ("bf16 peak", 1e9))
+        self.assertEqual(rows["b"]["missed"], ["target"])
+        self.assertEqual((rows["a"]["ratio"], rows["a"]["missed"]), (None, []))
+        self.expect(self.bench(workloads, "a"), 0, "stock cannot run it: .*absent.json")
+
+    def test_bench_names_the_broken_line_of_a_table(self):
+        for row, cause in {
+            "a strict f32": "needs a workload",
+            "a fast f32 0.5 1": 'mode "fast"',
+            "a strict f64 0.5 1": 'limit "f64"',
+            "a strict f32 85% 1": '"85%" is neither',
+            "a strict f32 85 1": "at most 1",
+            "a strict - 0.5 1": "needs a limit",
+        }.items():
+            workloads = self.set_targets("a strict - - -", row)
+            self.expect(self.bench(workloads), 2, f"targets.tsv, line 3: .*{cause}")
 
     def test_bench_shows_progress_on_a_terminal(self):
         ours, theirs = pty.openpty()
