@@ -4,8 +4,10 @@
 namespace graft::test {
 namespace {
 
-const attributes_t channels_first = {{attr_t::data_format, std::string("NCX")},
+attributes_t channels_first() {
+    return {{attr_t::data_format, std::string("NCX")},
                                      {attr_t::weights_format, std::string("OIX")}};
+}
 
 /// Runs a graph with one result on Graft's kernels, with the inputs that `prepare` sets.
 harness::array_t result_of(const builder_t &g, const std::function<void(runner_t &)> &prepare) {
@@ -30,7 +32,7 @@ TEST(Spelling, ABiasAddWithoutAFormatFollowsItsConvolution) {
         const size_t x = g.input({1, 3, 5, 5});
         const size_t filter = g.constant({channels, 3, 3, 3});
         const size_t bias = g.constant({channels});
-        g.op(BiasAdd, {g.windowed(Convolution, {x, filter}, 2, channels_first), bias});
+        g.op(BiasAdd, {g.windowed(Convolution, {x, filter}, 2, channels_first()), bias});
         expect_right_fused(g);
 
         const harness::array_t result = result_of(g, [&](runner_t &runner) {

@@ -25,7 +25,7 @@ int64_t targets_beyond(dnnl_cpu_isa_t isa) {
 
 } // namespace
 
-cpu_t cpu_t::of(dnnl_cpu_isa_t isa, unsigned runtime) {
+cpu_t cpu_t::of(dnnl_cpu_isa_t isa, unsigned runtime) noexcept {
     return {.has_int8_dots = includes(isa, dnnl_cpu_isa_avx2_vnni) ||
                              includes(isa, dnnl_cpu_isa_avx512_core_vnni),
             .has_bf16_dots = includes(isa, dnnl_cpu_isa_avx512_core_bf16),

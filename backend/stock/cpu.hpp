@@ -15,7 +15,7 @@ struct cpu_t {
     bool has_plain_memory = true;
 
     /// From oneDNN's name for an instruction set, and one of its `DNNL_RUNTIME_*` numbers.
-    static cpu_t of(dnnl_cpu_isa_t isa, unsigned runtime = DNNL_RUNTIME_OMP);
+    static cpu_t of(dnnl_cpu_isa_t isa, unsigned runtime = DNNL_RUNTIME_OMP) noexcept;
 };
 
 /// As far as ONEDNN_MAX_CPU_ISA lets oneDNN go.
