@@ -6,7 +6,7 @@ namespace {
 
 attributes_t channels_first() {
     return {{attr_t::data_format, std::string("NCX")},
-                                     {attr_t::weights_format, std::string("OIX")}};
+            {attr_t::weights_format, std::string("OIX")}};
 }
 
 /// Runs a graph with one result on Graft's kernels, with the inputs that `prepare` sets.

@@ -21,7 +21,7 @@ TEST(EmulatedCpu, HasTheInstructionsOfItsModel) {
         {"sapphire_rapids",
          {.stock_isa = dnnl_cpu_isa_avx512_core_amx, .widest_target = HWY_AVX3_DL}},
         {"ice_lake", {.stock_isa = dnnl_cpu_isa_avx512_core_vnni, .widest_target = HWY_AVX3_DL}},
-        {"arrow_lake", {.stock_isa = dnnl_cpu_isa_avx2_vnni_2, .widest_target = HWY_AVX2}}};
+        {"arrow_lake", {.stock_isa = dnnl_cpu_isa_avx2_vnni, .widest_target = HWY_AVX2}}};
     const emulated_cpu_t &expected = models.at(model);
     EXPECT_EQ(dnnl_get_effective_cpu_isa(), expected.stock_isa);
     EXPECT_STREQ(hwy::TargetName(tested_targets().front()),
