@@ -1,6 +1,7 @@
 #include "bench/products.hpp"
 
 #include "base/containers.hpp"
+#include "graph/op_classes.hpp"
 #include "harness/inputs.hpp"
 
 namespace graft::bench {
@@ -70,9 +71,8 @@ products_t count_products(const std::vector<op_t> &ops, const std::vector<size_t
 
     products_t products;
     for (const op_t &op : ops) {
+        if (!ops::products.has(op.kind) || !contains(ids, op.id)) continue;
         const bool is_convolution = op.kind == kind_t::Convolution;
-        const bool is_product = is_convolution || op.kind == kind_t::MatMul;
-        if (!is_product || !contains(ids, op.id)) continue;
         const auto results = static_cast<double>(product(dims_of(op.outputs[0])));
         const double operations = 2 * results * harness::fan_in(op, dims_of(op.inputs[1]));
         const limit_t arithmetic = fastest_arithmetic(producers, op, mode);

@@ -27,6 +27,8 @@ inline constexpr kinds_t norms = {LayerNorm, RMSNorm};
 /// They read a whole row before they write.
 inline constexpr kinds_t along_rows = {reductions, softmaxes, norms};
 
+inline constexpr kinds_t products = {MatMul, Convolution};
+
 inline constexpr kinds_t pools = {MaxPool, AvgPool};
 /// They slide a window over the spatial axes.
 inline constexpr kinds_t windows = {Convolution, pools};

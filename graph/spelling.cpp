@@ -58,8 +58,7 @@ const node_t *product_of_weights(const graph_t &graph, const node_t &dequantizer
         weights = reader->outputs[0];
         reader = sole_reader(graph, weights);
     }
-    constexpr kinds_t products = {kind_t::MatMul, kind_t::Convolution};
-    const bool multiplies = reader != nullptr && products.has(reader->kind());
+    const bool multiplies = reader != nullptr && ops::products.has(reader->kind());
     return multiplies && reader->inputs[1] == weights ? reader : nullptr;
 }
 

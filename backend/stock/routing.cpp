@@ -8,8 +8,6 @@ namespace {
 
 using way_t = route_t::way_t;
 
-constexpr kinds_t product_kinds = {kind_t::MatMul, kind_t::Convolution};
-
 enum class direction_t : uint8_t { to_readers, to_producers };
 
 indices_t neighbours_of(const graph_t &graph, int node, direction_t direction) {
@@ -90,7 +88,7 @@ route_t route_of_plain_products(const cpu_t &cpu, const graph_t &graph, const in
     route_t route;
     for (const int node : nodes) {
         if (post_ops.has(graph.nodes[node].kind())) continue;
-        if (!product_kinds.has(graph.nodes[node].kind())) return {};
+        if (!ops::products.has(graph.nodes[node].kind())) return {};
         const refusal_t reason = why_stock_multiplies_faster(cpu, graph, nodes, node);
         if (reason == nullptr || is_part_of_attention(graph, node)) return {};
         route = {way_t::stock_first, node, reason};
