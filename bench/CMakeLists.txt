@@ -7,9 +7,9 @@ if(GRAFT_BUILD_TOOLS)
     find_package(Python3 REQUIRED COMPONENTS Interpreter)
     set(workloads ${PROJECT_BINARY_DIR}/workloads)
     add_custom_command(OUTPUT ${workloads}/targets.tsv
-        COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/workloads/make.py ${workloads}
+        COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/workloads/make.py ${workloads}
         COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/workloads/targets.tsv ${workloads}
-        DEPENDS workloads/make.py workloads/targets.tsv
+        DEPENDS workloads/make.py workloads/layers.py workloads/targets.tsv
         COMMENT "Writing the workloads")
     add_custom_target(graft_workloads ALL DEPENDS ${workloads}/targets.tsv)
 endif()
