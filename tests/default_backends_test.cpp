@@ -216,7 +216,7 @@ TEST_F(DefaultBackends, EightBitProductsOfEitherSign) {
             }
 }
 
-TEST_F(DefaultBackends, WeightsWithScalesAlongEitherAxis) {
+TEST_F(DefaultBackends, EightBitWeightsWithScalesAlongEitherAxis) {
     for (const layer_t &layer : layers())
         for (const int64_t axis : {layer.output_axis, layer.input_axis}) {
             SCOPED_TRACE(text(layer.name, ", axis ", axis));
@@ -291,16 +291,27 @@ std::vector<shape_t> broadcasts_of(const shape_t &shape) {
     return shapes;
 }
 
-TEST_F(DefaultBackends, APostOpWithAnyBroadcast) {
+builder_t times_operand(const layer_t &layer, data_type_t type, const shape_t &operand) {
+    builder_t g;
+    const size_t y = layer.in_type(g, type);
+    g.op(Multiply, {y, g.typed(g[y].data_type, operand)});
+    return g;
+}
+
+TEST_F(DefaultBackends, ASixteenBitPostOpWithAnyBroadcast) {
     for (const layer_t &layer : layers())
-        for (const data_type_t type : {dnnl_bf16, dnnl_u8})
-            for (const shape_t &operand : broadcasts_of(layer.result)) {
-                SCOPED_TRACE(text(layer.name, " in ", name_of(type), PrintToString(operand)));
-                builder_t g;
-                const size_t y = layer.in_type(g, type);
-                g.op(Multiply, {y, g.typed(g[y].data_type, operand)});
-                expect_right_result(g);
-            }
+        for (const shape_t &operand : broadcasts_of(layer.result)) {
+            SCOPED_TRACE(text(layer.name, " times ", PrintToString(operand)));
+            expect_right_result(times_operand(layer, dnnl_bf16, operand));
+        }
+}
+
+TEST_F(DefaultBackends, AnEightBitPostOpWithAnyBroadcast) {
+    for (const layer_t &layer : layers())
+        for (const shape_t &operand : broadcasts_of(layer.result)) {
+            SCOPED_TRACE(text(layer.name, " times ", PrintToString(operand)));
+            expect_right_result(times_operand(layer, dnnl_u8, operand));
+        }
 }
 
 TEST_F(DefaultBackends, ABatchedMatMulWithABiasOfAnyBroadcast) {
