@@ -226,6 +226,7 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
                           offset_of(batch, batch_dims_, source_batch_strides_) +
                           rows.begin * source_stride_;
 
+    const int64_t run = depth_ > max_single_run ? run_depth : depth_;
     std::array<tile_t, frame_t::max_packed> tiles{};
     for (size_t i = 0; i < weights_.size(); ++i) {
         tiles[i] = {tiles_.of<float>(frame, worker) + i * plan.tiling.tile_floats(),
@@ -234,24 +235,27 @@ void matmul_kernel_t::run_task(const plan_t &plan, const frame_t &frame, int64_t
         const std::byte *next = i + 1 < weights_.size() ? weights_at(i + 1, cols.begin)
                                 : cols.end() < cols_    ? weights_at(0, cols.end())
                                                         : nullptr;
-        gemm_job_t job{.a = source,
-                       .a_stride = source_stride_,
-                       .b = weights_at(i, cols.begin),
-                       .c = tiles[i].data,
-                       .c_stride = plan.tiling.tile_stride(),
-                       .rows = rows.size,
-                       .cols = cols.size,
-                       .depth = depth_ > max_single_run ? run_depth : depth_,
-                       .next_b = next,
-                       .parameters =
-                           decoder ? decoder->parameters_at(frame, cols.begin) : parameters_t{}};
-        plan.gemms[i].multiply(job, gemm_scratch_.of(frame, worker));
-        while (job.first_k + job.depth < depth_) {
-            job.first_k += job.depth;
-            job.depth = std::min(run_depth, depth_ - job.first_k);
-            job.c = run_tile_.of<float>(frame, worker);
-            plan.gemms[i].multiply(job, gemm_scratch_.of(frame, worker));
-            add_tile({job.c, job.c_stride}, tiles[i], rows.size, cols.size);
+        const auto multiply_run = [&](int64_t first_k, const tile_t &tile) {
+            plan.gemms[i].multiply({.a = source,
+                                    .a_stride = source_stride_,
+                                    .b = weights_at(i, cols.begin),
+                                    .c = tile.data,
+                                    .c_stride = tile.stride,
+                                    .rows = rows.size,
+                                    .cols = cols.size,
+                                    .depth = std::min(run, depth_ - first_k),
+                                    .first_k = first_k,
+                                    .next_b = next,
+                                    .parameters = decoder
+                                                      ? decoder->parameters_at(frame, cols.begin)
+                                                      : parameters_t{}},
+                                   gemm_scratch_.of(frame, worker));
+        };
+        multiply_run(0, tiles[i]);
+        for (int64_t k = run; k < depth_; k += run) {
+            const tile_t term{run_tile_.of<float>(frame, worker), tiles[i].stride};
+            multiply_run(k, term);
+            add_tile(term, tiles[i], rows.size, cols.size);
         }
     }
     epilogue_.run(frame, epilogue_scratch_.of(frame, worker),
