@@ -6,6 +6,7 @@
 
 #include "base/failure.hpp"
 #include "graft/graft.h"
+#include "graph/op_classes.hpp"
 
 #include "bench/timing.hpp"
 #include "harness/reference.hpp"
@@ -104,8 +105,7 @@ bool multiplies_its_own_codes(const graph_file_t &file) {
         for (const op_t &op : file.ops) {
             const bool reads_rounded = std::ranges::any_of(
                 op.inputs, [&](const auto &input) { return rounded.contains(input.id); });
-            if (reads_rounded && (op.kind == kind_t::MatMul || op.kind == kind_t::Convolution))
-                return true;
+            if (reads_rounded && ops::products.has(op.kind)) return true;
             if (reads_rounded || op.kind == kind_t::Quantize)
                 for (const logical_tensor_t &output : op.outputs)
                     rounded.insert(output.id);
