@@ -64,16 +64,22 @@ file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cpp)
 add_library(graft_graph STATIC ${graph_sources})
 target_link_libraries(graft_graph PUBLIC graft_headers PRIVATE nlohmann_json::nlohmann_json)
 
+# The core. It takes types from oneDNN's headers, and links neither libdnnl nor a threading runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-    runtime/*.cpp constant_cache/*.cpp kernels/*.cpp patterns/*.cpp backend/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX /backend/api/[^/]*$)
-add_library(graft_core OBJECT ${core_sources})
-target_link_libraries(graft_core PUBLIC
-    graft_graph graft_highway DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_compile_options(graft_core PRIVATE -fno-math-errno)
+    runtime/*.cpp constant_cache/*.cpp kernels/*.cpp patterns/*.cpp backend/core/*.cpp)
+add_library(graft_core STATIC ${core_sources})
+target_link_libraries(graft_core PUBLIC graft_graph graft_highway)
+target_compile_options(graft_core PRIVATE -fno-math-errno -fopenmp-simd)
+
+# The Graph API's backends, on top of the core and of stock.
+file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp backend/stock/*.cpp)
+add_library(graft_backends OBJECT ${backend_sources})
+target_link_libraries(graft_backends PUBLIC
+    graft_core DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
 # A folder at a time, and not the files that include themselves for each SIMD target.
-set_target_properties(graft_core PROPERTIES UNITY_BUILD_MODE GROUP)
-foreach(source ${core_sources})
+set_target_properties(graft_core graft_backends PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source ${core_sources} ${backend_sources})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
     if(NOT group STREQUAL simd)
@@ -91,10 +97,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
         APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
-# The C entry points. A program that has the core without them still calls stock by those names.
+# The C entry points. A program that has the backends without them still calls stock by those names.
 file(GLOB api_sources CONFIGURE_DEPENDS backend/api/*.cpp)
 add_library(graft_api OBJECT ${api_sources})
-target_link_libraries(graft_api PUBLIC graft_core)
+target_link_libraries(graft_api PUBLIC graft_backends)
 # This gives the functions that oneDNN declares default visibility, so that Graft can export its own.
 target_compile_definitions(graft_api PRIVATE DNNL_DLL)
 # A C caller may pass any number for an enum.
@@ -102,7 +108,7 @@ target_compile_options(graft_api PRIVATE -fno-sanitize=enum)
 
 add_library(graft SHARED)
 add_library(graft::graft ALIAS graft)
-target_link_libraries(graft PRIVATE graft_api graft_core PUBLIC DNNL::dnnl)
+target_link_libraries(graft PRIVATE graft_api graft_backends PUBLIC DNNL::dnnl)
 target_include_directories(graft PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Link options come before all libraries, so Graft is first whatever order a program names them in.

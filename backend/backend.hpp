@@ -7,28 +7,16 @@
 #include <string_view>
 #include <vector>
 
-#include "base/failure.hpp"
-#include "constant_cache/constant_cache.hpp"
-#include "graph/graph.hpp"
+#include "backend/core/partition.hpp"
 
 namespace graft {
 
 class partitioner_t;
 
-struct compile_request_t {
-    std::span<const logical_tensor_t *> inputs;
-    std::span<const logical_tensor_t *> outputs;
-    dnnl_engine_t engine;
-    std::shared_ptr<constant_cache_t::owner_t> owner;
-
-    /// Where a port is in its list. Fails if it is not.
-    size_t position_of(size_t id, bool is_input) const {
-        const auto list = is_input ? inputs : outputs;
-        const auto found = std::ranges::find(list, id, &logical_tensor_t::id);
-        require(found != list.end(), is_input ? "input " : "output ", id,
-                " is missing from the list given to compile");
-        return found - list.begin();
-    }
+struct compile_request_t : core::port_lists_t {
+    dnnl_engine_t engine = nullptr;
+    std::shared_ptr<core::owner_t> owner;
+    int cores = 0; ///< To plan for, in place of the threads that there are.
 };
 
 /// Tensors are in the order of the lists given to compile.
@@ -43,7 +31,8 @@ struct execute_request_t {
 struct summary_t {
     std::string kernels;
     int64_t packed_bytes = 0;
-    std::string declined; ///< Why the backend handed the partition on, if it did.
+    std::string declined;      ///< Why the backend handed the partition on, if it did.
+    std::vector<step_t> steps; ///< The loops of a warm execute. Only Graft's kernels have any.
 };
 
 /// A compiled partition. Any number of threads may use it at once.
@@ -57,6 +46,12 @@ public:
     virtual std::span<const dnnl_graph_inplace_pair_t> inplace_pairs() const = 0;
     virtual int64_t scratchpad_bytes() const = 0;
     virtual summary_t summary() const { return {}; }
+
+    /// Whether it runs on the constants that were handed over, in place of the caller's.
+    virtual bool takes_handovers() const { return false; }
+    /// Only if it does.
+    virtual void hand_over(dnnl_stream_t /*stream*/,
+                           std::span<const core::handover_t> /*constants*/) const {}
 };
 
 inline logical_tensor_t no_such_port() {

@@ -1,8 +1,9 @@
 #include "backend/cache_control.hpp"
 
 #include <mutex>
+#include <set>
 
-#include "backend/native/plan_cache.hpp"
+#include "backend/core/host.hpp"
 #include "backend/stock/stock_api.hpp"
 #include "constant_cache/constant_cache.hpp"
 
@@ -30,8 +31,35 @@ int stock_compiled_capacity() {
     return entries;
 }
 
+/// The constants that stock may have packed since its cache was last emptied.
+struct stock_constants_t {
+    std::shared_mutex mutex;
+    std::set<const void *> addresses;
+};
+
+stock_constants_t &stock_constants() {
+    static auto &instance = *new stock_constants_t;
+    return instance;
+}
+
+/// The caller holds the settings, so no execute of stock's is running.
+void flush_stock_constant_cache() {
+    // Setting stock's capacity empties its cache, even if the value is the same.
+    for (const dnnl_engine_kind_t kind : {dnnl_cpu, dnnl_gpu})
+        GRAFT_CALL_STOCK(set_constant_tensor_cache_capacity, kind, stock_constant_capacity(kind));
+    const std::scoped_lock lock(stock_constants().mutex);
+    stock_constants().addresses.clear();
+}
+
+bool stock_has_read(std::span<const std::byte> memory) {
+    const std::shared_lock lock(stock_constants().mutex);
+    const auto &addresses = stock_constants().addresses;
+    return addresses.lower_bound(memory.data()) !=
+           addresses.lower_bound(memory.data() + memory.size());
+}
+
 void copy_constant_capacity() {
-    constant_cache_t::instance().set_capacity(stock_constant_capacity(dnnl_cpu) << 20);
+    core::set_constant_cache_bytes(stock_constant_capacity(dnnl_cpu) << 20);
 }
 
 } // namespace
@@ -39,7 +67,7 @@ void copy_constant_capacity() {
 void adopt_cache_settings() {
     [[maybe_unused]] static const bool adopted = [] {
         copy_constant_capacity();
-        plan_cache().set_capacity(stock_compiled_capacity());
+        core::set_plan_cache_entries(stock_compiled_capacity());
         return true;
     }();
 }
@@ -64,7 +92,7 @@ void set_compiled_cache_capacity(int entries) {
     adopt_cache_settings();
     const std::scoped_lock lock(compiled_capacity_mutex);
     GRAFT_CALL_STOCK(set_compiled_partition_cache_capacity, entries);
-    plan_cache().set_capacity(entries);
+    core::set_plan_cache_entries(entries);
 }
 
 void flush_stock_compiled_cache() {
@@ -76,10 +104,25 @@ void flush_stock_compiled_cache() {
 
 void flush_constant_caches() {
     const std::scoped_lock lock(settings_mutex());
-    // Setting stock's capacity empties its cache, even if the value is the same.
-    for (const dnnl_engine_kind_t kind : {dnnl_cpu, dnnl_gpu})
-        GRAFT_CALL_STOCK(set_constant_tensor_cache_capacity, kind, stock_constant_capacity(kind));
+    flush_stock_constant_cache();
     constant_cache_t::instance().clear();
+}
+
+void invalidate_constant(std::span<const std::byte> memory) {
+    core::invalidate_constants_in(memory);
+    if (!stock_has_read(memory)) return;
+    const std::scoped_lock lock(settings_mutex());
+    flush_stock_constant_cache();
+}
+
+void note_stock_constant(const void *address) {
+    stock_constants_t &constants = stock_constants();
+    {
+        const std::shared_lock lock(constants.mutex);
+        if (constants.addresses.contains(address)) return;
+    }
+    const std::scoped_lock lock(constants.mutex);
+    constants.addresses.insert(address);
 }
 
 std::shared_lock<tbb::rw_mutex> hold_cache_settings() {

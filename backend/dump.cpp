@@ -44,7 +44,7 @@ std::atomic<unsigned> &dump_modes() {
 void write_file(const std::string &name, const graph_t &graph,
                 std::span<const assignment_t> assignments = {}) {
     std::ofstream file(name);
-    write_graph(file, graph, assignments);
+    write_graph(file, graph, *dnnl_version(), assignments);
     if (!file.flush()) print_line(text("cannot write the dump ", name));
 }
 

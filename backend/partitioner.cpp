@@ -21,6 +21,8 @@ public:
     std::shared_ptr<const executable_t> compile(const compile_request_t &request) const override {
         // The substitute goes first, since it names the cause of a mistake, and survives any.
         auto executable = substitute_->compile(request);
+        // Only the substitute can have taken constants over.
+        if (request.owner->handed.any()) return executable;
         if (const refusal_t fault = known_fault_of_stock(graph_, request)) {
             log("Graft steps in, as ", fault);
             return executable;

@@ -5,7 +5,7 @@
 #include <boost/algorithm/string/split.hpp>
 
 #include "backend/backend.hpp"
-#include "backend/native/native_backend.hpp"
+#include "backend/native_backend.hpp"
 #include "backend/stock/stock_backend.hpp"
 #include "runtime/log.hpp"
 

@@ -2,7 +2,7 @@ find_package(CLI11 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(graft_cli ${sources})
-target_link_libraries(graft_cli PRIVATE graft_core graft_benchmarks CLI11::CLI11)
+target_link_libraries(graft_cli PRIVATE graft_backends graft_benchmarks CLI11::CLI11)
 target_compile_definitions(graft_cli PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")
 set_target_properties(graft_cli PROPERTIES
     OUTPUT_NAME graft INSTALL_RPATH $ORIGIN/${libraries_from_programs} BUILD_WITH_INSTALL_RPATH ON)

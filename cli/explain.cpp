@@ -24,7 +24,7 @@ graph_t link(const graph_file_t &file) {
 
 /// Takes the inputs from `known` where they are there, and adds the outputs to it. As in a program,
 /// only the outputs that are `passed_on` to another partition leave their layout open.
-void compile(explanation_t::part_t &part, const dnnl::engine &engine,
+void compile(explanation_t::part_t &part, const dnnl::engine &engine, int cores,
              const std::set<size_t> &passed_on, shapes_t &known) {
     const partition_t &partition = *part.partition;
     std::vector inputs = partition.graph.input_ports(), outputs = partition.graph.output_ports();
@@ -45,7 +45,8 @@ void compile(explanation_t::part_t &part, const dnnl::engine &engine,
     }
     auto input_list = pointers_to(inputs), output_list = pointers_to(outputs);
     try {
-        part.compiled = partition.compilable->compile({input_list, output_list, engine.get()});
+        part.compiled = partition.compilable->compile(
+            {{input_list, output_list}, engine.get(), std::make_shared<core::owner_t>(), cores});
         for (const logical_tensor_t &port : outputs)
             known[port.id] = part.compiled->query(port.id);
     } catch (const failure_t &failure) {
@@ -57,14 +58,16 @@ void compile(explanation_t::part_t &part, const dnnl::engine &engine,
 struct explain_options_t {
     std::vector<std::string> paths, shapes;
     bool as_dot = false;
+    int cores = 0;
 };
 
 int explain(const std::string &path, const explain_options_t &options, bool has_heading) {
     const graph_file_t file = harness::load_graph(path, options.shapes);
     try {
-        const explanation_t explanation(file);
+        const explanation_t explanation(file, options.cores);
         if (has_heading && !options.as_dot) std::cout << "== " << printable(path) << '\n';
         options.as_dot ? write_dot(std::cout, explanation) : write_table(std::cout, explanation);
+        if (options.cores > 0) write_prediction(std::cout, explanation, options.cores);
         return std::ranges::any_of(explanation.parts, &explanation_t::part_t::has_failed) ? trouble
                                                                                           : fine;
     } catch (const failure_t &failure) {
@@ -89,7 +92,7 @@ int run(const explain_options_t &options) {
 
 } // namespace
 
-explanation_t::explanation_t(const graph_file_t &file) : graph(link(file)) {
+explanation_t::explanation_t(const graph_file_t &file, int cores) : graph(link(file)) {
     static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     std::set<size_t> passed_on;
     for (const auto &partition : make_partitions(graph, true)) {
@@ -100,7 +103,7 @@ explanation_t::explanation_t(const graph_file_t &file) : graph(link(file)) {
     }
     shapes_t known;
     for (part_t &part : parts)
-        if (part.partition->compilable) compile(part, engine, passed_on, known);
+        if (part.partition->compilable) compile(part, engine, cores, passed_on, known);
 }
 
 void add_explain(CLI::App &app, int &status) {
@@ -109,7 +112,12 @@ void add_explain(CLI::App &app, int &status) {
         "explain", "Show a graph's partitions and kernels, and why any op is left to stock");
     command->add_option("files", options->paths, "Graph files or folders")->required();
     add_shape_option(*command, options->shapes);
-    command->add_flag("--dot", options->as_dot, "Draw the graph for Graphviz");
+    CLI::Option *dot = command->add_flag("--dot", options->as_dot, "Draw the graph for Graphviz");
+    command
+        ->add_option("--cores", options->cores,
+                     "Plan for so many cores, and predict how well each step would use them")
+        ->check(CLI::Range(1, 1024))
+        ->excludes(dot);
     command->callback([options, &status] { status = run(*options); });
 }
 

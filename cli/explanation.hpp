@@ -16,13 +16,16 @@ struct explanation_t {
         bool has_failed = false;                      ///< Rather than lacked a shape.
     };
 
-    explicit explanation_t(const graph_file_t &file);
+    /// Plans for so many cores, or with zero for the threads that there are.
+    explanation_t(const graph_file_t &file, int cores);
 
     graph_t graph;
     std::vector<part_t> parts;
 };
 
 void write_table(std::ostream &out, const explanation_t &explanation);
+/// Each step's tasks, and what the model predicts for them on so many cores.
+void write_prediction(std::ostream &out, const explanation_t &explanation, int cores);
 /// For Graphviz, with a coloured cluster for each partition.
 void write_dot(std::ostream &out, const explanation_t &explanation);
 

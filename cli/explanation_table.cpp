@@ -2,6 +2,7 @@
 #include <ostream>
 
 #include "base/failure.hpp"
+#include "cli/columns.hpp"
 #include "cli/explanation.hpp"
 #include "graph/names.hpp"
 #include "patterns/pattern.hpp"
@@ -98,15 +99,7 @@ void write_table(std::ostream &out, const explanation_t &explanation) {
         ops += count;
         taken += part.partition->backend == "graft" ? count : 0;
     }
-    std::array<size_t, std::tuple_size_v<row_t>> widths{};
-    for (const row_t &row : rows)
-        for (size_t column = 0; column < row.size(); ++column)
-            widths[column] = std::max(widths[column], row[column].size());
-    for (const row_t &row : rows) {
-        for (size_t column = 0; column + 1 < row.size(); ++column)
-            out << row[column] << std::string(widths[column] + 2 - row[column].size(), ' ');
-        out << row.back() << '\n';
-    }
+    write_columns(out, rows);
     out << "\nGraft takes " << taken << " of " << ops << " ops.\n";
     write_notes(out, explanation);
 }

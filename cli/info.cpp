@@ -7,10 +7,10 @@
 
 #include "backend/backend.hpp"
 #include "backend/stock/cpu.hpp"
+#include "backend/stock/libdnnl.hpp"
+#include "backend/stock/stream_threads.hpp"
 #include "base/failure.hpp"
 #include "cli/commands.hpp"
-#include "runtime/libdnnl.hpp"
-#include "runtime/threads.hpp"
 
 namespace graft::cli {
 namespace {

@@ -45,6 +45,20 @@ void constant_cache_t::clear() {
     applicants_.clear();
 }
 
+void constant_cache_t::forget(std::span<const std::byte> memory) {
+    const auto is_within = [&](const void *address) {
+        return !std::less<>()(address, memory.data()) &&
+               std::less<>()(address, memory.data() + memory.size());
+    };
+    removed_t removed;
+    const lock_t lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+        entry_t &entry = *next->second;
+        ++next;
+        if (std::ranges::any_of(entry.key.addresses, is_within)) remove(entry, removed);
+    }
+}
+
 constant_cache_statistics_t constant_cache_t::statistics() const {
     const std::shared_lock lock(mutex_);
     constant_cache_statistics_t result = counts_;

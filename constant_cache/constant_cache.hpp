@@ -30,6 +30,10 @@ struct constant_key_t {
     /// Weights, with the scales, zero points and statistics that are folded into them.
     using addresses_t = boost::container::static_vector<const void *, 5>;
 
+    struct hash_t {
+        size_t operator()(const constant_key_t &key) const { return key.hash; }
+    };
+
     /// The recipe has to outlive the key; the cache keeps a copy of its own.
     constant_key_t(const recipe_t &made_by, addresses_t sources);
 
@@ -86,6 +90,8 @@ public:
     /// Also empties the cache. Running executes keep what they hold.
     void set_capacity(size_t bytes);
     void clear();
+    /// Drops the entries that have a source in this memory, and no others.
+    void forget(std::span<const std::byte> memory);
     constant_cache_statistics_t statistics() const;
 
     /// The packed tensor, or null if there is no room for it. Of the threads that race for a key
@@ -134,10 +140,6 @@ private:
         int rejections = 0;
     };
 
-    struct key_hash_t {
-        size_t operator()(const constant_key_t &key) const { return key.hash; }
-    };
-
     std::shared_ptr<const buffer_t> join_or_fill(const constant_key_t &key, owner_t &owner,
                                                  const constant_source_t &source);
     std::shared_ptr<const buffer_t> fill(lock_t &lock, const std::shared_ptr<entry_t> &entry,
@@ -151,7 +153,7 @@ private:
 
     mutable std::shared_mutex mutex_;
     std::condition_variable_any fill_ended_;
-    std::unordered_map<constant_key_t, std::shared_ptr<entry_t>, key_hash_t> entries_;
+    std::unordered_map<constant_key_t, std::shared_ptr<entry_t>, constant_key_t::hash_t> entries_;
     std::unordered_map<size_t, applicant_t> applicants_;
     std::atomic<size_t> capacity_ = 0;
     std::atomic<uint64_t> hits_ = 0;

@@ -118,13 +118,34 @@ graph_t graph_t::subgraph(std::span<const int> members) const {
     for (const auto &[whole, own] : renumbered) {
         value_t &value = part.values[own];
         const bool read_outside = value.consumers.size() < values[whole].consumers.size();
-        // Stock's fusions for backward attention take an End in.
+        // A front end's groups may have an End in them.
         const bool is_ended = std::ranges::any_of(
             value.consumers, [&](int node) { return part.nodes[node].kind() == kind_t::End; });
         value.is_output =
             !value.is_input() && (values[whole].is_output || read_outside || is_ended);
     }
     return part;
+}
+
+graph_t graph_t::canonical_subgraph(std::span<const int> members) const {
+    graph_t part = subgraph(members);
+    const std::vector<int> order = part.canonical_order();
+    // The values are numbered as the nodes meet them, so this is needed even if no node moves.
+    return part.subgraph(order);
+}
+
+std::unordered_set<size_t> graph_t::output_ids_of(std::span<const int> members) const {
+    const std::unordered_set<int> inside(members.begin(), members.end());
+    const auto is_inside = [&](int node) { return inside.contains(node); };
+    std::unordered_set<size_t> ids;
+    for (const int member : members) {
+        for (const int output : nodes[member].outputs) {
+            const value_t &value = values[output];
+            if (value.is_output || !std::ranges::all_of(value.consumers, is_inside))
+                ids.insert(value.declared.id);
+        }
+    }
+    return ids;
 }
 
 std::vector<logical_tensor_t> graph_t::input_ports() const {

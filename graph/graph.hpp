@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "base/containers.hpp"
@@ -51,6 +52,10 @@ struct graph_t {
 
     /// The given nodes on their own. They keep their order as far as dependencies allow.
     graph_t subgraph(std::span<const int> members) const;
+    /// Likewise, in the canonical order.
+    graph_t canonical_subgraph(std::span<const int> members) const;
+    /// The ids of the tensors that the given nodes make and anything else needs.
+    std::unordered_set<size_t> output_ids_of(std::span<const int> members) const;
 
     int node_count() const { return static_cast<int>(nodes.size()); }
     int value_count() const { return static_cast<int>(values.size()); }
@@ -68,10 +73,5 @@ struct graph_t {
     /// their ids and the order in which they were added.
     std::vector<int> canonical_order() const;
 };
-
-/// Boost's small_vector has pointer-like iterators that `std::span` does not take.
-inline std::span<const int> span_of(const indices_t &indices) {
-    return {indices.data(), indices.size()};
-}
 
 } // namespace graft

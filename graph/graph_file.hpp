@@ -21,8 +21,8 @@ struct assignment_t {
 };
 
 /// Writes the graph with the tensors that its values declare. `assignments` has one entry per
-/// node, or none.
-void write_graph(std::ostream &out, const graph_t &graph,
+/// node, or none. `version` is the oneDNN that the file names.
+void write_graph(std::ostream &out, const graph_t &graph, const dnnl_version_t &version,
                  std::span<const assignment_t> assignments = {});
 
 /// Fails with `invalid_arguments` and a message that names the file, the op and the field.

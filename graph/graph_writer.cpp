@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "graph/graph_file.hpp"
 #include "graph/names.hpp"
+#include "graph/op_definition.hpp"
 #include "graph/spelling.hpp"
 
 namespace graft {
@@ -36,14 +37,13 @@ ordered_json_t tensors_json(const graph_t &graph, const indices_t &values) {
 }
 
 ordered_json_t attribute_json(const attribute_t &attribute) {
-    constexpr const char *type_names[] = {"f32", "s64", "bool", "string", "f32[]", "s64[]"};
     ordered_json_t value =
         std::visit([](const auto &held) { return ordered_json_t(held); }, attribute);
     if (value.is_boolean()) value = value.get<bool>() ? 1 : 0;
     // JSON has no infinity, but it has numbers that are too large for f32.
     if (value.is_number_float() && std::isinf(value.get<float>()))
         value = std::copysign(1e39, value.get<double>());
-    return {{"type", type_names[attribute.index()]}, {"value", value}};
+    return {{"type", name_of(static_cast<attribute_type_t>(attribute.index()))}, {"value", value}};
 }
 
 ordered_json_t ids_json(const std::vector<logical_tensor_t> &ports) {
@@ -55,7 +55,7 @@ ordered_json_t ids_json(const std::vector<logical_tensor_t> &ports) {
 
 } // namespace
 
-void write_graph(std::ostream &out, const graph_t &graph,
+void write_graph(std::ostream &out, const graph_t &graph, const dnnl_version_t &version,
                  std::span<const assignment_t> assignments) {
     ordered_json_t ops = ordered_json_t::array();
     for (const node_t &node : graph.nodes) {
@@ -78,7 +78,6 @@ void write_graph(std::ostream &out, const graph_t &graph,
                        {"outputs", tensors_json(graph, node.outputs)}});
     }
 
-    const dnnl_version_t &version = *dnnl_version();
     const ordered_json_t file = {
         {"version", text(version.major, '.', version.minor, '.', version.patch)},
         {"engine_kind", name_of(graph.settings.engine_kind)},

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/failure.hpp"
+#include "graph/op_definition.hpp"
 
 namespace graft {
 namespace {
@@ -12,33 +13,9 @@ namespace {
 template <class Enum>
 using table_t = std::initializer_list<std::pair<Enum, std::string_view>>;
 
-#define GRAFT_NAMED(Enum, name) {Enum::name, #name}
-#define KIND(name) GRAFT_NAMED(kind_t, name)
-#define ATTR(name) GRAFT_NAMED(attr_t, name)
+#define ATTR(name) {attr_t::name, #name}
 
 // clang-format off
-constexpr table_t<kind_t> kinds = {
-    KIND(Abs), KIND(AbsBackward), KIND(Add), KIND(AvgPool), KIND(AvgPoolBackward),
-    KIND(BatchNormForwardTraining), KIND(BatchNormInference), KIND(BatchNormTrainingBackward),
-    KIND(BiasAdd), KIND(BiasAddBackward), KIND(Clamp), KIND(ClampBackward), KIND(Concat),
-    KIND(ConvTranspose), KIND(ConvTransposeBackwardData), KIND(ConvTransposeBackwardWeights),
-    KIND(Convolution), KIND(ConvolutionBackwardData), KIND(ConvolutionBackwardWeights),
-    KIND(Dequantize), KIND(Divide), KIND(Dropout), KIND(DynamicDequantize), KIND(DynamicQuantize),
-    KIND(Elu), KIND(EluBackward), KIND(End), KIND(Exp), KIND(GELU), KIND(GELUBackward),
-    KIND(GenIndex), KIND(GreaterEqual), KIND(GroupNorm), KIND(HardSigmoid),
-    KIND(HardSigmoidBackward), KIND(HardSwish), KIND(HardSwishBackward), KIND(Interpolate),
-    KIND(InterpolateBackward), KIND(LayerNorm), KIND(LayerNormBackward), KIND(LeakyReLU), KIND(Log),
-    KIND(LogSoftmax), KIND(LogSoftmaxBackward), KIND(MatMul), KIND(MaxPool), KIND(MaxPoolBackward),
-    KIND(Maximum), KIND(Minimum), KIND(Mish), KIND(MishBackward), KIND(Multiply), KIND(PReLU),
-    KIND(PReLUBackward), KIND(Pow), KIND(Quantize), KIND(RMSNorm), KIND(ReLU), KIND(ReLUBackward),
-    KIND(Reciprocal), KIND(ReduceL1), KIND(ReduceL2), KIND(ReduceMax), KIND(ReduceMean),
-    KIND(ReduceMin), KIND(ReduceProd), KIND(ReduceSum), KIND(Reorder), KIND(Round), KIND(Select),
-    KIND(Sigmoid), KIND(SigmoidBackward), KIND(SoftMax), KIND(SoftMaxBackward), KIND(SoftPlus),
-    KIND(SoftPlusBackward), KIND(Sqrt), KIND(SqrtBackward), KIND(Square), KIND(SquaredDifference),
-    KIND(StaticReshape), KIND(StaticTranspose), KIND(Subtract), KIND(Tanh), KIND(TanhBackward),
-    KIND(TypeCast), KIND(Wildcard),
-};
-
 constexpr table_t<attr_t> attributes = {
     ATTR(accumulation_mode), ATTR(alpha), ATTR(auto_broadcast), ATTR(auto_pad), ATTR(axes),
     ATTR(axis), ATTR(begin_norm_axis), ATTR(beta), ATTR(coordinate_transformation_mode),
@@ -49,9 +26,16 @@ constexpr table_t<attr_t> attributes = {
     ATTR(shape), ATTR(sizes), ATTR(special_zero), ATTR(src_shape), ATTR(strides), ATTR(transpose_a),
     ATTR(transpose_b), ATTR(use_affine), ATTR(use_dst), ATTR(weights_format), ATTR(weights_shape),
     ATTR(zps),
+    {extra_attr::starts, "starts"}, {extra_attr::ends, "ends"}, {extra_attr::value, "value"},
 };
 
-constexpr table_t<data_type_t> types = {
+constexpr table_t<attribute_type_t> attribute_types = {
+    {attribute_type_t::f32, "f32"}, {attribute_type_t::s64, "s64"},
+    {attribute_type_t::boolean, "bool"}, {attribute_type_t::string, "string"},
+    {attribute_type_t::f32_list, "f32[]"}, {attribute_type_t::s64_list, "s64[]"},
+};
+
+constexpr table_t<data_type_t> data_types = {
     {dnnl_data_type_undef, "undef"}, {dnnl_f32, "f32"}, {dnnl_bf16, "bf16"}, {dnnl_f16, "f16"},
     {dnnl_f8_e4m3, "f8_e4m3"}, {dnnl_f8_e5m2, "f8_e5m2"}, {dnnl_s64, "s64"}, {dnnl_s32, "s32"},
     {dnnl_s8, "s8"}, {dnnl_u8, "u8"}, {dnnl_s4, "s4"}, {dnnl_u4, "u4"}, {dnnl_boolean, "boolean"},
@@ -81,8 +65,8 @@ constexpr table_t<dnnl_engine_kind_t> engine_kinds = {
 
 template <class Enum>
 constexpr const table_t<Enum> &table() {
-    return std::get<const table_t<Enum> &>(
-        std::tie(kinds, attributes, types, layouts, properties, fpmath_modes, engine_kinds));
+    return std::get<const table_t<Enum> &>(std::tie(
+        attributes, attribute_types, data_types, layouts, properties, fpmath_modes, engine_kinds));
 }
 
 } // namespace
@@ -98,6 +82,19 @@ template <class Enum>
 std::optional<Enum> names_t<Enum>::parse(std::string_view name) {
     for (const auto &[value, candidate] : table<Enum>())
         if (candidate == name) return value;
+    return std::nullopt;
+}
+
+template <>
+std::string_view names_t<kind_t>::of(kind_t value) {
+    const op_definition_t *definition = find_definition(value);
+    return definition == nullptr ? "unknown" : definition->name;
+}
+
+template <>
+std::optional<kind_t> names_t<kind_t>::parse(std::string_view name) {
+    for (const op_definition_t &definition : op_definitions())
+        if (definition.name == name) return definition.kind;
     return std::nullopt;
 }
 
@@ -118,7 +115,7 @@ std::string printable(std::string_view name) {
     return result;
 }
 
-template struct names_t<kind_t>;
+template struct names_t<attribute_type_t>;
 template struct names_t<attr_t>;
 template struct names_t<data_type_t>;
 template struct names_t<dnnl_graph_layout_type_t>;

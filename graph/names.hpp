@@ -15,6 +15,12 @@ struct names_t {
     static std::optional<Enum> parse(std::string_view name);
 };
 
+// The names of ops are in the op table.
+template <>
+std::string_view names_t<kind_t>::of(kind_t value);
+template <>
+std::optional<kind_t> names_t<kind_t>::parse(std::string_view name);
+
 template <class Enum>
 std::string_view name_of(Enum value) {
     return names_t<Enum>::of(value);

@@ -1,45 +1,66 @@
 // An op as the program described it.
 #pragma once
 
+#include <array>
 #include <iosfwd>
 #include <map>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <oneapi/dnnl/dnnl_graph.hpp>
-
+#include "graft/graft.hpp"
 #include "graph/tensor.hpp"
 
 namespace graft {
 
 using kind_t = dnnl::graph::op::kind;
 using attr_t = dnnl::graph::op::attr;
-using attribute_t =
-    std::variant<float, int64_t, bool, std::string, std::vector<float>, std::vector<int64_t>>;
+using integers_t = std::vector<int64_t>;
+using attribute_t = std::variant<float, int64_t, bool, std::string, std::vector<float>, integers_t>;
+
+/// The attributes that oneDNN lacks.
+namespace extra_attr {
+inline constexpr attr_t starts = op_attr(graft_op_attr_starts);
+inline constexpr attr_t ends = op_attr(graft_op_attr_ends);
+inline constexpr attr_t value = op_attr(graft_op_attr_value);
+} // namespace extra_attr
 
 /// A set of op kinds.
 class kinds_t {
+    static constexpr size_t onednn_kinds = 128;
+    static constexpr size_t extra_kinds = 128;
+    static constexpr size_t first_extra_kind = graft_op_slice;
+
 public:
-    static constexpr size_t capacity = 128;
+    static constexpr size_t capacity = onednn_kinds + extra_kinds;
 
     constexpr kinds_t() = default;
     constexpr kinds_t(kind_t kind) { words_[index(kind) / 64] = uint64_t{1} << index(kind) % 64; }
     constexpr kinds_t(std::initializer_list<kinds_t> sets) {
-        for (const kinds_t &set : sets) {
-            words_[0] |= set.words_[0];
-            words_[1] |= set.words_[1];
-        }
+        for (const kinds_t &set : sets)
+            for (size_t word = 0; word < words_.size(); ++word)
+                words_[word] |= set.words_[word];
     }
 
     constexpr bool has(kind_t kind) const {
         return index(kind) < capacity && (words_[index(kind) / 64] >> index(kind) % 64 & 1) != 0;
     }
 
-    static constexpr size_t index(kind_t kind) { return static_cast<size_t>(kind); }
+    /// Numbers the kinds densely. A number that is no kind gives `capacity`.
+    static constexpr size_t index(kind_t kind) {
+        const auto number = static_cast<size_t>(kind);
+        if (number < onednn_kinds) return number;
+        const size_t extra = number - first_extra_kind;
+        return extra < extra_kinds ? onednn_kinds + extra : capacity;
+    }
+
+    /// Whether it is one that oneDNN lacks.
+    static constexpr bool is_extra(kind_t kind) {
+        return index(kind) >= onednn_kinds && index(kind) < capacity;
+    }
 
 private:
-    uint64_t words_[2] = {};
+    std::array<uint64_t, capacity / 64> words_{};
 };
 
 struct op_t {
@@ -59,7 +80,7 @@ struct op_t {
         return std::get<T>(attributes.at(attribute));
     }
 
-    /// Gives each optional attribute that is not set the value that the API documents.
+    /// Gives each optional attribute that is not set the default of its definition.
     void add_defaults();
 };
 

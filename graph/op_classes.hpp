@@ -1,39 +1,61 @@
-// Op kinds that shape inference, patterns and kernels treat alike.
+// Op kinds that patterns and kernels treat alike, as the op table groups them.
 #pragma once
 
-#include "graph/op.hpp"
+#include "graph/op_table.hpp"
 
 namespace graft::ops {
 
 using enum kind_t;
 
-inline constexpr kinds_t unary = {
-    Abs, Clamp,      Elu,  Exp,   GELU,    HardSigmoid, HardSwish, LeakyReLU, Log, Mish,
-    Pow, Reciprocal, ReLU, Round, Sigmoid, SoftPlus,    Sqrt,      Square,    Tanh};
-inline constexpr kinds_t commutative = {Add, Multiply, Maximum, Minimum, SquaredDifference};
-inline constexpr kinds_t binary = {commutative, Subtract, Divide, GreaterEqual};
-/// Their other inputs run along the channel axis of the first.
-inline constexpr kinds_t per_channel = {BiasAdd, PReLU, BatchNormInference};
-inline constexpr kinds_t quantizers = {Quantize, DynamicQuantize};
-inline constexpr kinds_t dequantizers = {Dequantize, DynamicDequantize};
-/// Each element of the result depends on one element of each input at most.
-inline constexpr kinds_t elementwise = {unary,    binary,   per_channel, Select,
-                                        GenIndex, TypeCast, quantizers,  dequantizers};
+// The extra kinds that some code has to name.
+inline constexpr kind_t Slice = op_kind(graft_op_slice);
+inline constexpr kind_t Split = op_kind(graft_op_split);
+inline constexpr kind_t Expand = op_kind(graft_op_expand);
+inline constexpr kind_t Pad = op_kind(graft_op_pad);
+inline constexpr kind_t Gather = op_kind(graft_op_gather);
 
-inline constexpr kinds_t reductions = {ReduceL1,  ReduceL2,   ReduceMax, ReduceMean,
-                                       ReduceMin, ReduceProd, ReduceSum};
-inline constexpr kinds_t softmaxes = {SoftMax, LogSoftmax};
-inline constexpr kinds_t norms = {LayerNorm, RMSNorm};
+template <class Condition>
+consteval kinds_t all_that(Condition condition) {
+    kinds_t kinds;
+    for (const op_definition_t &row : op_table::rows)
+        if (condition(row)) kinds = {kinds, row.kind};
+    return kinds;
+}
+
+consteval kinds_t of_family(family_t family) {
+    return all_that([=](const op_definition_t &row) { return row.family == family; });
+}
+
+inline constexpr kinds_t unary = of_family(family_t::unary);
+inline constexpr kinds_t comparisons = of_family(family_t::comparison);
+inline constexpr kinds_t binary = {of_family(family_t::binary), comparisons};
+inline constexpr kinds_t commutative =
+    all_that([](const op_definition_t &row) { return row.is_commutative; });
+/// Their other inputs run along the channel axis of the first.
+inline constexpr kinds_t per_channel = of_family(family_t::per_channel);
+inline constexpr kinds_t quantizers = of_family(family_t::quantizer);
+inline constexpr kinds_t dequantizers = of_family(family_t::dequantizer);
+/// Each element of the result depends on one element of each input at most.
+inline constexpr kinds_t elementwise = {
+    unary, binary, per_channel, quantizers, dequantizers, of_family(family_t::other_elementwise)};
+
+inline constexpr kinds_t reductions = of_family(family_t::reduction);
+inline constexpr kinds_t softmaxes = of_family(family_t::softmax);
+inline constexpr kinds_t norms = of_family(family_t::norm);
 /// They read a whole row before they write.
 inline constexpr kinds_t along_rows = {reductions, softmaxes, norms};
 
-inline constexpr kinds_t products = {MatMul, Convolution};
+inline constexpr kinds_t products = of_family(family_t::product);
 
-inline constexpr kinds_t pools = {MaxPool, AvgPool};
+inline constexpr kinds_t pools = of_family(family_t::pool);
 /// They slide a window over the spatial axes.
 inline constexpr kinds_t windows = {Convolution, pools};
 
-/// They rearrange the elements of one tensor and compute nothing.
-inline constexpr kinds_t views = {StaticReshape, StaticTranspose, Reorder};
+/// They rearrange all the elements of one tensor and compute nothing.
+inline constexpr kinds_t views = of_family(family_t::view);
+/// Their results are strides and an offset on their input, which may skip elements or repeat them.
+inline constexpr kinds_t partial_views = of_family(family_t::partial_view);
+/// Each of their inputs is a block of their result.
+inline constexpr kinds_t assemblies = of_family(family_t::assembly);
 
 } // namespace graft::ops

@@ -8,6 +8,9 @@
 
 namespace graft {
 
+/// Leaves room to turn any offset into bits.
+inline constexpr int64_t max_elements = int64_t{1} << 56;
+
 /// For what nothing could run safely, such as an axis that is not there or too few parameters.
 template <class... Parts>
 [[noreturn]] void bad_shape(const op_t &op, const Parts &...cause) {
@@ -37,8 +40,8 @@ int64_t resolve_axis(const op_t &op, int64_t axis, int64_t rank);
 /// Whether a reduction, softmax or norm runs along the last axis alone. The rank may be unknown.
 bool runs_along_last_axis(const op_t &op, int64_t rank);
 
-/// The permutation of a StaticTranspose.
-dims_t transpose_order(const op_t &op, int64_t rank);
+/// Of a per-channel op's first input, or along which a norm runs.
+int64_t channel_axis(const op_t &op, int64_t rank);
 
 /// The same elements, with the least rank that broadcasts as the tensor does.
 tensor_t without_leading_ones(tensor_t tensor);

@@ -200,12 +200,16 @@ bool same_description(const logical_tensor_t &first, const logical_tensor_t &sec
             first.layout.layout_id == second.layout.layout_id);
 }
 
-logical_tensor_t described(logical_tensor_t port, const tensor_t &tensor) {
+void describe(logical_tensor_t &port, const tensor_t &tensor) {
     port.data_type = tensor.type;
     port.ndims = static_cast<int>(tensor.rank());
     port.layout_type = dnnl_graph_layout_type_strided;
     std::ranges::copy(tensor.dims, port.dims);
     std::ranges::copy(tensor.strides, port.layout.strides);
+}
+
+logical_tensor_t described(logical_tensor_t port, const tensor_t &tensor) {
+    describe(port, tensor);
     return port;
 }
 

@@ -108,7 +108,9 @@ dims_t dims_of(const logical_tensor_t &tensor);
 dims_t strides_of(const logical_tensor_t &tensor);
 /// Whether type, shape, layout and property are all equal.
 bool same_description(const logical_tensor_t &first, const logical_tensor_t &second);
-/// `port` with the type, shape and strides of `tensor`.
+/// Gives `port` the type, shape and strides of `tensor`.
+void describe(logical_tensor_t &port, const tensor_t &tensor);
+/// Likewise for a copy.
 logical_tensor_t described(logical_tensor_t port, const tensor_t &tensor);
 /// A vector of bytes that belongs to no graph.
 logical_tensor_t byte_vector(int64_t size);

@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include "constant_cache/constant_cache.hpp"
+#include "constant_cache/handed_constants.hpp"
 #include "graph/tensor.hpp"
 #include "runtime/threads.hpp"
 
@@ -14,11 +14,12 @@ namespace graft {
 struct frame_t {
     static constexpr size_t max_packed = 3;
 
-    small_vector_t<std::byte *, 32> buffers;
+    small_vector_t<std::byte *, 64> buffers;
     std::byte *scratch = nullptr; ///< Aligned to a cache line. Kernels use it in turn.
     int64_t scratch_bytes = 0;
-    const engine_ref_t *engine = nullptr;
+    const scratch_pool_t *memory = nullptr; ///< Its allocator holds the packed constants too.
     constant_cache_t::owner_t *owner = nullptr;
+    const handed_constants_t *handed = nullptr; ///< Null unless some have been handed over.
     /// What the running kernel got from the constant cache: all that it packs, or nothing.
     std::array<std::shared_ptr<const buffer_t>, max_packed> packed;
 
@@ -28,18 +29,17 @@ struct frame_t {
     bool has_packed() const { return packed[0] != nullptr; }
 };
 
-/// Runs the steps of an execute one after another. On an asynchronous stream it only queues them,
-/// so a step captures by value, and nothing but a step may read a tensor.
+/// Runs the steps of an execute one after another. On threads of the style `queue` it only queues
+/// them, so a step captures by value, and nothing but a step may read a tensor.
 class call_t {
 public:
-    call_t(dnnl_stream_t stream, const threads_t &threads, frame_t &frame)
-        : stream_(stream), threads_(threads), frame_(frame) {}
+    call_t(const threads_t &threads, frame_t &frame) : threads_(threads), frame_(frame) {}
 
-    /// For an asynchronous stream, where the frame has to outlive the call.
-    call_t(dnnl_stream_t stream, const threads_t &threads, std::shared_ptr<frame_t> frame)
-        : stream_(stream), threads_(threads), frame_(*frame), queued_(std::move(frame)) {}
+    /// For queued steps, where the frame has to outlive the call.
+    call_t(const threads_t &threads, std::shared_ptr<frame_t> frame)
+        : threads_(threads), frame_(*frame), queued_(std::move(frame)) {}
 
-    dnnl_stream_t stream() const { return stream_; }
+    const threads_t &threads() const { return threads_; }
     frame_t &frame() const { return frame_; }
     bool asynchronous() const { return queued_ != nullptr; }
 
@@ -72,8 +72,7 @@ public:
     }
 
 private:
-    dnnl_stream_t stream_;
-    threads_t threads_;
+    const threads_t &threads_;
     frame_t &frame_;
     std::shared_ptr<frame_t> queued_;
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "runtime/machine.hpp"
 
 namespace graft {
 
@@ -18,7 +19,7 @@ struct context_t {
     /// One for each value of the graph, then the temporaries. Unless a tensor is a view into
     /// another's buffer, its buffer has its own number.
     std::vector<tensor_t> tensors;
-    int threads = 1;
+    machine_t machine;
     bool caches_constants = false; ///< For weighing costs only: it may change before execute.
     std::vector<literal_t> literals;
 

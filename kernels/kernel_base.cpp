@@ -29,8 +29,21 @@ void kernel_base_t::will_access(const accesses_t &reads, const accesses_t &write
     writes_.insert(writes_.end(), writes.begin(), writes.end());
 }
 
-void kernel_base_t::will_pack(const context_t &context, std::unique_ptr<const packer_t> packer) {
-    packed_inputs_.emplace_back(std::move(packer), context.threads);
+void kernel_base_t::will_pack(std::unique_ptr<const packer_t> packer, int readers) {
+    packed_inputs_.emplace_back(std::move(packer), readers);
+}
+
+split_t kernel_base_t::will_run(const char *name, const loop_t &loop, step_t::when_t when) {
+    steps_.push_back({name, loop, when});
+    return loop.split;
+}
+
+steps_t kernel_base_t::usual_steps(bool caches_constants) const {
+    const bool is_packed = caches_constants && !packed_inputs_.empty();
+    steps_t usual;
+    for (const step_t &step : steps_)
+        if (step.runs(is_packed)) usual.push_back(step);
+    return usual;
 }
 
 worker_scratch_t kernel_base_t::reserve_scratch(int64_t bytes, int workers) {
@@ -48,7 +61,8 @@ inplace_pairs_t kernel_base_t::unshared(inplace_pairs_t pairs) const {
 }
 
 bool kernel_base_t::fetch_packed(const call_t &call) const {
-    if (!enabled_constant_cache()) return false;
+    const bool may_be_pinned = !packed_inputs_.empty() && call.frame().handed != nullptr;
+    if (!enabled_constant_cache() && !may_be_pinned) return false;
     call.once([this, can_report = !call.asynchronous()](frame_t &frame, const threads_t &threads) {
         try {
             for (size_t i = 0; i < packed_inputs_.size(); ++i) {

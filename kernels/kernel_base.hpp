@@ -46,6 +46,21 @@ struct worker_scratch_t {
     }
 };
 
+/// One parallel loop of a kernel, as the plan describes it.
+struct step_t {
+    /// Whether it runs may depend on the kernel getting its packed constants from the cache.
+    enum class when_t : uint8_t { always, if_packed, unless_packed };
+
+    const char *name;
+    loop_t loop;
+    when_t when = when_t::always;
+
+    bool runs(bool is_packed) const {
+        return when == when_t::always || (when == when_t::if_packed) == is_packed;
+    }
+};
+using steps_t = small_vector_t<step_t, 2>;
+
 /// A kernel gets its problem in its constructor, and is immutable once it is compiled.
 class kernel_base_t {
 public:
@@ -68,8 +83,12 @@ public:
     const inplace_pairs_t &get_inplace_pairs() const { return inplace_pairs_; }
 
     int64_t scratch_bytes() const { return scratch_bytes_; }
-    /// How its main step is shared out.
-    split_t split() const { return split_; }
+    /// All that it may run, in their order.
+    const steps_t &steps() const { return steps_; }
+    /// Those that run once the constant cache is warm, or while it is off.
+    steps_t usual_steps(bool caches_constants) const;
+    /// Whether the same constants are packed in the same way whatever the shapes of the others.
+    virtual bool packs_alike_for_all_shapes() const { return true; }
     const std::vector<packed_input_t> &packed_inputs() const { return packed_inputs_; }
     const accesses_t &reads() const { return reads_; }
     const accesses_t &writes() const { return writes_; }
@@ -79,14 +98,17 @@ protected:
     virtual inplace_pairs_t prepare_inplace_pairs_impl() const { return {}; }
     virtual void execute_impl(const call_t &call) const = 0;
 
-    // For compile_impl: the kernel says what it touches, and what memory it needs.
+    // For compile_impl: the kernel says what it touches, what memory it needs, and what it runs.
 
     void will_read(const tensor_t &tensor);
     void will_write(const tensor_t &tensor);
     void will_access(const accesses_t &reads, const accesses_t &writes);
-    void will_pack(const context_t &context, std::unique_ptr<const packer_t> packer);
+    /// `readers` is the number of workers that share out the packed tensor when they read it.
+    void will_pack(std::unique_ptr<const packer_t> packer, int readers);
     worker_scratch_t reserve_scratch(int64_t bytes, int workers = 1);
-    void will_split(split_t split) { split_ = split; }
+    /// Returns the loop's split, for execute_impl to run it with.
+    split_t will_run(const char *name, const loop_t &loop,
+                     step_t::when_t when = step_t::when_t::always);
 
     /// For prepare_inplace_pairs_impl: those of an epilogue's pairs whose input has no other use.
     inplace_pairs_t unshared(inplace_pairs_t pairs) const;
@@ -100,7 +122,7 @@ private:
     accesses_t reads_, writes_;
     std::vector<packed_input_t> packed_inputs_;
     int64_t scratch_bytes_ = 0;
-    split_t split_;
+    steps_t steps_;
 };
 
 using kernel_list_t = std::vector<std::unique_ptr<const kernel_base_t>>;

@@ -30,6 +30,7 @@ uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
         runs = runs.sliced(-1);
     }
 
+    // Of a fixed size, so that the hash does not depend on the number of workers.
     constexpr int64_t piece = 1 << 18;
     const int64_t bits = bits_of(tensor.type), total = tensor.size();
     std::atomic<uint64_t> sum = 0;
@@ -50,9 +51,9 @@ uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
 
 } // namespace
 
-packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int threads)
+packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int readers)
     : packer_(std::move(packer)), recipe_(recipe_of(*packer_)), bytes_(packer_->packed_bytes()),
-      workers_(workers_for(static_cast<double>(bytes_), threads)) {
+      readers_(readers) {
     for (const tensor_t &tensor : packer_->sources()) {
         source_t source{tensor, {}};
         // Steps of the golden ratio fall evenly, and into no pattern of rows or columns.
@@ -78,15 +79,23 @@ constant_key_t packed_input_t::key(const frame_t &frame) const {
 std::shared_ptr<const buffer_t> packed_input_t::fetch(const constant_key_t &key,
                                                       const frame_t &frame,
                                                       const threads_t &threads) const {
+    if (frame.handed != nullptr) {
+        auto pinned = handed_constants_t::reader_t(*frame.handed).find_pinned(key);
+        if (pinned || !constant_cache_t::instance().enabled()) return pinned;
+    }
     const auto hash = [&] { return hash_contents(frame, threads); };
-    const auto pack = [&] {
-        auto packed = std::make_shared<const buffer_t>(*frame.engine, bytes_);
-        threads.parallel_for({workers_, packer_->tasks()}, [&](int64_t task, int) {
-            packer_->pack(frame, packed->data(), task);
-        });
-        return packed;
-    };
-    return constant_cache_t::instance().get(key, *frame.owner, {bytes_, sample(frame), hash, pack});
+    const auto fill = [&] { return pack(frame, threads); };
+    return constant_cache_t::instance().get(key, *frame.owner, {bytes_, sample(frame), hash, fill});
+}
+
+std::shared_ptr<const buffer_t> packed_input_t::pack(const frame_t &frame,
+                                                     const threads_t &threads) const {
+    auto packed = std::make_shared<const buffer_t>(frame.memory->allocator(), bytes_);
+    // Each reader writes its own share first, so that those pages land on its NUMA node.
+    const split_t split{.workers = readers_, .tasks = packer_->tasks(), .is_pinned = true};
+    threads.parallel_for(split,
+                         [&](int64_t task, int) { packer_->pack(frame, packed->data(), task); });
+    return packed;
 }
 
 uint64_t packed_input_t::sample(const frame_t &frame) const {
@@ -111,7 +120,7 @@ uint64_t packed_input_t::hash_contents(const frame_t &frame, const threads_t &th
     size_t hash = 0;
     for (const source_t &source : sources_)
         boost::hash_combine(hash,
-                            hash_tensor(frame.at(source.tensor), source.tensor, workers_, threads));
+                            hash_tensor(frame.at(source.tensor), source.tensor, readers_, threads));
     return hash;
 }
 

@@ -7,17 +7,17 @@ namespace graft {
 refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
     std::vector<lifetime_t> lifetimes(context.tensors.size());
     int64_t work_bytes = 0;
-    for (int step = 0; step < std::ssize(steps_); ++step) {
+    for (int index = 0; index < std::ssize(kernels_); ++index) {
         const auto touch = [&](const access_t &access) {
             lifetime_t &lifetime = lifetimes[access.buffer];
             lifetime.buffer = access.buffer;
-            if (lifetime.first < 0) lifetime.first = step;
-            lifetime.last = step;
+            if (lifetime.first < 0) lifetime.first = index;
+            lifetime.last = index;
             lifetime.bytes = std::max(lifetime.bytes, round_up(access.bytes, cache_line));
         };
-        std::ranges::for_each(steps_[step]->reads(), touch);
-        std::ranges::for_each(steps_[step]->writes(), touch);
-        work_bytes = std::max(work_bytes, steps_[step]->scratch_bytes());
+        std::ranges::for_each(kernels_[index]->reads(), touch);
+        std::ranges::for_each(kernels_[index]->writes(), touch);
+        work_bytes = std::max(work_bytes, kernels_[index]->scratch_bytes());
     }
 
     literals_ = context.literals;
@@ -37,10 +37,10 @@ refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
 
 inplace_pairs_t sequence_kernel_t::prepare_inplace_pairs_impl() const {
     inplace_pairs_t pairs;
-    for (int step = 0; step < std::ssize(steps_); ++step) {
-        for (const inplace_pair_t &pair : steps_[step]->get_inplace_pairs()) {
+    for (int index = 0; index < std::ssize(kernels_); ++index) {
+        for (const inplace_pair_t &pair : kernels_[index]->get_inplace_pairs()) {
             // Nothing later may read the input, and nothing earlier may have begun the output.
-            if (ports_[pair.input].last == step && ports_[pair.output].first == step)
+            if (ports_[pair.input].last == index && ports_[pair.output].first == index)
                 pairs.push_back(pair);
         }
     }
@@ -53,8 +53,8 @@ void sequence_kernel_t::execute_impl(const call_t &call) const {
         frame.buffers[temporary.buffer] = arena_.of(frame, 0) + temporary.offset;
     for (const auto &[buffer, data] : literals_)
         frame.buffers[buffer] = static_cast<std::byte *>(const_cast<void *>(data.get()));
-    for (const auto &step : steps_)
-        step->execute(call);
+    for (const auto &kernel : kernels_)
+        kernel->execute(call);
 }
 
 } // namespace graft

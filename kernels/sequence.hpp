@@ -10,10 +10,10 @@ namespace graft {
 /// unless some kernel runs while both are needed.
 class sequence_kernel_t final : public kernel_base_t {
 public:
-    explicit sequence_kernel_t(kernel_list_t steps) : steps_(std::move(steps)) {}
+    explicit sequence_kernel_t(kernel_list_t kernels) : kernels_(std::move(kernels)) {}
 
     const char *name() const override { return "sequence"; }
-    const kernel_list_t &steps() const { return steps_; }
+    const kernel_list_t &kernels() const { return kernels_; }
 
 private:
     struct lifetime_t : detail::lifetime {
@@ -24,7 +24,7 @@ private:
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     void execute_impl(const call_t &call) const override;
 
-    kernel_list_t steps_;
+    kernel_list_t kernels_;
     std::vector<lifetime_t> ports_; ///< By buffer.
     std::vector<lifetime_t> temporaries_;
     std::vector<literal_t> literals_;

@@ -3,6 +3,8 @@
 #include "graph/window.hpp"
 #include "kernels/attention/attention_kernel.hpp"
 #include "kernels/convolution/lowering.hpp"
+#include "kernels/indexing/gather_kernel.hpp"
+#include "kernels/indexing/integer_kernel.hpp"
 #include "kernels/matmul/lowering.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -111,8 +113,17 @@ pattern_t grouped_dequantize() {
     return {"grouped_dequantize", op(DynamicDequantize), {}, lower_grouped_dequantize};
 }
 
+/// What a row program cannot hold: s64, and casts between integers and floats.
+pattern_t integers() {
+    return {"integers", op({binary, Select, TypeCast}), {}, lower_integers};
+}
+
+pattern_t gather() {
+    return {"gather", op(Gather), {}, lower_gather};
+}
+
 pattern_t view() {
-    return {"view", op({views, Concat}), {}, lower_view};
+    return {"view", op({views, partial_views, assemblies}), {}, lower_view};
 }
 
 } // namespace
@@ -120,7 +131,7 @@ pattern_t view() {
 const pattern_list_t &patterns() {
     static const auto &list = *new pattern_list_t(
         {attention(), gated_mlp(), matmul(), inverted_residual(), residual_block(), convolution(),
-         pooling(), rows(), grouped_dequantize(), view()});
+         pooling(), rows(), grouped_dequantize(), integers(), gather(), view()});
     return list;
 }
 

@@ -6,6 +6,7 @@
 namespace graft {
 namespace {
 
+// These bound the cost of a merge, and of compiling its result.
 constexpr size_t max_group_size = 256;
 constexpr int max_edges_searched = 4096;
 constexpr size_t max_groups_moved = 256;
@@ -36,6 +37,26 @@ std::vector<int> groups_t::in_order() const {
         if (!members_[group].empty()) order[position_[group]] = group;
     std::erase(order, -1);
     return order;
+}
+
+std::vector<phase_t> groups_t::in_phases(const std::vector<bool> &joinable) const {
+    std::vector<phase_t> phases;
+    std::vector<size_t> phase_of(members_.size(), 0);
+    for (const int group : in_order()) {
+        const bool joins = joinable[members_[group][0]];
+        size_t &phase = phase_of[group];
+        for (const int node : members_[group]) {
+            for (const int input : graph_.nodes[node].inputs) {
+                const int producer = graph_.values[input].producer;
+                if (producer == no_node) continue;
+                const bool has_to_wait = joins && !joinable[producer];
+                phase = std::max(phase, phase_of[group_of_[producer]] + (has_to_wait ? 1 : 0));
+            }
+        }
+        phases.resize(std::max(phases.size(), phase + 1));
+        (joins ? phases[phase].joined : phases[phase].apart).push_back(group);
+    }
+    return phases;
 }
 
 /// Finds the other groups that depend on the merged ones, or that those depend on, as far as they

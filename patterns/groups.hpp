@@ -7,6 +7,12 @@
 
 namespace graft {
 
+/// Groups that can all run as one, in this order, and then those that have to stay apart from them.
+struct phase_t {
+    std::vector<int> joined;
+    std::vector<int> apart;
+};
+
 /// The groups always form an acyclic graph, and are kept in a dependency order. A merge looks only
 /// at the groups placed between its own, and at a bounded number of them, so its cost does not grow
 /// with the graph.
@@ -21,6 +27,8 @@ public:
     /// In the order of the groups that they came from.
     const indices_t &members(int group) const { return members_[group]; }
     std::vector<int> in_order() const;
+    /// All groups in the fewest phases. A group is joined if its nodes are `joinable`.
+    std::vector<phase_t> in_phases(const std::vector<bool> &joinable) const;
 
     /// Why the groups of these nodes cannot become one.
     refusal_t obstacle(std::span<const int> nodes) const;

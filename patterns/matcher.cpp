@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/names.hpp"
 #include "graph/op_classes.hpp"
 #include "patterns/search.hpp"
 #include "runtime/log.hpp"
@@ -19,17 +18,46 @@ void insert_sorted(indices_t &nodes, int node) {
     if (position == nodes.end() || *position != node) nodes.insert(position, node);
 }
 
-void remove(indices_t &nodes, int node) {
-    nodes.erase(std::ranges::find(nodes, node));
-}
-
 std::string to_text(const miss_t &miss) {
     std::string reason = miss.reason;
     const char *separator = " ";
-    for (size_t index = 0; index < kinds_t::capacity; ++index)
-        if (const auto kind = static_cast<kind_t>(index); miss.expected.has(kind))
-            reason += text(std::exchange(separator, "|"), name_of(kind));
+    for (const op_definition_t &definition : op_definitions())
+        if (miss.expected.has(definition.kind))
+            reason += text(std::exchange(separator, "|"), definition.name);
     return reason;
+}
+
+void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported) {
+    const auto join = [&](int node, int other) {
+        const int pair[] = {node, other};
+        if (other == no_node || !supported[other] || groups.obstacle(pair) != nullptr) return false;
+        groups.merge(pair);
+        return true;
+    };
+    const auto is_adrift = [&](int node) {
+        return supported[node] &&
+               std::ranges::all_of(groups.members(groups.group_of(node)), [&](int member) {
+                   return kinds_t{ops::views, ops::partial_views}.has(graph.nodes[member].kind());
+               });
+    };
+
+    // A reader takes any strides for nothing, so it comes first.
+    for (int node = graph.node_count() - 1; node >= 0; --node) {
+        if (supported[node] && ops::partial_views.has(graph.nodes[node].kind())) {
+            for (const int output : graph.nodes[node].outputs)
+                for (const int reader : graph.values[output].consumers)
+                    join(node, reader);
+        }
+        if (!is_adrift(node)) continue;
+        const value_t &result = graph.values[graph.nodes[node].outputs[0]];
+        if (!result.is_output && result.consumers.size() == 1) join(node, result.consumers[0]);
+    }
+    for (int node = 0; node < graph.node_count(); ++node) {
+        const bool assembles = supported[node] && ops::assemblies.has(graph.nodes[node].kind());
+        if (!assembles && !is_adrift(node)) continue;
+        for (const int input : graph.nodes[node].inputs)
+            if (graph.values[input].consumers.size() == 1) join(node, graph.values[input].producer);
+    }
 }
 
 } // namespace
@@ -99,7 +127,7 @@ refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, jud
                                       : check(pattern, match, judge);
         if (refusal == nullptr) return nullptr;
         if (verbose_) report(pattern, root, grown.back(), refusal);
-        remove(match.nodes, grown.back());
+        remove_from(match.nodes, grown.back());
     }
     return check(pattern, match, judge);
 }
@@ -144,7 +172,7 @@ indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
         insert_sorted(match.nodes, node);
         if (const refusal_t refusal = objection(match)) {
             if (verbose_) report(pattern, root, node, refusal);
-            remove(match.nodes, node);
+            remove_from(match.nodes, node);
         } else {
             grown.push_back(node);
             add_neighbours(node);
@@ -171,32 +199,17 @@ void matcher_t::report(const pattern_t &pattern, int root, int node,
                     *graph_.nodes[node].op, ": ", reason));
 }
 
-void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported) {
-    const auto join = [&](int node, int other) {
-        const int pair[] = {node, other};
-        if (other == no_node || !supported[other] || groups.obstacle(pair) != nullptr) return false;
-        groups.merge(pair);
-        return true;
+std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,
+                                       const std::vector<bool> &supported) {
+    std::vector<const char *> pattern_at(graph.nodes.size(), nullptr);
+    const auto accept_all = [](const pattern_t &, const match_t &) { return refusal_t{}; };
+    const auto note = [&](const pattern_t &pattern, const match_t &match) {
+        pattern_at[match.nodes[0]] = pattern.name;
     };
-    const auto is_adrift = [&](int node) {
-        return supported[node] &&
-               std::ranges::all_of(groups.members(groups.group_of(node)), [&](int member) {
-                   return ops::views.has(graph.nodes[member].kind());
-               });
-    };
-
-    // A reader takes any strides for nothing, so it comes first.
-    for (int node = graph.node_count() - 1; node >= 0; --node) {
-        if (!is_adrift(node)) continue;
-        const value_t &result = graph.values[graph.nodes[node].outputs[0]];
-        if (!result.is_output && result.consumers.size() == 1) join(node, result.consumers[0]);
-    }
-    for (int node = 0; node < graph.node_count(); ++node) {
-        const bool concatenates = supported[node] && graph.nodes[node].kind() == kind_t::Concat;
-        if (!concatenates && !is_adrift(node)) continue;
-        for (const int input : graph.nodes[node].inputs)
-            if (graph.values[input].consumers.size() == 1) join(node, graph.values[input].producer);
-    }
+    matcher_t(graph, groups, supported, matcher_t::scope_t::graph)
+        .cover(patterns(), accept_all, note);
+    attach_views(graph, groups, supported);
+    return pattern_at;
 }
 
 } // namespace graft

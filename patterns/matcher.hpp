@@ -43,8 +43,10 @@ private:
     bool verbose_;
 };
 
-/// Puts each reshape, transpose, reorder and concatenation in one group with a neighbour whose
-/// strides can absorb it. Only groups of `supported` ops are touched.
-void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported);
+/// Merges the groups of each match in a whole graph, whatever its shapes. Then it puts each op that
+/// only moves elements with the neighbours whose strides can absorb it. Only groups of `supported`
+/// ops are touched. Returns the name of each match's pattern at its first node, and null elsewhere.
+std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,
+                                       const std::vector<bool> &supported);
 
 } // namespace graft

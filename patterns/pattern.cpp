@@ -1,5 +1,7 @@
 #include "patterns/pattern.hpp"
 
+#include "graph/op_definition.hpp"
+
 namespace graft {
 namespace {
 
@@ -16,8 +18,9 @@ kinds_t root_kinds(const formula_t &formula) {
 pattern_list_t::pattern_list_t(std::vector<pattern_t> patterns) : patterns_(std::move(patterns)) {
     for (int position = 0; position < std::ssize(patterns_); ++position) {
         const kinds_t roots = root_kinds(patterns_[position].formula);
-        for (size_t kind = 0; kind < by_root_.size(); ++kind)
-            if (roots.has(static_cast<kind_t>(kind))) by_root_[kind].push_back(position);
+        for (const op_definition_t &definition : op_definitions())
+            if (roots.has(definition.kind))
+                by_root_[kinds_t::index(definition.kind)].push_back(position);
     }
 }
 

@@ -45,7 +45,8 @@ public:
 
 private:
     std::vector<pattern_t> patterns_;
-    std::array<indices_t, kinds_t::capacity> by_root_;
+    std::array<indices_t, kinds_t::capacity + 1>
+        by_root_; ///< The last is for numbers that are no kind.
 };
 
 /// Graft's own.

@@ -17,4 +17,7 @@ bool is_known_kind(const node_t &node);
 /// Null if some pattern can run the op on its own.
 refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of);
 
+/// Likewise, by the types and ranks that the graph declares.
+refusal_t why_unsupported_as_declared(const graph_t &graph, int node);
+
 } // namespace graft

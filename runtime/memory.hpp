@@ -1,4 +1,4 @@
-// Memory from the allocator of the user's engine if it has one, and Graft's own otherwise.
+// Memory for scratch and packed constants, from the host's allocator or the system.
 #pragma once
 
 #include <array>
@@ -6,8 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-
-#include <oneapi/dnnl/dnnl_graph_types.h>
 
 #include "base/range.hpp"
 
@@ -18,30 +16,38 @@ inline std::byte *align_to_cache_line(void *address) {
     return static_cast<std::byte *>(address) + -reinterpret_cast<uintptr_t>(address) % cache_line;
 }
 
-/// Keeps an engine alive after the user has destroyed their handle to it.
-using engine_ref_t = std::shared_ptr<dnnl_engine>;
-engine_ref_t retain(dnnl_engine_t engine);
+/// A front end derives from this if its host has an allocator. As it stands, it asks the system.
+/// Any thread may call it.
+class allocator_t {
+public:
+    struct block_t {
+        std::byte *data; ///< Aligned to a cache line.
+        int64_t size;
+        void *handle = nullptr; ///< Whatever else the allocator needs to free it.
+    };
 
-/// No public call tells whether an engine has the user's allocator, so Graft notes it at creation.
-void note_user_allocator(dnnl_engine_t engine);
+    virtual ~allocator_t() = default;
 
-/// Aligned to a cache line.
+    /// Fails with `out_of_memory`.
+    virtual block_t allocate(int64_t size) const;
+    virtual void free(const block_t &block) const;
+};
+
+/// A block that keeps its allocator alive.
 class buffer_t {
 public:
-    /// Fails with `out_of_memory`.
-    buffer_t(engine_ref_t engine, int64_t size);
-    ~buffer_t();
+    buffer_t(std::shared_ptr<const allocator_t> allocator, int64_t size)
+        : allocator_(std::move(allocator)), block_(allocator_->allocate(size)) {}
+    ~buffer_t() { allocator_->free(block_); }
     buffer_t(const buffer_t &) = delete;
     buffer_t &operator=(const buffer_t &) = delete;
 
-    std::byte *data() const { return data_; }
-    int64_t size() const { return size_; }
+    std::byte *data() const { return block_.data; }
+    int64_t size() const { return block_.size; }
 
 private:
-    engine_ref_t engine_;
-    dnnl_graph_tensor_t tensor_ = nullptr; ///< Owns the memory, if that is the user's.
-    std::byte *data_ = nullptr;
-    int64_t size_;
+    std::shared_ptr<const allocator_t> allocator_;
+    allocator_t::block_t block_;
 };
 
 /// Scratch for calls that bring none. It keeps a few buffers for reuse, and takes no lock.
@@ -55,15 +61,14 @@ public:
     /// Must not outlive the pool.
     using lease_t = std::unique_ptr<buffer_t, give_back_t>;
 
-    /// The engine's pool, which lives as long as anybody holds it.
-    static std::shared_ptr<scratch_pool_t> of(dnnl_engine_t engine);
-
-    explicit scratch_pool_t(dnnl_engine_t engine) : engine_(retain(engine)) {}
+    explicit scratch_pool_t(
+        std::shared_ptr<const allocator_t> allocator = std::make_shared<allocator_t>())
+        : allocator_(std::move(allocator)) {}
     ~scratch_pool_t();
     scratch_pool_t(const scratch_pool_t &) = delete;
     scratch_pool_t &operator=(const scratch_pool_t &) = delete;
 
-    const engine_ref_t &engine() const { return engine_; }
+    const std::shared_ptr<const allocator_t> &allocator() const { return allocator_; }
     lease_t lease(int64_t size);
 
 private:
@@ -72,7 +77,7 @@ private:
 
     void give_back(buffer_t *buffer);
 
-    engine_ref_t engine_;
+    std::shared_ptr<const allocator_t> allocator_;
     std::array<std::atomic<buffer_t *>, max_idle_buffers> idle_{};
     std::atomic<int64_t> idle_bytes_ = 0;
 };

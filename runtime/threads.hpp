@@ -1,52 +1,52 @@
-// Parallel loops on whichever threading runtime the process's libdnnl was built for.
+// The threads of the host. Graft has none of its own.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
-#include <oneapi/dnnl/dnnl_common_types.h>
-#include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
-
 #include "base/containers.hpp"
+#include "runtime/loop.hpp"
 
 namespace graft {
 
-/// The number of threads to plan for at compile, where no stream is at hand.
-int max_threads();
-
-/// How a job is cut up. Results never depend on which worker runs which task.
-struct split_t {
-    int workers = 1;
-    int64_t tasks = 1;
-};
-
-/// How many of `threads` are worth waking for a job of about `cycles` on one core.
-int workers_for(double cycles, int threads);
-
+/// A front end derives from this for its host's pool. As it stands, it is the calling thread alone.
 class threads_t {
 public:
     /// Runs task number `task`. No two running tasks have the same `worker`, and it is below the
     /// split's count however many threads there really are. Must not throw.
     using body_t = void(int64_t task, int worker);
+    using work_t = void(int worker);
 
-    /// The calling thread alone.
-    threads_t() = default;
-    explicit threads_t(dnnl_stream_t stream);
+    enum class style_t : uint8_t {
+        /// `fork` gives each worker a thread of its own, and worker 0 the caller's. An execute then
+        /// forks once, and its loops meet at barriers.
+        team,
+        /// Workers may run one after another, so each loop is a fork of its own.
+        loops,
+        /// Work that was handed over earlier may not have run yet, so loops have to be queued.
+        queue,
+    };
 
-    /// Whether work must go through `enqueue`, since earlier work may not have run yet.
-    bool asynchronous() const { return kind_ == kind_t::asynchronous_pool; }
+    virtual ~threads_t() = default;
 
-    /// Returns when all tasks have run.
-    void parallel_for(split_t split, function_ref_t<body_t> body) const;
+    virtual style_t style() const { return style_t::loops; }
+    /// The most workers that `fork` or `enqueue_fork` may be asked for now.
+    virtual int concurrency() const { return 1; }
+    /// How long a member of a team waits actively before it sleeps.
+    virtual std::chrono::microseconds spin_time() const { return {}; }
 
-    /// Returns at once. The tasks start when all that was queued before has finished.
+    /// Calls `work` for the workers below the count, and returns when those calls have returned. It
+    /// may leave out any but worker 0: the others then take over their tasks.
+    virtual void fork(int workers, function_ref_t<work_t> work) const;
+    /// For the style `queue`: likewise, but it returns at once. The calls start when all that was
+    /// queued before has finished.
+    virtual void enqueue_fork(int workers, const std::function<work_t> &work) const;
+
+    /// Returns when all tasks have run. A host that has a scheduler of its own may replace it.
+    virtual void parallel_for(split_t split, function_ref_t<body_t> body) const;
+    /// Likewise through `enqueue_fork`.
     void enqueue(split_t split, std::function<body_t> body) const;
-
-private:
-    enum class kind_t : uint8_t { serial, openmp, tbb, pool, asynchronous_pool };
-
-    kind_t kind_ = kind_t::serial;
-    dnnl::threadpool_interop::threadpool_iface *pool_ = nullptr;
 };
 
 } // namespace graft

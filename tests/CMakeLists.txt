@@ -19,7 +19,7 @@ add_dependencies(graft_tests graft_workloads)
 # Built from the library's own objects, so that tests can reach what libgraft.so hides.
 file(GLOB sources CONFIGURE_DEPENDS internal/*_test.cpp)
 add_executable(graft_internal_tests ${sources})
-target_link_libraries(graft_internal_tests PRIVATE graft_api graft_core graft_test_support)
+target_link_libraries(graft_internal_tests PRIVATE graft_api graft_backends graft_test_support)
 target_compile_options(graft_internal_tests PRIVATE -fno-sanitize=enum)
 
 # Apart from the others, since ThreadSanitizer builds only these.

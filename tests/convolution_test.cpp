@@ -83,7 +83,7 @@ TEST(Convolution, GroupsOfEveryWidth) {
     };
     for (const auto &[inputs, outputs, groups, kernels] : {layer_t{43, 43, 43, "depthwise"},
                                                            {6, 70, 2, "convolution"},
-                                                           {32, 32, 8, "onednn_convolution"}})
+                                                           {32, 32, 8, "narrow_groups"}})
         for (const int64_t stride : {1, 2}) {
             builder_t g;
             relu6(g, batch_norm(g,

@@ -1,4 +1,4 @@
-// dnnl_graph_compiled_partition_*, and the interop functions that take one
+// dnnl_graph_compiled_partition_*, and the other functions that take one
 #include "backend/api/guard.hpp"
 #include "backend/api/handles.hpp"
 #include "backend/stock/stock_backend.hpp"
@@ -11,6 +11,15 @@ const executable_t &unwrap(const_dnnl_graph_compiled_partition_t handle) {
     const auto &executable = deref(handle, "compiled_partition").executable;
     require(executable != nullptr, "the partition has not been compiled");
     return *executable;
+}
+
+void check_stream(const dnnl_graph_compiled_partition &compiled, dnnl_stream_t stream) {
+    require(stream != nullptr, "stream is null");
+    dnnl_engine_t engine = nullptr;
+    dnnl_engine_kind_t engine_kind = dnnl_any_engine;
+    dnnl_stream_get_engine(stream, &engine);
+    dnnl_engine_get_kind(engine, &engine_kind);
+    require(engine_kind == compiled.engine_kind, "the stream is for another kind of engine");
 }
 
 } // namespace
@@ -37,13 +46,11 @@ dnnl_status_t dnnl_graph_compiled_partition_execute_v2(
     const_dnnl_graph_tensor_t *outputs, const_dnnl_graph_tensor_t scratchpad) {
     return guarded([&] {
         const executable_t &executable = unwrap(compiled_partition);
-        require(stream != nullptr, "stream is null");
-        dnnl_engine_t engine = nullptr;
-        dnnl_engine_kind_t engine_kind = dnnl_any_engine;
-        dnnl_stream_get_engine(stream, &engine);
-        dnnl_engine_get_kind(engine, &engine_kind);
-        require(engine_kind == compiled_partition->engine_kind,
-                "the stream is for another kind of engine");
+        check_stream(*compiled_partition, stream);
+        const auto &owner = compiled_partition->owner;
+        require(owner == nullptr || !owner->handed.any(),
+                "stock runs this compiled partition, and constants have been handed over since it ",
+                "was compiled; compile it again");
         executable.execute({stream, array_of(inputs, num_inputs, "inputs"),
                             array_of(outputs, num_outputs, "outputs"), scratchpad});
     });
@@ -78,6 +85,30 @@ dnnl_status_t dnnl_graph_compiled_partition_get_scratchpad_logical_tensor(
     const_dnnl_graph_compiled_partition_t compiled_partition, dnnl_graph_logical_tensor_t *lt) {
     return guarded(
         [&] { deref(lt, "lt") = byte_vector(unwrap(compiled_partition).scratchpad_bytes()); });
+}
+
+dnnl_status_t graft_hand_over_constants(const_dnnl_graph_compiled_partition_t compiled_partition,
+                                        dnnl_stream_t stream, size_t count,
+                                        const_dnnl_graph_tensor_t *constants) {
+    return guarded([&] {
+        const executable_t &executable = unwrap(compiled_partition);
+        check_stream(*compiled_partition, stream);
+        if (!executable.takes_handovers())
+            fail(dnnl_unimplemented,
+                 "stock runs this partition, and goes on reading its constants");
+        if (count == 0) return;
+
+        std::vector<core::handover_t> handovers;
+        for (const_dnnl_graph_tensor_t tensor : array_of(constants, count, "constants")) {
+            require(tensor != nullptr, "constants holds a null pointer");
+            logical_tensor_t description;
+            void *data = nullptr;
+            dnnl_graph_tensor_get_logical_tensor(tensor, &description);
+            dnnl_graph_tensor_get_data_handle(tensor, &data);
+            handovers.push_back({description.id, data});
+        }
+        executable.hand_over(stream, handovers);
+    });
 }
 
 // The SYCL and OpenCL functions are stock's, with the handle unwrapped. Their headers need those

@@ -1,7 +1,7 @@
 // Engines stay stock's. Graft only watches which of them get the user's allocator.
 #include "backend/api/guard.hpp"
+#include "backend/stock/engine_memory.hpp"
 #include "backend/stock/stock_api.hpp"
-#include "runtime/memory.hpp"
 
 using namespace graft;
 

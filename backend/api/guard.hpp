@@ -5,8 +5,8 @@
 
 #include <oneapi/dnnl/dnnl_graph.h>
 
+#include "backend/stock/libdnnl.hpp"
 #include "base/failure.hpp"
-#include "runtime/libdnnl.hpp"
 
 namespace graft {
 

@@ -27,11 +27,12 @@ struct dnnl_graph_graph {
 struct dnnl_graph_partition {
     std::shared_ptr<const graft::partition_t> partition;
     /// Shared with its compiled partitions.
-    std::shared_ptr<graft::constant_cache_t::owner_t> owner =
-        std::make_shared<graft::constant_cache_t::owner_t>(graft::constant_cache_t::instance());
+    std::shared_ptr<graft::core::owner_t> owner = std::make_shared<graft::core::owner_t>();
 };
 
 struct dnnl_graph_compiled_partition {
     std::shared_ptr<const graft::executable_t> executable; ///< Null until it is compiled.
     dnnl_engine_kind_t engine_kind = dnnl_any_engine;
+    /// Its partition handle's, if the executable knows nothing of handovers.
+    std::shared_ptr<const graft::core::owner_t> owner;
 };

@@ -48,7 +48,9 @@ dnnl_status_t dnnl_graph_op_add_output(dnnl_graph_op_t op,
 dnnl_status_t dnnl_graph_op_set_attr_f32(dnnl_graph_op_t op, dnnl_graph_op_attr_t name,
                                          const float *value, size_t value_len) {
     return guarded([&] {
-        const bool is_scalar = name > dnnl_graph_op_attr_undef && name < dnnl_graph_op_attr_scales;
+        const bool is_scalar =
+            (name > dnnl_graph_op_attr_undef && name < dnnl_graph_op_attr_scales) ||
+            static_cast<attr_t>(name) == extra_attr::value;
         set_numbers(op, name, array_of(value, value_len, "value"), is_scalar);
     });
 }

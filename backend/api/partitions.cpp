@@ -114,11 +114,12 @@ dnnl_graph_partition_compile(dnnl_graph_partition_t partition,
                 "the engine is of another kind than the graph");
 
         adopt_cache_settings();
-        auto executable = source.compilable->compile({port_list(inputs, in_num, "inputs"),
-                                                      port_list(outputs, out_num, "outputs"),
-                                                      engine, partition->owner});
+        const core::port_lists_t lists{port_list(inputs, in_num, "inputs"),
+                                       port_list(outputs, out_num, "outputs")};
+        auto executable = source.compilable->compile({lists, engine, partition->owner});
         dump_compiled(source, *executable);
-        result = {std::move(executable), engine_kind};
+        const bool takes_handovers = executable->takes_handovers();
+        result = {std::move(executable), engine_kind, takes_handovers ? nullptr : partition->owner};
     });
 }
 

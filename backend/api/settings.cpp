@@ -1,4 +1,4 @@
-// Cache and dump settings, and the functions of graft.h
+// Cache and dump settings, and the functions of graft.h that take no partition
 #include "backend/api/guard.hpp"
 #include "backend/cache_control.hpp"
 #include "backend/dump.hpp"
@@ -56,6 +56,21 @@ dnnl_status_t graft_get_constant_cache_statistics(graft_constant_cache_statistic
 
 dnnl_status_t graft_invalidate_constants() {
     return guarded([] { flush_constant_caches(); });
+}
+
+dnnl_status_t graft_invalidate_constant(const_dnnl_graph_tensor_t tensor) {
+    return guarded([&] {
+        require(tensor != nullptr, "tensor is null");
+        logical_tensor_t description;
+        void *data = nullptr;
+        dnnl_graph_tensor_get_logical_tensor(tensor, &description);
+        dnnl_graph_tensor_get_data_handle(tensor, &data);
+        size_t bytes = 0;
+        require(dnnl_graph_logical_tensor_get_mem_size(&description, &bytes) == dnnl_success,
+                "tensor ", description.id, " has an unknown size");
+        require(data != nullptr || bytes == 0, "tensor ", description.id, " has no data");
+        invalidate_constant({static_cast<const std::byte *>(data), bytes});
+    });
 }
 
 const char *graft_last_error() {

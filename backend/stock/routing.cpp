@@ -102,20 +102,16 @@ route_t route_of(const cpu_t &cpu, const graph_t &graph, const indices_t &nodes)
     if (!cpu.has_plain_memory)
         return {way_t::stock, nodes[0], "oneDNN is built for the SYCL runtime"};
 
-    const auto facts_of = [&](int value) {
-        const logical_tensor_t &declared = graph.values[value].declared;
-        return value_facts_t{declared.data_type, declared.ndims};
-    };
     route_t lacking;
     bool runs_any = false;
     for (const int node : nodes) {
-        const refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+        const refusal_t refusal = why_unsupported_as_declared(graph, node);
         // Without an op's shapes, Graft cannot run its neighbours either.
         if (refusal != nullptr && !is_known_kind(graph.nodes[node]))
             return {way_t::stock, node, refusal};
         // Whether an axis is the last may show only at compile, when the rank is known.
         const bool awaits_rank = ops::along_rows.has(graph.nodes[node].kind()) &&
-                                 facts_of(graph.nodes[node].inputs[0]).rank < 0;
+                                 graph.values[graph.nodes[node].inputs[0]].declared.ndims < 0;
         if (refusal == nullptr || awaits_rank) runs_any = true;
         if (refusal != nullptr && lacking.reason == nullptr)
             lacking = {way_t::mixed, node, refusal};

@@ -6,9 +6,9 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <oneapi/dnnl/dnnl_graph.h>
 
+#include "backend/stock/libdnnl.hpp"
 #include "base/failure.hpp"
 #include "graph/op.hpp"
-#include "runtime/libdnnl.hpp"
 
 /// oneDNN's `dnnl_graph_<name>`, looked up once. Null if this version lacks it.
 #define GRAFT_STOCK(name)                                                                          \

@@ -62,6 +62,7 @@ stock_executable_t::stock_executable_t(std::shared_ptr<dnnl_graph_partition> par
     dnnl_engine_get_kind(engine_, &engine_kind);
     const auto steady = hold_cache_settings();
     needs_constant_cache_ = engine_kind == dnnl_cpu && constant_cache_t::instance().enabled();
+    may_cache_constants_ = needs_constant_cache_ || engine_kind != dnnl_cpu;
     compiled_ = compile();
 }
 
@@ -89,6 +90,12 @@ void stock_executable_t::execute(const execute_request_t &request) const {
     const auto *compiled = is_stranded ? uncached_.get() : compiled_.get();
 
     auto [stream, inputs, outputs, scratchpad] = request;
+    for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()) && may_cache_constants_; ++i) {
+        void *data = nullptr;
+        if (inputs_[i].property == dnnl_graph_tensor_property_constant &&
+            dnnl_graph_tensor_get_data_handle(inputs[i], &data) == dnnl_success)
+            note_stock_constant(data);
+    }
     // Where stock has both, its first version calls the second by name and so lands in Graft.
     if (GRAFT_STOCK(compiled_partition_execute_v2) == nullptr)
         GRAFT_CALL_STOCK(compiled_partition_execute, compiled, stream, inputs.size(), inputs.data(),

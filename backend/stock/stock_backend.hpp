@@ -40,6 +40,7 @@ private:
     std::vector<logical_tensor_t> inputs_, outputs_;
     dnnl_engine_t engine_;
     bool needs_constant_cache_ = false;
+    bool may_cache_constants_ = false;
     stock_handle_t<dnnl_graph_compiled_partition> compiled_;
 
     // What stock compiled with its constant cache on crashes once that is off. This then runs.

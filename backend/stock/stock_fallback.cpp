@@ -2,6 +2,7 @@
 
 #include "backend/stock/stock_backend.hpp"
 #include "backend/stock/stock_filter.hpp"
+#include "backend/stock/stream_threads.hpp"
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "runtime/log.hpp"
@@ -20,7 +21,7 @@ public:
         auto inputs = pointers_to(inputs_.tensors);
         auto outputs = pointers_to(outputs_.tensors);
         executable_ = std::make_unique<stock_executable_t>(
-            unit.handle, compile_request_t{inputs, outputs, engine});
+            unit.handle, compile_request_t{{inputs, outputs}, engine});
         for (logical_tensor_t &output : outputs_.tensors)
             output = query(output.id);
     }
@@ -63,7 +64,9 @@ private:
         };
         owners.reserve(inputs_.buffers.size() + outputs_.buffers.size() + 1);
         auto inputs = wrap_all(inputs_), outputs = wrap_all(outputs_);
-        executable_->execute({call.stream(), inputs, outputs,
+        // A plan with foreign kernels forms no team, so these are the stream's own threads.
+        const auto &threads = dynamic_cast<const stream_threads_t &>(call.threads());
+        executable_->execute({threads.stream(), inputs, outputs,
                               scratch_bytes() == 0
                                   ? nullptr
                                   : wrap(byte_vector(scratch_bytes()), call.frame().scratch)});
@@ -74,24 +77,30 @@ private:
     std::unique_ptr<stock_executable_t> executable_;
 };
 
+/// What the program gave for the value, or null if it is no port.
+const logical_tensor_t *given_for(const core::ports_t &ports, int value) {
+    const auto found = std::ranges::find(ports, value, &core::port_t::value);
+    return found == ports.end() ? nullptr : found->given;
+}
+
 /// The tensor as it is in this compile.
-logical_tensor_t concrete(const context_t &context, const compile_request_t &request, int value) {
-    const logical_tensor_t &declared = context.graph.values[value].declared;
-    for (const auto ports : {request.inputs, request.outputs})
-        for (const logical_tensor_t *port : ports)
-            if (port->id == declared.id && port->layout_type == dnnl_graph_layout_type_opaque)
-                return *port;
-    logical_tensor_t tensor = described(declared, context.tensors[value]);
+logical_tensor_t concrete(const context_t &context, const core::ports_t &ports, int value) {
+    const logical_tensor_t *given = given_for(ports, value);
+    if (given != nullptr && core::is_opaque(*given)) return *given;
+    logical_tensor_t tensor =
+        described(context.graph.values[value].declared, context.tensors[value]);
     // Host scalars arrive as ordinary data, which more of stock's kernels take.
     tensor.property = context.tensors[value].constant ? dnnl_graph_tensor_property_constant
                                                       : dnnl_graph_tensor_property_variable;
     return tensor;
 }
 
-/// A tensor that an op makes, with as much as the program has said of it.
-logical_tensor_t as_requested(const value_t &value, const compile_request_t &request) {
-    if (value.is_output) return *request.outputs[request.position_of(value.declared.id, false)];
-    logical_tensor_t tensor = value.declared;
+/// A tensor that an op makes, with as much as the program has said of it. Where the layout is
+/// open, stock may choose the strides, but no opaque layout, which a plan could not describe.
+logical_tensor_t as_requested(const graph_t &graph, const core::ports_t &ports, int value) {
+    const logical_tensor_t *given = given_for(ports, value);
+    if (given != nullptr && given->layout_type != dnnl_graph_layout_type_any) return *given;
+    logical_tensor_t tensor = given != nullptr ? *given : graph.values[value].declared;
     tensor.layout_type = dnnl_graph_layout_type_strided;
     std::ranges::fill(tensor.layout.strides, DNNL_GRAPH_UNKNOWN_DIM);
     return tensor;
@@ -121,14 +130,16 @@ bool is_safe_to_fuse(const graph_t &graph) {
     });
 }
 
-kernel_list_t lower_units(context_t &context, const compile_request_t &request, bool fuse) {
+kernel_list_t lower_units(context_t &context, const core::ports_t &ports, dnnl_engine_t engine,
+                          bool fuse) {
     graph_t graph = redeclared(context.graph, [&](int value) {
         const value_t &found = context.graph.values[value];
-        return found.is_input() ? concrete(context, request, value) : as_requested(found, request);
+        return found.is_input() ? concrete(context, ports, value)
+                                : as_requested(context.graph, ports, value);
     });
     kernel_list_t kernels;
     for (const stock_unit_t &unit : filter_with_stock(graph, fuse)) {
-        auto kernel = std::make_unique<stock_kernel_t>(graph, unit, request.engine);
+        auto kernel = std::make_unique<stock_kernel_t>(graph, unit, engine);
         for (const int value : unit.outputs(graph)) {
             logical_tensor_t &output = graph.values[value].declared;
             output = kernel->query(output.id);
@@ -144,28 +155,66 @@ kernel_list_t lower_units(context_t &context, const compile_request_t &request, 
     return kernels;
 }
 
-} // namespace
-
-void lower_op_with_stock(const context_t &context, const compile_request_t &request, int node,
-                         kernel_list_t &kernels) {
+/// Appends a kernel for one op, whose tensors all have their shapes.
+void lower_op(const context_t &context, const core::ports_t &ports, dnnl_engine_t engine, int node,
+              kernel_list_t &kernels) {
     const graph_t graph =
-        redeclared(context.graph, [&](int value) { return concrete(context, request, value); });
+        redeclared(context.graph, [&](int value) { return concrete(context, ports, value); });
     const graph_t alone = graph.subgraph({&node, 1});
     const stock_unit_t unit{.nodes = {node}, .handle = filter_with_stock(alone, false)[0].handle};
-    emit<stock_kernel_t>(context, kernels, graph, unit, request.engine);
+    emit<stock_kernel_t>(context, kernels, graph, unit, engine);
 }
 
-kernel_list_t lower_all_with_stock(context_t &context, const compile_request_t &request) {
+/// The whole graph as stock would run it on its own. Only the inputs need shapes: the other tensors
+/// get theirs from stock.
+kernel_list_t lower_all(context_t &context, const core::ports_t &ports, dnnl_engine_t engine) {
     if (context.graph.node_count() > 1 && is_safe_to_fuse(context.graph)) {
         try {
-            return lower_units(context, request, true);
+            return lower_units(context, ports, engine, true);
         } catch (const failure_t &failure) {
             // Single ops will not mend a shape.
             if (failure.status() == dnnl_invalid_shape) throw;
             log("the ops run one by one, as ", failure.what());
         }
     }
-    return lower_units(context, request, false);
+    return lower_units(context, ports, engine, false);
+}
+
+} // namespace
+
+std::shared_ptr<const core::plan_t> plan_with_stock(const core::segment_t &segment,
+                                                    const core::ports_t &ports,
+                                                    const core::plan_options_t &options,
+                                                    const declined_t &declined,
+                                                    dnnl_engine_t engine) {
+    std::shared_ptr<const core::plan_t> plan;
+    dnnl_status_t status = declined.status();
+    std::string cause = declined.what();
+    if (dynamic_cast<const core::op_declined_t *>(&declined) != nullptr) {
+        log("stock runs an op that Graft declines: ", cause);
+        const auto lower = [&](const context_t &context, int node, kernel_list_t &kernels) {
+            lower_op(context, ports, engine, node, kernels);
+        };
+        try {
+            plan = segment.plan_with(ports, options, lower);
+        } catch (const failure_t &failure) {
+            // Stock has some ops only as parts of a fusion.
+            status = failure.status();
+            cause += text("; ", failure.what());
+        }
+    }
+    if (plan == nullptr) {
+        log("stock is asked for a partition that Graft declines: ", cause);
+        context_t context{segment.graph(), core::tensors_of_ports(segment.graph(), ports)};
+        try {
+            kernel_list_t kernels = lower_all(context, ports, engine);
+            plan = std::make_shared<core::plan_t>(std::move(context), std::move(kernels), cause);
+        } catch (const failure_t &failure) {
+            fail(status, cause, "; ", failure.what());
+        }
+    }
+    if (options.is_verbose) segment.log_plan(*plan, ports, options, false);
+    return plan;
 }
 
 } // namespace graft

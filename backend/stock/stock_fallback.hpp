@@ -2,18 +2,15 @@
 #pragma once
 
 #include "backend/backend.hpp"
-#include "kernels/kernel_base.hpp"
 
 namespace graft {
 
-// In both, the context's tensors must be free of views.
-
-/// Appends a kernel for one op, whose tensors all have their shapes.
-void lower_op_with_stock(const context_t &context, const compile_request_t &request, int node,
-                         kernel_list_t &kernels);
-
-/// The whole graph as stock would run it on its own. Only the inputs need shapes: the other tensors
-/// get theirs from stock.
-kernel_list_t lower_all_with_stock(context_t &context, const compile_request_t &request);
+/// Stock runs just the ops that Graft declines, or failing that the whole segment. If it cannot,
+/// this fails with Graft's own reason. The plan belongs to the engine, and so is not cached.
+std::shared_ptr<const core::plan_t> plan_with_stock(const core::segment_t &segment,
+                                                    const core::ports_t &ports,
+                                                    const core::plan_options_t &options,
+                                                    const declined_t &declined,
+                                                    dnnl_engine_t engine);
 
 } // namespace graft

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "backend/stock/stock_api.hpp"
+#include "graph/op_definition.hpp"
 #include "runtime/log.hpp"
 
 namespace graft {
@@ -68,6 +69,26 @@ void add_op(dnnl_graph_graph_t graph, const op_t &op) {
     GRAFT_CALL_STOCK(add_op, graph, created);
 }
 
+/// Whether Graft's table allows the op, and stock's schemas may not.
+bool may_be_beyond_stock(const op_t &op) {
+    constexpr types_t rare_types = {dnnl_s32, dnnl_s64, dnnl_boolean};
+    const auto is_rare = [&](const logical_tensor_t &tensor) {
+        return rare_types.has(tensor.data_type);
+    };
+    return (std::ranges::any_of(op.inputs, is_rare) || std::ranges::any_of(op.outputs, is_rare)) &&
+           takes_declared_types(op) && find_definition(op.kind)->knows_attributes(op);
+}
+
+/// An op that stock lacks still has to keep its place in the graph.
+void add_op_or_wildcard(dnnl_graph_graph_t graph, const op_t &op) {
+    try {
+        if (!kinds_t::is_extra(op.kind)) return add_op(graph, op);
+    } catch (const failure_t &) {
+        if (!may_be_beyond_stock(op)) throw;
+    }
+    add_op(graph, {.id = op.id, .name = op.name, .inputs = op.inputs, .outputs = op.outputs});
+}
+
 std::vector<stock_handle_t<dnnl_graph_partition>> partitions_of(dnnl_graph_graph_t graph,
                                                                 bool fuse) {
     GRAFT_CALL_STOCK(graph_finalize, graph);
@@ -111,7 +132,7 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
     op_t outside{.kind = kind_t::Wildcard, .name = "outside"}, origin = outside;
     for (const int index : window) {
         const node_t &node = graph.nodes[index];
-        add_op(stock_graph.get(), *node.op);
+        add_op_or_wildcard(stock_graph.get(), *node.op);
         node_by_id.emplace(node.op->id, index);
         add_lone_operands(graph, node, members, origin.outputs);
         for (const int output : node.outputs) {
@@ -188,11 +209,14 @@ indices_t stock_unit_t::outputs(const graph_t &graph) const {
 
 std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind) {
     try {
-        add_op(make_graph({.engine_kind = engine_kind}).get(), op);
+        if (!kinds_t::is_extra(op.kind)) add_op(make_graph({.engine_kind = engine_kind}).get(), op);
     } catch (const failure_t &failure) {
-        fail(failure.status(), op, " has inputs, outputs, data types or attributes that its kind ",
-             "does not allow; ONEDNN_VERBOSE=check says which");
+        if (!may_be_beyond_stock(op))
+            fail(failure.status(), op, " has inputs, outputs, data types or attributes that its ",
+                 "kind does not allow; ONEDNN_VERBOSE=check says which");
+        validate(op);
     }
+    if (kinds_t::is_extra(op.kind)) validate(op);
     const auto copy = std::make_shared<op_t>(op);
     copy->add_defaults();
     return copy;

@@ -9,7 +9,7 @@
 namespace graft {
 
 /// The op with its defaults. Fails with the status that stock's `add_op` gives, unless it fits its
-/// kind's schema.
+/// kind's schema there, or is one of those that only Graft's table has.
 std::shared_ptr<const op_t> admit(const op_t &op, dnnl_engine_kind_t engine_kind);
 
 /// One of stock's partitions.

@@ -3,9 +3,12 @@
 #ifndef GRAFT_GRAFT_H
 #define GRAFT_GRAFT_H
 
+#include <stddef.h> /* NOLINT(modernize-deprecated-headers): a C header */
 #include <stdint.h> /* NOLINT(modernize-deprecated-headers): a C header */
 
-#include <oneapi/dnnl/dnnl_common_types.h>
+#include <oneapi/dnnl/dnnl_graph_types.h>
+
+#include "graft/ops.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,6 +31,23 @@ dnnl_status_t graft_get_constant_cache_statistics(struct graft_constant_cache_st
 /** Forgets every packed constant, in Graft's cache and in oneDNN's. Call it after changing the
  * contents of a tensor that was declared constant. */
 dnnl_status_t graft_invalidate_constants(void);
+
+/** Forgets what was packed from this tensor's memory, and leaves all else in Graft's cache.
+ * oneDNN's cache can only be emptied as a whole, which happens if one of its partitions has read
+ * the tensor. */
+dnnl_status_t graft_invalidate_constant(const_dnnl_graph_tensor_t tensor);
+
+/** Hands constant inputs over to the partition handle that `compiled_partition` came from. They are
+ * packed and pinned, or copied where a kernel needs them as they are, and their memory is never
+ * read again: it may be freed once this returns and no earlier execute is still running. Executes
+ * of all that handle's compiled partitions then ignore the tensors given for them, which may be
+ * null.
+ *
+ * The stream lends its threads. The result is dnnl_unimplemented if oneDNN's own backend runs the
+ * partition. After any failure, all the constants are still the caller's. */
+dnnl_status_t graft_hand_over_constants(const_dnnl_graph_compiled_partition_t compiled_partition,
+                                        dnnl_stream_t stream, size_t count,
+                                        const_dnnl_graph_tensor_t *constants);
 
 /** The cause of the last failure of a Graph API call on this thread, or an empty string. It is
  * valid until the next failure on this thread. */

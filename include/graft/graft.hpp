@@ -2,12 +2,22 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include <oneapi/dnnl/dnnl_common.hpp>
+#include <oneapi/dnnl/dnnl_graph.hpp>
 
 #include "graft/graft.h"
 
 namespace graft {
+
+/// One of Graft's extra ops, as dnnl::graph::op takes it.
+constexpr dnnl::graph::op::kind op_kind(graft_op_kind kind) {
+    return static_cast<dnnl::graph::op::kind>(kind);
+}
+
+constexpr dnnl::graph::op::attr op_attr(graft_op_attr attribute) {
+    return static_cast<dnnl::graph::op::attr>(attribute);
+}
 
 inline graft_constant_cache_statistics constant_cache_statistics() {
     graft_constant_cache_statistics result{};
@@ -18,6 +28,23 @@ inline graft_constant_cache_statistics constant_cache_statistics() {
 
 inline void invalidate_constants() {
     dnnl::error::wrap_c_api(graft_invalidate_constants(), "could not invalidate the constants");
+}
+
+inline void invalidate_constant(const dnnl::graph::tensor &tensor) {
+    dnnl::error::wrap_c_api(graft_invalidate_constant(tensor.get(true)),
+                            "could not invalidate the constant");
+}
+
+inline void hand_over_constants(const dnnl::graph::compiled_partition &compiled,
+                                const dnnl::stream &stream,
+                                const std::vector<dnnl::graph::tensor> &constants) {
+    std::vector<const_dnnl_graph_tensor_t> handles;
+    handles.reserve(constants.size());
+    for (const dnnl::graph::tensor &constant : constants)
+        handles.push_back(constant.get(true));
+    dnnl::error::wrap_c_api(graft_hand_over_constants(compiled.get(true), stream.get(true),
+                                                      handles.size(), handles.data()),
+                            "could not hand the constants over");
 }
 
 inline std::string last_error() {

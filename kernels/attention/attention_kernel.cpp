@@ -23,18 +23,30 @@ struct attention_kernel_t::block_t {
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
         attend(frame, task, worker);
     });
     if (key_parts_ == 1) return;
-    const split_t merging{packs_ ? split().workers : 1, split().tasks / key_parts_};
-    call.parallel_for(merging, [this](const frame_t &frame, int64_t row_task, int worker) {
-        const range_t rows = rows_of(row_task);
-        const simd::softmax_state_t total = state_at(frame, row_task * key_parts_);
-        for (int64_t part = 1; part < key_parts_; ++part)
-            softmax_.merge(total, state_at(frame, row_task * key_parts_ + part), rows.size);
-        finish(frame, worker, rows, total);
+    call.parallel_for(merging_, [this](const frame_t &frame, int64_t task, int worker) {
+        merge(frame, task, worker);
     });
+}
+
+/// Folds the parts of some rows into the first, in the order of their keys.
+void attention_kernel_t::merge(const frame_t &frame, int64_t task, int worker) const {
+    const int64_t pieces = ceil_div(task_rows_, merged_rows_);
+    const int64_t row_task = task / pieces;
+    const range_t all_rows = rows_of(row_task);
+    const range_t rows = range_t::block(task % pieces, merged_rows_, all_rows.size);
+    // The last task of a group may have fewer rows than the others.
+    if (rows.size <= 0) return;
+
+    const auto state_of = [&](int64_t part) {
+        return state_at(frame, row_task * key_parts_ + part).from_row(rows.begin);
+    };
+    for (int64_t part = 1; part < key_parts_; ++part)
+        softmax_.merge(state_of(0), state_of(part), rows.size);
+    finish(frame, worker, {all_rows.begin + rows.begin, rows.size}, state_of(0));
 }
 
 range_t attention_kernel_t::rows_of(int64_t row_task) const {
@@ -77,7 +89,7 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     strips_t strips;
     for (int64_t row = 0; row < rows.size; row += strip_rows)
         strips.push_back({row, std::min(strip_rows, rows.size - row)});
-    const int64_t next_task = std::min(index + 1, split().tasks - 1);
+    const int64_t next_task = std::min(index + 1, split_.tasks - 1);
     for (int64_t key = keys.begin; key < keys.end() && !strips.empty(); key += block_keys_) {
         const block_t next = key + block_keys_ < keys.end()
                                  ? block_at(index, key + block_keys_)

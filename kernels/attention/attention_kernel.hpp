@@ -1,4 +1,5 @@
-// softmax(modify(Q K)) V without ever holding the scores of more than a few rows and keys.
+// Flash attention: softmax(modify(Q K)) V with an online softmax, which never holds the scores of
+// more than a few rows and keys.
 #pragma once
 
 #include "kernels/attention/operand.hpp"
@@ -21,7 +22,8 @@ public:
     const char *name() const override { return "attention"; }
 
 private:
-    static constexpr int64_t strip_rows = 12, max_task_rows = 384;
+    static constexpr int64_t strip_rows = 2 * mr;
+    static constexpr int64_t max_task_rows = 32 * strip_rows;
 
     struct task_t;
     struct block_t;
@@ -32,8 +34,12 @@ private:
 
     dims_t arrange_rows();
     refusal_t compile_programs(const context_t &context, const dims_t &order);
-    void split_work(int threads);
-    attention_operand_t plan_operand(const dims_t &order, const tensor_t &tensor,
+    double cycles_of(int64_t rows, int64_t keys) const;
+    void split_work(const machine_t &machine);
+    void split_keys(int64_t row_tasks, int workers);
+    void plan_merging(int64_t row_tasks);
+    attention_operand_t plan_operand(const context_t &context, const dims_t &order,
+                                     const tensor_t &tensor,
                                      std::optional<quantization_t> quantization, int64_t depth,
                                      int64_t cols);
 
@@ -50,6 +56,7 @@ private:
                const simd::lookahead_t &ahead) const;
     void weigh(const task_t &task, range_t strip, const std::byte *values, int64_t count,
                const simd::lookahead_t &ahead) const;
+    void merge(const frame_t &frame, int64_t task, int worker) const;
     void finish(const frame_t &frame, int worker, range_t rows,
                 const simd::softmax_state_t &state) const;
 
@@ -75,6 +82,9 @@ private:
     int64_t block_keys_ = 0;
     int64_t key_parts_ = 1; ///< Above one, tasks share rows and a second step merges them.
     int64_t part_keys_ = 0;
+    int64_t merged_rows_ = 0; ///< Of a task of that step.
+    split_t split_;
+    split_t merging_;
 
     worker_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/attention/attention_kernel.hpp"
 #include "kernels/rows/region.hpp"
@@ -9,14 +10,21 @@
 namespace graft {
 namespace {
 
-/// The most that a block of keys and values takes, and likewise a task's rows. Read in place, a
-/// block is half that size, as the next one is arriving beside it.
-constexpr int64_t block_floats = 64 * 1024;
-constexpr int64_t max_block_keys = 512, least_task_rows = 48;
+/// With more keys, the scores of a strip would no longer stay in L1.
+constexpr int64_t l1_floats_per_block_key = 16;
+/// Longer blocks gain nothing, and make a causal mask waste more of the last one.
+constexpr int64_t longest_block = 512;
+/// A task with fewer rows spends too much of its time packing keys and values.
+constexpr int64_t efficient_task_rows = 48;
+/// A part with fewer keys is not worth the merging of its result.
+constexpr int64_t least_part_keys = 64;
+constexpr double cycles_per_exponential = 1.5;
 
 /// Whether all that the modifiers know of a key is on which side of a threshold its index lies.
 bool has_one_edge(const context_t &context, const indices_t &modifiers,
                   const row_program_t &program) {
+    constexpr kinds_t thresholds = {kind_t::GreaterEqual, op_kind(graft_op_greater),
+                                    op_kind(graft_op_less), op_kind(graft_op_less_equal)};
     int comparisons = 0;
     for (const int node : modifiers) {
         const op_t &op = context.op(node);
@@ -26,7 +34,7 @@ bool has_one_edge(const context_t &context, const indices_t &modifiers,
             continue;
         for (const int reader :
              context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
-            if (context.op(reader).kind != kind_t::GreaterEqual || ++comparisons > 1) return false;
+            if (!thresholds.has(context.op(reader).kind) || ++comparisons > 1) return false;
     }
     return program.memory_ignores_columns();
 }
@@ -45,24 +53,24 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
          {&load_queries_, &modify_scores_, &store_result_, &store_statistics_})
         will_access(program->reads(), program->writes());
 
-    split_work(context.threads);
-    keys_ =
-        plan_operand(order, problem_->keys, problem_->key_quantization, head_size_, block_keys_);
-    values_ = plan_operand(order, problem_->values, problem_->value_quantization, block_keys_,
-                           value_size_);
-    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split().workers);
-    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split().workers);
+    split_work(context.machine);
+    keys_ = plan_operand(context, order, problem_->keys, problem_->key_quantization, head_size_,
+                         block_keys_);
+    values_ = plan_operand(context, order, problem_->values, problem_->value_quantization,
+                           block_keys_, value_size_);
+    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split_.workers);
+    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split_.workers);
     const auto reserve_floats = [&](int64_t count, int64_t copies) {
         return reserve_scratch(bytes_of(dnnl_f32, count), static_cast<int>(copies));
     };
-    queries_ = reserve_floats(task_rows_ * head_size_, split().workers);
-    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split().workers);
+    queries_ = reserve_floats(task_rows_ * head_size_, split_.workers);
+    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split_.workers);
     states_ = reserve_floats(task_rows_ * (round_up(value_size_, panel_cols_) + 2),
-                             key_parts_ > 1 ? split().tasks : split().workers);
+                             key_parts_ > 1 ? split_.tasks : split_.workers);
     program_scratch_ = reserve_scratch(
         std::max({load_queries_.scratch_bytes(), modify_scores_.scratch_bytes(),
                   store_result_.scratch_bytes(), store_statistics_.scratch_bytes()}),
-        split().workers);
+        split_.workers);
     return nullptr;
 }
 
@@ -95,16 +103,16 @@ dims_t attention_kernel_t::arrange_rows() {
 
 refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
     const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
-        program_builder_t builder;
+        program_builder_t builder(context.machine);
         builder.store(builder.tile(0, tensor.dims), tensor);
         return builder.build(program, tensor.dims, order);
     };
-    program_builder_t queries;
+    program_builder_t queries(context.machine);
     program_builder_t::term_t scaled = queries.load(problem_->queries);
     if (problem_->scaling != no_node) {
         const bool divides = context.op(problem_->scaling).kind == kind_t::Divide;
-        scaled = queries.apply(divides ? simd::opcode_t::divide : simd::opcode_t::multiply,
-                               {scaled, queries.load(problem_->scale)});
+        scaled =
+            queries.apply(divides ? "divide" : "multiply", {scaled, queries.load(problem_->scale)});
     }
     queries.store_in_tile(scaled, problem_->queries.dims);
     for (const refusal_t refusal :
@@ -115,15 +123,16 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
 
     modifies_scores_ = !problem_->modifiers.empty();
     if (!modifies_scores_) return nullptr;
-    program_builder_t builder;
+    program_builder_t builder(context.machine);
     region_t region(context, builder);
     region.define(problem_->raw, builder.tile(0, problem_->scores));
-    bool selects = false, compares_scores = false;
+    bool selects = false;
+    bool compares_scores = false;
     for (const int node : problem_->modifiers) {
         if (const refusal_t refusal = region.add(node)) return refusal;
         selects |= context.op(node).kind == kind_t::Select;
         compares_scores |=
-            context.op(node).kind == kind_t::GreaterEqual && is_float(context.input(node, 0).type);
+            ops::comparisons.has(context.op(node).kind) && is_float(context.input(node, 0).type);
     }
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
@@ -134,34 +143,75 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     return nullptr;
 }
 
-void attention_kernel_t::split_work(int threads) {
-    const int64_t groups = product(group_dims_), features = head_size_ + value_size_;
-    // As for MatMul, with a cycle and a half for each exponential.
-    const double per_key = static_cast<double>((group_rows_ + 4) * features) / 16 +
-                           1.5 * static_cast<double>(group_rows_);
-    const int workers = workers_for(per_key * static_cast<double>(groups * key_count_), threads);
+/// Of a task with so many rows and keys. It brings in each key and value once.
+double attention_kernel_t::cycles_of(int64_t rows, int64_t keys) const {
+    const auto features = static_cast<double>(head_size_ + value_size_);
+    const double per_score = features * cycles_per_multiply_add + cycles_per_exponential;
+    const double fetching = features * sizeof(float) * cycles_per_byte;
+    return static_cast<double>(keys) * (static_cast<double>(rows) * per_score + fetching);
+}
 
+void attention_kernel_t::split_work(const machine_t &machine) {
+    const int64_t groups = product(group_dims_);
+    const double cycles = static_cast<double>(groups) * cycles_of(group_rows_, key_count_);
+    const int workers = workers_for(cycles, machine.cores);
+
+    // A task's queries and results take a block of L2, and so does a block of keys and values.
+    const int64_t rows_in_l2 = machine.l2_block_floats() / (head_size_ + value_size_);
     // Several tasks for each worker even out what a causal mask makes uneven.
-    const int64_t wanted = workers == 1 ? 1 : (may_skip_keys_ ? 8 : 4) * workers;
-    const int64_t most_rows =
-        std::clamp(std::min(block_floats / features, groups * group_rows_ / wanted),
-                   least_task_rows, max_task_rows);
+    const int64_t tasks_per_worker = may_skip_keys_ ? 8 : 4;
+    const int64_t wanted_tasks = workers == 1 ? 1 : tasks_per_worker * workers;
+    const int64_t wanted_rows = std::min(rows_in_l2, groups * group_rows_ / wanted_tasks);
+    // Small tasks are still better than idle workers.
+    const int64_t rows_per_worker = groups * group_rows_ / workers;
+    const int64_t least_rows =
+        rows_per_worker < efficient_task_rows ? strip_rows : efficient_task_rows;
+    const int64_t most_rows = std::clamp(wanted_rows, least_rows, max_task_rows);
     task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
     tasks_per_group_ = ceil_div(group_rows_, task_rows_);
     packs_ = task_rows_ > strip_rows;
 
-    // With too few tasks to go round, as in decoding, the keys are shared out too.
-    const int64_t tasks = groups * tasks_per_group_;
-    const int64_t parts = tasks < 4 * workers ? workers / std::gcd<int64_t>(tasks, workers) : 1;
-    part_keys_ = round_up(std::max<int64_t>(ceil_div(key_count_, parts), 64), panel_cols_);
-    key_parts_ = ceil_div(key_count_, part_keys_);
-    block_keys_ = even_block(std::min(part_keys_, key_count_),
-                             std::min(block_floats / (packs_ ? 1 : 2) / features, max_block_keys),
-                             panel_cols_);
-    will_split({workers, tasks * key_parts_});
+    const int64_t row_tasks = groups * tasks_per_group_;
+    split_keys(row_tasks, workers);
+    const int64_t task_keys = std::min(part_keys_, key_count_);
+    // Read in place, a block is half the size, as the next one is arriving beside it.
+    const int64_t max_block_keys = std::min(packs_ ? rows_in_l2 : rows_in_l2 / 2,
+                                            machine.l1_floats() / l1_floats_per_block_key);
+    block_keys_ = even_block(task_keys, std::min(max_block_keys, longest_block), panel_cols_);
+
+    const int64_t tasks = row_tasks * key_parts_;
+    split_ = will_run(name(), {.split = {workers, tasks},
+                               .cycles = cycles,
+                               .task_cycles = cycles_of(task_rows_, task_keys)});
+    if (key_parts_ > 1) plan_merging(row_tasks);
 }
 
-attention_operand_t attention_kernel_t::plan_operand(const dims_t &order, const tensor_t &tensor,
+/// With too few tasks to go round, as in decoding, the keys are shared out too (flash decoding).
+void attention_kernel_t::split_keys(int64_t row_tasks, int workers) {
+    const bool has_few_tasks = row_tasks < 4 * workers;
+    const int64_t parts = has_few_tasks ? workers / std::gcd<int64_t>(row_tasks, workers) : 1;
+    part_keys_ = round_up(std::max(ceil_div(key_count_, parts), least_part_keys), panel_cols_);
+    key_parts_ = ceil_div(key_count_, part_keys_);
+}
+
+void attention_kernel_t::plan_merging(int64_t row_tasks) {
+    // Each part of a row comes from another core, and is scaled by an exponential of its own.
+    constexpr double cycles_per_part = 100;
+    const double row_cycles =
+        static_cast<double>(key_parts_) *
+        (cycles_per_part + static_cast<double>(value_size_) * sizeof(float) * cycles_per_byte);
+    const int64_t rows = product(group_dims_) * group_rows_;
+    const int workers = workers_for(row_cycles * static_cast<double>(rows), split_.workers);
+
+    merged_rows_ = ceil_div(task_rows_, ceil_div(workers, row_tasks));
+    const int64_t tasks = row_tasks * ceil_div(task_rows_, merged_rows_);
+    merging_ = will_run(
+        "attention merge",
+        {.split = {workers, tasks}, .task_cycles = row_cycles * static_cast<double>(merged_rows_)});
+}
+
+attention_operand_t attention_kernel_t::plan_operand(const context_t &context, const dims_t &order,
+                                                     const tensor_t &tensor,
                                                      std::optional<quantization_t> quantization,
                                                      int64_t depth, int64_t cols) {
     dims_t axes(order.begin(), order.begin() + std::ssize(group_dims_));
@@ -171,7 +221,7 @@ attention_operand_t attention_kernel_t::plan_operand(const dims_t &order, const 
         return read.transposed(axes);
     };
     if (quantization) quantization->rearrange(by_group);
-    return {by_group(tensor), quantization, depth, cols, task_rows_, packs_};
+    return {by_group(tensor), quantization, depth, cols, task_rows_, packs_, context.machine};
 }
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels) {

@@ -4,7 +4,8 @@ namespace graft {
 
 attention_operand_t::attention_operand_t(const tensor_t &tensor,
                                          const std::optional<quantization_t> &quantization,
-                                         int64_t depth, int64_t cols, int64_t rows, bool packs)
+                                         int64_t depth, int64_t cols, int64_t rows, bool packs,
+                                         const machine_t &machine)
     : groups_(tensor.sliced(-1).sliced(-1)), source_(matrix_t::of(tensor)),
       decodes_columns_(source_.depth_stride < source_.col_stride) {
     matrix_t block = {source_.type, depth, cols, source_.depth_stride, source_.col_stride};
@@ -24,7 +25,7 @@ attention_operand_t::attention_operand_t(const tensor_t &tensor,
     }
     if (packs) packer_.emplace(block);
     gemm_ = packs ? gemm_t::resident(gemm_t::route_t::packed, {dnnl_f32, depth, cols})
-                  : gemm_t::resident(gemm_t::direct_route(block, rows), block);
+                  : gemm_t::resident(gemm_t::direct_route(block, rows, machine), block);
     decoded_at_ = round_up(
         packs ? gemm_.offset(0, round_up(cols, panel_cols())) : gemm_.scratch_bytes(), cache_line);
     parameters_at_ = decoded_at_ + decoded_bytes;

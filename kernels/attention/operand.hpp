@@ -20,7 +20,8 @@ public:
     attention_operand_t() = default;
     /// The tensors are [groups..., depth, cols], and a block is at most `depth` by `cols`.
     attention_operand_t(const tensor_t &tensor, const std::optional<quantization_t> &quantization,
-                        int64_t depth, int64_t cols, int64_t rows, bool packs);
+                        int64_t depth, int64_t cols, int64_t rows, bool packs,
+                        const machine_t &machine);
 
     const gemm_t &gemm() const { return gemm_; }
     /// The gemm's own scratch comes first.

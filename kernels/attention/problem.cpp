@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graph/movement.hpp"
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/views/layout.hpp"
@@ -127,24 +128,24 @@ std::optional<tensor_t> follow(const context_t &context, int node, const tensor_
 }
 
 /// Puts the codes in the place of keys or values that the match dequantizes.
-refusal_t adopt_codes(const context_t &context, int product, const indices_t &makers,
+refusal_t adopt_codes(const context_t &context, int product, const weight_source_t &source,
                       const dims_t &scores, tensor_t &operand,
                       std::optional<quantization_t> &quantization) {
-    if (makers.empty()) return nullptr;
+    if (!source.is_quantized()) return nullptr;
     const tensor_t values = right_matrix(context.op(product), context.input(product, 1));
     bool fits = context.output(product).rank() == std::ssize(scores) &&
                 over_rows(values, scores).same_place(operand);
     const auto arrange = [&](const tensor_t &given) {
         std::optional<tensor_t> tensor = given;
-        for (const int node : makers | std::views::reverse | std::views::drop(1))
+        for (const int node : source.ops | std::views::drop(1))
             if (tensor) tensor = follow(context, node, *tensor);
         fits = fits && tensor &&
                std::equal(tensor->dims.begin(), tensor->dims.end() - 2, values.dims.begin(),
                           [](int64_t own, int64_t all) { return own == 1 || own == all; });
         return fits ? over_rows(right_matrix(context.op(product), *tensor), scores) : given;
     };
-    operand = arrange(context.input(makers.back(), 0));
-    quantization = quantization_of(context, makers.back());
+    operand = arrange(context.tensors[source.value]);
+    quantization = quantization_of(context, source.dequantizer());
     quantization->rearrange(arrange);
     return fits ? nullptr : "compressed keys or values are rearranged across their groups";
 }
@@ -175,15 +176,16 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     problem.inf_as_zero = context.op(softmax).get<std::string>(attr_t::mode) == "inf_as_zero";
     if (graph.nodes[softmax].outputs.size() > 1) problem.statistics = context.output(softmax, 1);
 
-    const int first = graph.values[match.value("scores")].producer,
-              second = graph.values[match.value("context")].producer;
-    const indices_t key_makers = weight_makers(graph, match.nodes, first);
-    const indices_t value_makers = graph.nodes[second].inputs[0] == match.value("probabilities")
-                                       ? weight_makers(graph, match.nodes, second)
-                                       : indices_t{};
+    const int first = graph.values[match.value("scores")].producer;
+    const int second = graph.values[match.value("context")].producer;
+    const bool values_are_second = graph.nodes[second].inputs[0] == match.value("probabilities");
+    const weight_source_t keys = trace_weights(graph, match.nodes, first);
+    const weight_source_t values = values_are_second
+                                       ? trace_weights(graph, match.nodes, second)
+                                       : weight_source_t{.value = graph.nodes[second].inputs[0]};
     for (const int node : match.nodes) {
         if (node < softmax && ops::elementwise.has(graph.nodes[node].kind()) &&
-            !contains(key_makers, node) && !contains(value_makers, node))
+            !contains(keys.ops, node) && !contains(values.ops, node))
             problem.modifiers.push_back(node);
         if (graph.nodes[node].kind() != kind_t::MatMul) continue;
         if (graph.nodes[node].inputs.size() > 2) return "a MatMul has a bias";
@@ -197,10 +199,10 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     if (const refusal_t refusal = describe_context(context, match, problem)) return refusal;
     if (std::max(problem.queries.dim(-1), problem.result.dim(-1)) > max_head_size)
         return "the head size is above 1024, where separate MatMuls are faster";
-    if (const refusal_t refusal = adopt_codes(context, first, key_makers, problem.scores,
-                                              problem.keys, problem.key_quantization))
+    if (const refusal_t refusal = adopt_codes(context, first, keys, problem.scores, problem.keys,
+                                              problem.key_quantization))
         return refusal;
-    if (const refusal_t refusal = adopt_codes(context, second, value_makers, problem.scores,
+    if (const refusal_t refusal = adopt_codes(context, second, values, problem.scores,
                                               problem.values, problem.value_quantization))
         return refusal;
     split_off_scaling(context, problem);

@@ -6,20 +6,28 @@ namespace graft {
 
 void convolution_base_t::add_filter(const context_t &context, const filter_t &filter,
                                     filter_packer_t::layout_t layout) {
-    filter.for_each_tensor([&](const tensor_t &tensor) { will_read(tensor); });
+    filter.for_each_read([&](const tensor_t &tensor) { will_read(tensor); });
+    may_use_winograd_ |= context.graph.settings.fpmath != dnnl_fpmath_mode_strict &&
+                         filter.taps() == 3 * 3 && filter.groups == 1;
     const filter_packer_t packer(filter, layout);
+    // Packing a weight takes about a cycle.
+    const double cycles = static_cast<double>(packer.packed_bytes()) / sizeof(float);
+    const int workers = workers_for(cycles, context.machine.cores);
+    const loop_t packing = loop_t::of_items(packer.tasks(), 1, cycles, workers);
     filters_.push_back(
-        {packer, reserve_scratch(packer.packed_bytes()),
-         reserve_scratch(bytes_of(dnnl_f32, filter.outputs() + panel_cols())),
-         workers_for(static_cast<double>(packer.packed_bytes()) / 4, context.threads)});
+        {.packer = packer,
+         .weights = reserve_scratch(packer.packed_bytes()),
+         .bias = reserve_scratch(bytes_of(dnnl_f32, filter.outputs() + panel_cols())),
+         .packing = will_run("pack filter", packing, step_t::when_t::unless_packed)});
 }
 
-void convolution_base_t::will_cache_filters(const context_t &context) {
-    if (!std::ranges::all_of(
-            filters_, [](const prepared_t &each) { return each.packer.filter().is_constant(); }))
-        return;
+void convolution_base_t::will_cache_filters(int readers) {
+    const auto is_constant = [](const prepared_t &each) {
+        return each.packer.filter().is_constant();
+    };
+    if (!std::ranges::all_of(filters_, is_constant)) return;
     for (const prepared_t &each : filters_)
-        will_pack(context, std::make_unique<filter_packer_t>(each.packer));
+        will_pack(std::make_unique<filter_packer_t>(each.packer), readers);
 }
 
 void convolution_base_t::will_finish(const finishing_t &finishing) {
@@ -43,8 +51,7 @@ void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const
         }
     });
     for (const prepared_t &each : filters_)
-        call.parallel_for_if([](const frame_t &frame) { return !frame.has_packed(); },
-                             {each.workers, each.packer.tasks()},
+        call.parallel_for_if([](const frame_t &frame) { return !frame.has_packed(); }, each.packing,
                              [&each](const frame_t &frame, int64_t task, int) {
                                  each.packer.pack(frame, each.weights.of(frame, 0), task);
                              });

@@ -6,12 +6,15 @@
 namespace graft {
 
 class convolution_base_t : public kernel_base_t {
+public:
+    bool packs_alike_for_all_shapes() const override { return !may_use_winograd_; }
+
 protected:
     /// For compile_impl. Filters are numbered in the order of these calls.
     void add_filter(const context_t &context, const filter_t &filter,
                     filter_packer_t::layout_t layout);
     /// After the last: all go through the cache, or none.
-    void will_cache_filters(const context_t &context);
+    void will_cache_filters(int readers);
     void will_finish(const finishing_t &finishing);
     /// A residual may be overwritten unless the kernel reads it for another purpose too.
     inplace_pairs_t pairs_of(const finishing_t &finishing) const;
@@ -32,11 +35,13 @@ protected:
 private:
     struct prepared_t {
         filter_packer_t packer;
-        worker_scratch_t weights, bias;
-        int workers;
+        worker_scratch_t weights;
+        worker_scratch_t bias;
+        split_t packing;
     };
 
     std::vector<prepared_t> filters_;
+    bool may_use_winograd_ = false;
 };
 
 } // namespace graft

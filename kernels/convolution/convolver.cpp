@@ -3,74 +3,121 @@
 namespace graft {
 namespace {
 
-/// A block of weights and the next one share L2 with the source.
-constexpr int64_t block_floats = 48 * 1024, least_block_cols = 64;
-
 /// Below so many, a tap alone makes too short an inner loop.
 constexpr int64_t few_channels = 16;
-/// A depthwise filter goes through its table so fast that this has to stay in L1.
-constexpr int64_t depthwise_pixels = 64;
+/// A filter that works channel by channel goes through its table so fast that this has to stay in
+/// L1, and so it is made for so many pixels at a time.
+constexpr int64_t table_pixels = 64;
+/// A run of 4 KiB along a row of the result is as long as it needs to be.
+constexpr int64_t widest_block = 1024;
 
 } // namespace
 
-convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride)
-    : is_depthwise_(filter.is_depthwise()), groups_(is_depthwise_ ? 1 : filter.groups),
-      inputs_(filter.inputs()), depth_(filter.taps() * inputs_), cols_(filter.outputs() / groups_),
-      microkernels_(simd::convolution_microkernels()) {
-    const window_axis_t &width = window.axes[2];
-    const bool joins_taps = !is_depthwise_ && inputs_ < few_channels && pixel_stride == inputs_ &&
-                            width.kernel > 1 && width.dilation == 1;
-    table_ = window_table_t(window, is_depthwise_ ? cols_ : inputs_, joins_taps);
-    // Shallow filters take wide blocks, so that the result is written in long runs.
-    const int64_t cols = std::clamp<int64_t>(block_floats / 2 / depth_, least_block_cols, 1024);
-    gemm_ = gemm_t::blocked({dnnl_f32, depth_, cols_}, block_floats / least_block_cols, cols);
+convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
+                         const machine_t &machine)
+    : group_inputs_(filter.inputs()), group_outputs_(filter.outputs() / filter.groups),
+      depth_(filter.taps() * group_inputs_), microkernels_(simd::convolution_microkernels()) {
+    if (filter.is_depthwise()) form_ = form_t::depthwise;
+    if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
+
+    if (form_ == form_t::dense) {
+        const window_axis_t &width = window.axes[2];
+        const bool joins_taps = group_inputs_ < few_channels && pixel_stride == group_inputs_ &&
+                                width.kernel > 1 && width.dilation == 1;
+        groups_ = filter.groups;
+        table_ = window_table_t(window, group_inputs_, joins_taps);
+    } else {
+        table_ = window_table_t(window, filter.groups * group_inputs_, false);
+    }
+    cols_ = filter.outputs() / groups_;
+
+    // Shallow filters take wide blocks, so that the result is written in long runs. Such a block
+    // and the next one share L2 with the source.
+    const int64_t wide_block_floats = machine.l2_block_floats() * 3 / 8;
+    const int64_t nc = std::clamp(wide_block_floats / depth_, usual_nc, widest_block);
+    gemm_ = gemm_t::blocked({dnnl_f32, depth_, cols_}, nc, machine);
 }
 
-double convolver_t::cycles_per_pixel() const {
-    // A multiply-add takes a sixteenth of a cycle, or twice that if it needs a load of its own.
-    return static_cast<double>(groups_ * cols_ * (depth_ + 4)) / (is_depthwise_ ? 8 : 16);
+filter_packer_t::layout_t convolver_t::layout() const {
+    return form_ == form_t::narrow_groups ? filter_packer_t::layout_t::plain
+                                          : filter_packer_t::layout_t::panels;
+}
+
+product_work_t convolver_t::work_for(int64_t pixels) const {
+    const bool is_dense = form_ == form_t::dense;
+    constexpr double cycles_per_float = sizeof(float) * cycles_per_byte;
+    // Neighbouring windows overlap, so a pixel is brought in once for all its taps.
+    const double new_share = static_cast<double>(group_inputs_) / static_cast<double>(depth_);
+    return {.batches = groups_,
+            .rows = pixels,
+            .cols = cols_,
+            .depth = depth_,
+            .best_cols = gemm_.block_cols(),
+            // Channel by channel, each multiply-add needs a load or a permute of its own.
+            .cycles_per_term = (is_dense ? 1 : 2) * cycles_per_multiply_add,
+            .cycles_per_weight = cycles_per_float,
+            .cycles_per_source = is_dense ? new_share * cycles_per_float : 0,
+            .cycles_per_result = (is_dense ? 1 : 2) * cycles_per_float};
 }
 
 int64_t convolver_t::scratch_bytes(int64_t pixels) const {
-    return table_.scratch_bytes(pixels) + bytes_of(dnnl_f32, pixels * block_cols());
+    return table_.scratch_bytes(pixels) + bytes_of(dnnl_f32, pixels * gemm_.block_cols());
 }
 
 void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range_t cols,
                       const float *weights, const simd::finish_t &finish,
                       std::byte *scratch) const {
+    if (form_ != form_t::dense)
+        return run_by_channel(image, pixels, cols, weights, finish, scratch);
+
     const auto weights_at = [&](int64_t col) {
         return reinterpret_cast<const std::byte *>(weights) +
                gemm_.offset(0, group * round_up(cols_, panel_cols()) + col);
     };
-    if (is_depthwise_) {
-        for (int64_t done = 0; done < pixels.size; done += depthwise_pixels) {
-            const range_t part = {pixels.begin + done,
-                                  std::min(depthwise_pixels, pixels.size - done)};
-            microkernels_.depthwise({.b = weights_at(cols.begin),
-                                     .panel_stride = gemm_.panel_stride(),
-                                     .rows = part.size,
-                                     .cols = cols.size,
-                                     .depth = depth_},
-                                    table_.fill(image.at(image.data + cols.begin), part, scratch),
-                                    finish.from(done, 0));
-        }
-        return;
-    }
-    simd::gathered_t windows = table_.fill(image.at(image.data + group * inputs_), pixels, scratch);
+    simd::gathered_t windows =
+        table_.fill(image.at(image.data + group * group_inputs_), pixels, scratch);
     auto *sums = reinterpret_cast<float *>(scratch + table_.scratch_bytes(pixels.size));
-    gemm_.for_each_block({.b = weights_at(cols.begin),
-                          .c = sums,
-                          .c_stride = block_cols(),
-                          .rows = pixels.size,
-                          .cols = cols.size,
-                          .depth = depth_,
-                          .next_b = cols.end() < cols_ ? weights_at(cols.end()) : nullptr},
-                         [&](simd::product_t block, int64_t k, int64_t col) {
-                             block.c = sums;
-                             windows.first_k = k;
-                             microkernels_.gathered(block, windows, finish.from(0, col),
-                                                    k + block.depth == depth_);
-                         });
+    const gemm_job_t job{.b = weights_at(cols.begin),
+                         .c = sums,
+                         .c_stride = gemm_.block_cols(),
+                         .rows = pixels.size,
+                         .cols = cols.size,
+                         .depth = depth_,
+                         .next_b = cols.end() < cols_ ? weights_at(cols.end()) : nullptr};
+    gemm_.for_each_block(job, [&](simd::product_t block, int64_t k, int64_t col) {
+        const bool is_last = k + block.depth == depth_;
+        block.c = sums;
+        windows.first_k = k;
+        microkernels_.gathered(block, windows, finish.from(0, col), is_last);
+    });
+}
+
+void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t cols,
+                                 const float *weights, const simd::finish_t &finish,
+                                 std::byte *scratch) const {
+    for (int64_t done = 0; done < pixels.size; done += table_pixels) {
+        const range_t part = {pixels.begin + done, std::min(table_pixels, pixels.size - done)};
+        if (form_ == form_t::narrow_groups) {
+            microkernels_.narrow_groups({.weights = weights,
+                                         .taps = depth_ / group_inputs_,
+                                         .groups = cols_ / group_outputs_,
+                                         .group_inputs = group_inputs_,
+                                         .group_outputs = group_outputs_,
+                                         .rows = part.size,
+                                         .cols = cols},
+                                        table_.fill(image, part, scratch), finish.from(done, 0));
+            continue;
+        }
+        const simd::product_t product{.b = reinterpret_cast<const std::byte *>(weights) +
+                                           gemm_.offset(0, cols.begin),
+                                      .panel_stride = gemm_.panel_stride(),
+                                      .rows = part.size,
+                                      .cols = cols.size,
+                                      .depth = depth_};
+        microkernels_.depthwise(product,
+                                table_.fill(image.at(image.data + cols.begin), part, scratch),
+                                finish.from(done, 0));
+    }
 }
 
 } // namespace graft

@@ -4,21 +4,23 @@
 #include "kernels/convolution/filter.hpp"
 #include "kernels/convolution/window_table.hpp"
 #include "kernels/matmul/gemm.hpp"
+#include "kernels/matmul/tiling.hpp"
 
 namespace graft {
 
-/// A product of the filter's panels with windows that are read where they lie. A depthwise filter
-/// counts as one group with a column for each channel.
+/// An implicit GEMM: the filter's panels times windows that are read where they lie, through an
+/// indirection table and without im2col. A depthwise filter, or one with narrow groups, counts as
+/// one group with a column for each output channel.
 class convolver_t {
 public:
     convolver_t() = default;
-    convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride);
+    convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
+                const machine_t &machine);
 
-    int64_t groups() const { return groups_; }
+    filter_packer_t::layout_t layout() const;
     int64_t cols() const { return cols_; }
-    /// A job is best this wide.
-    int64_t block_cols() const { return gemm_.block_cols(); }
-    double cycles_per_pixel() const;
+    /// As a batch of products, one for each group, with a row for each pixel.
+    product_work_t work_for(int64_t pixels) const;
     int64_t scratch_bytes(int64_t pixels) const;
 
     /// `finish` is at the first of the pixels and columns, `weights` at the first of all.
@@ -26,8 +28,17 @@ public:
              const float *weights, const simd::finish_t &finish, std::byte *scratch) const;
 
 private:
-    bool is_depthwise_ = false;
-    int64_t groups_ = 0, inputs_ = 0, depth_ = 0, cols_ = 0;
+    enum class form_t : uint8_t { dense, depthwise, narrow_groups };
+
+    void run_by_channel(const image_t &image, range_t pixels, range_t cols, const float *weights,
+                        const simd::finish_t &finish, std::byte *scratch) const;
+
+    form_t form_ = form_t::dense;
+    int64_t groups_ = 1;
+    int64_t group_inputs_ = 0;
+    int64_t group_outputs_ = 0;
+    int64_t depth_ = 0; ///< K: the taps times the inputs of a group.
+    int64_t cols_ = 0;  ///< N
     window_table_t table_;
     gemm_t gemm_;
     simd::convolution_microkernels_t microkernels_{};

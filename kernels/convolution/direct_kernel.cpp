@@ -8,7 +8,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
         will_finish(*finishing_);
     } else {
         const dims_t &dims = context.tensors[problem_.sum].dims;
-        program_builder_t builder;
+        program_builder_t builder(context.machine);
         if (const refusal_t refusal =
                 add_epilogue(context, problem_, builder, builder.tile(0, dims)))
             return refusal;
@@ -17,21 +17,19 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
         will_access(epilogue_.reads(), epilogue_.writes());
     }
     will_read(problem_.source);
-    add_filter(context, problem_.filter, filter_packer_t::layout_t::panels);
-    will_cache_filters(context);
 
     image_ = image_t::like(problem_.source);
-    convolver_ = convolver_t(problem_.window, problem_.filter, image_.strides.back());
-    const double cycles =
-        convolver_.cycles_per_pixel() +
-        epilogue_.cycles_per_element() * static_cast<double>(problem_.filter.outputs());
-    // Bringing in the weights takes as long as four pixels do.
-    const int workers =
-        workers_for(cycles * static_cast<double>(problem_.pixels() + 4), context.threads);
-    tiling_ = tiling_t(convolver_.groups(), problem_.pixels(), convolver_.cols(),
-                       convolver_.block_cols(), workers);
-    will_split(tiling_.split());
-    scratch_ = reserve_scratch(convolver_.scratch_bytes(tiling_.task_rows()), workers);
+    convolver_ =
+        convolver_t(problem_.window, problem_.filter, image_.strides.back(), context.machine);
+    add_filter(context, problem_.filter, convolver_.layout());
+
+    product_work_t work = convolver_.work_for(problem_.pixels());
+    work.cycles_per_result += epilogue_.cycles_per_element();
+    tiling_ = tiling_t(work, context.machine);
+    const int workers = will_run(name(), tiling_.loop()).workers;
+    will_cache_filters(workers);
+
+    scratch_ = reserve_scratch(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
     if (!finishing_) {
         tile_ = reserve_scratch(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
         epilogue_scratch_ = reserve_scratch(epilogue_.scratch_bytes(), workers);
@@ -45,14 +43,14 @@ inplace_pairs_t direct_kernel_t::prepare_inplace_pairs_impl() const {
 
 void direct_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(tiling_.loop().split, [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }
 
 void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
-    const auto [group, pixels, cols] = tiling_.task(task);
-    GRAFT_ASSERT(pixels.size <= tiling_.task_rows());
+    const auto [group, pixels, cols] = tiling_.tile(task);
+    GRAFT_ASSERT(pixels.size <= tiling_.tile_rows());
     const range_t channels = {group * convolver_.cols() + cols.begin, cols.size};
     const tile_t tile = {finishing_ ? nullptr : tile_.of<float>(frame, worker),
                          tiling_.tile_stride()};

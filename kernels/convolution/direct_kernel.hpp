@@ -14,6 +14,7 @@ public:
     explicit direct_kernel_t(convolution_t problem) : problem_(std::move(problem)) {}
 
     const char *name() const override {
+        if (problem_.filter.has_narrow_groups()) return "narrow_groups";
         return problem_.filter.is_depthwise() ? "depthwise" : "convolution";
     }
 

@@ -38,6 +38,14 @@ chunk_t norm_factors(const frame_t &frame, const filter_t::batch_norm_t &norm, r
 
 } // namespace
 
+bool filter_t::has_narrow_groups() const {
+    // Beyond this, one plain sum in f32 is too inaccurate.
+    constexpr int64_t max_terms = 1024;
+    const int64_t half_vector = simd::microkernels_for(dnnl_f32).lanes / 2;
+    return groups > 1 && !is_depthwise() && inputs() <= half_vector &&
+           outputs() / groups <= half_vector && taps() * inputs() <= max_terms;
+}
+
 small_vector_t<tensor_t, 1> filter_t::sources() const {
     small_vector_t<tensor_t, 1> tensors = {weights};
     if (norm) tensors.insert(tensors.end(), {norm->gamma, norm->variance});
@@ -52,12 +60,12 @@ bool filter_t::is_constant() const {
     return std::ranges::all_of(sources(), &tensor_t::constant);
 }
 
-void filter_t::for_each_tensor(function_ref_t<void(const tensor_t &)> visit) const {
+void filter_t::for_each_read(function_ref_t<void(const tensor_t &)> visit) const {
     std::ranges::for_each(sources(), visit);
     if (bias) visit(*bias);
     if (!norm) return;
-    visit(norm->beta);
-    visit(norm->mean);
+    for (const tensor_t &tensor : {norm->gamma, norm->beta, norm->mean, norm->variance})
+        visit(tensor);
 }
 
 void filter_t::load_bias(const frame_t &frame, float *to) const {

@@ -26,11 +26,15 @@ struct filter_t {
     int64_t inputs() const { return weights.dim(1); }
     int64_t outputs() const { return weights.dim(2); }
     bool is_depthwise() const { return groups > 1 && groups == outputs() && inputs() == 1; }
+    /// Whether a vector holds the inputs and the outputs of at least two whole groups. Each lane
+    /// then sums its few terms one by one.
+    bool has_narrow_groups() const;
 
     /// The user's tensors that the packed weights are made from.
     small_vector_t<tensor_t, 1> sources() const;
     bool is_constant() const;
-    void for_each_tensor(function_ref_t<void(const tensor_t &)> visit) const;
+    /// Visits the sources, and then what `load_bias` reads, which has some of them again.
+    void for_each_read(function_ref_t<void(const tensor_t &)> visit) const;
 
     /// Writes what is added to each output channel, which is cheap enough to do on every execute.
     void load_bias(const frame_t &frame, float *to) const;

@@ -7,8 +7,6 @@ namespace {
 
 /// A step has about so many pixels, to fill the microkernel's strips.
 constexpr int64_t step_pixels = 48;
-/// A wide tensor up to this size for each worker stays in L2 without any help.
-constexpr int64_t cached_bytes = 128 * 1024;
 
 } // namespace
 
@@ -29,61 +27,82 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
         finishings_[stage] = *finishing;
     }
 
-    const window_axis_t &height = middle.window.axes[1], &width = middle.window.axes[2];
-    const int64_t batch = middle.source.dim(0), wide = middle.filter.outputs();
     source_ = image_t::like(problems_[expand].source);
     double cycles = 0;
     for (const stage_t stage : {expand, depthwise, project}) {
-        convolvers_[stage] = convolver_t(problems_[stage].window, problems_[stage].filter,
-                                         stage == expand ? source_.strides.back() : wide);
-        cycles +=
-            convolvers_[stage].cycles_per_pixel() * static_cast<double>(problems_[stage].pixels());
+        const convolution_t &problem = problems_[stage];
+        const int64_t pixel_stride =
+            stage == expand ? source_.strides.back() : middle.filter.outputs();
+        convolvers_[stage] =
+            convolver_t(problem.window, problem.filter, pixel_stride, context.machine);
+        cycles += convolvers_[stage].work_for(problem.pixels()).uncut_cycles();
+        add_filter(context, problem.filter, convolvers_[stage].layout());
     }
-    const int workers = workers_for(cycles, context.threads);
-    if (bytes_of(dnnl_f32, middle.source.size()) <= cached_bytes * workers)
-        return "the wide tensor fits the cache as it is";
-    band_rows_ = ceil_div(height.output,
-                          batch >= 4 * workers ? 1 : workers / std::gcd<int64_t>(batch, workers));
-    if (band_rows_ < height.output &&
-        band_rows_ * height.stride < 2 * (height.span() - height.stride))
-        return "the bands of so many threads would overlap too much";
-    bands_ = ceil_div(height.output, band_rows_);
-    will_split({workers, batch * bands_});
-    step_rows_ = std::min(ceil_div(step_pixels, width.output), band_rows_);
-
-    ring_ = {.strides = {0, 0, width.input * wide, wide},
-             .ring = (step_rows_ - 1) * height.stride + height.span()};
-    filtered_ = {.strides = {0, 0, width.output * wide, wide}};
-    ring_scratch_ = reserve_scratch(bytes_of(dnnl_f32, ring_.ring * ring_.strides[2]), workers);
-    filtered_scratch_ =
-        reserve_scratch(bytes_of(dnnl_f32, step_rows_ * filtered_.strides[2]), workers);
-    int64_t bytes = 0;
-    for (const stage_t stage : {expand, depthwise, project}) {
-        add_filter(context, problems_[stage].filter, filter_packer_t::layout_t::panels);
-        bytes = std::max(bytes, convolvers_[stage].scratch_bytes(stage == expand
-                                                                     ? ring_.ring * width.input
-                                                                     : step_rows_ * width.output));
-    }
-    scratch_ = reserve_scratch(bytes, workers);
-    will_cache_filters(context);
+    if (const refusal_t refusal = cut_into_bands(cycles, context.machine)) return refusal;
+    reserve_buffers();
+    will_cache_filters(split_.workers);
     will_read(problems_[expand].source);
     will_finish(finishings_[project]);
     return nullptr;
 }
 
+refusal_t inverted_residual_kernel_t::cut_into_bands(double cycles, const machine_t &machine) {
+    const convolution_t &middle = problems_[depthwise];
+    const window_axis_t &height = middle.window.axes[1];
+    const int workers = workers_for(cycles, machine.cores);
+    if (middle.source.size() <= machine.l2_block_floats() / 2 * workers)
+        return "the wide tensor fits the cache as it is";
+
+    // Whole images are best. Otherwise, the fewest bands that give all workers the same number.
+    const int64_t batch = middle.source.dim(0);
+    const int64_t wanted_bands =
+        batch >= 4 * workers ? 1 : workers / std::gcd<int64_t>(batch, workers);
+    band_rows_ = ceil_div(height.output, wanted_bands);
+    bands_ = ceil_div(height.output, band_rows_);
+    const int64_t own_rows = band_rows_ * height.stride;
+    const int64_t halo_rows = bands_ == 1 ? 0 : std::max<int64_t>(height.span() - height.stride, 0);
+    if (own_rows < 2 * halo_rows) return "the bands of so many threads would overlap too much";
+
+    // The halo is expanded twice, which is about half of the work on it.
+    loop_t loop = loop_t::of_items(batch * bands_, 1, cycles, workers);
+    loop.task_cycles *= 1 + static_cast<double>(halo_rows) / static_cast<double>(2 * own_rows);
+    split_ = will_run(name(), loop);
+    return nullptr;
+}
+
+void inverted_residual_kernel_t::reserve_buffers() {
+    const convolution_t &middle = problems_[depthwise];
+    const window_axis_t &height = middle.window.axes[1];
+    const window_axis_t &width = middle.window.axes[2];
+    const int64_t channels = middle.filter.outputs();
+    step_rows_ = std::min(ceil_div(step_pixels, width.output), band_rows_);
+    ring_ = {.strides = {0, 0, width.input * channels, channels},
+             .ring = (step_rows_ - 1) * height.stride + height.span()};
+    filtered_ = {.strides = {0, 0, width.output * channels, channels}};
+
+    const int64_t ring_pixels = ring_.ring * width.input;
+    const int64_t filtered_pixels = step_rows_ * width.output;
+    ring_scratch_ = reserve_scratch(bytes_of(dnnl_f32, ring_pixels * channels), split_.workers);
+    filtered_scratch_ =
+        reserve_scratch(bytes_of(dnnl_f32, filtered_pixels * channels), split_.workers);
+    scratch_ = reserve_scratch(std::max({convolvers_[expand].scratch_bytes(ring_pixels),
+                                         convolvers_[depthwise].scratch_bytes(filtered_pixels),
+                                         convolvers_[project].scratch_bytes(filtered_pixels)}),
+                               split_.workers);
+}
+
 void inverted_residual_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }
 
 void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
-    const window_axis_t &height = problems_[depthwise].window.axes[1],
-                        &width = problems_[depthwise].window.axes[2];
-    auto *const ring = ring_scratch_.of<float>(frame, worker), *const filtered =
-                                                                   filtered_scratch_.of<float>(
-                                                                       frame, worker);
+    const window_axis_t &height = problems_[depthwise].window.axes[1];
+    const window_axis_t &width = problems_[depthwise].window.axes[2];
+    auto *const ring = ring_scratch_.of<float>(frame, worker);
+    auto *const filtered = filtered_scratch_.of<float>(frame, worker);
     const auto run = [&](stage_t stage, const image_t &image, range_t pixels,
                          const simd::finish_t &finish) {
         convolvers_[stage].run(image, 0, pixels, {0, convolvers_[stage].cols()},
@@ -107,11 +126,11 @@ void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, in
         const int64_t needed =
             std::min(height.first_input(row + rows - 1) + height.span(), height.input);
         for (expanded = std::max(expanded, height.first_input(row)); expanded < needed;) {
-            const int64_t place = expanded % ring_.ring,
-                          count = std::min(needed - expanded, ring_.ring - place);
+            const int64_t slot = expanded % ring_.ring;
+            const int64_t count = std::min(needed - expanded, ring_.ring - slot);
             run(expand, source,
                 {(image * height.input + expanded) * width.input, count * width.input},
-                into(expand, ring + place * ring_.strides[2]));
+                into(expand, ring + slot * ring_.strides[2]));
             expanded += count;
         }
         run(depthwise, ring_.at(ring), {row * width.output, rows * width.output},

@@ -24,6 +24,8 @@ private:
         return pairs_of(finishings_[project]);
     }
     void execute_impl(const call_t &call) const override;
+    refusal_t cut_into_bands(double cycles, const machine_t &machine);
+    void reserve_buffers();
     void run_task(const frame_t &frame, int64_t task, int worker) const;
 
     std::array<convolution_t, stages> problems_;
@@ -31,6 +33,7 @@ private:
     std::array<convolver_t, stages> convolvers_;
     image_t source_, ring_, filtered_;
     int64_t band_rows_ = 0, bands_ = 0, step_rows_ = 0;
+    split_t split_;
 
     worker_scratch_t ring_scratch_, filtered_scratch_, scratch_;
 };

@@ -3,7 +3,6 @@
 #include "kernels/convolution/direct_kernel.hpp"
 #include "kernels/convolution/inverted_residual_kernel.hpp"
 #include "kernels/convolution/pooling_kernel.hpp"
-#include "kernels/convolution/primitive_kernels.hpp"
 #include "kernels/convolution/winograd_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
@@ -25,8 +24,7 @@ refusal_t stage(context_t &context, kernel_list_t &kernels, tensor_t &tensor) {
     return emit_copy(context, kernels, given, tensor);
 }
 
-refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t &problem,
-                       bool must_be_dense) {
+refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t &problem) {
     if (tensor_t &weights = problem.filter.weights; weights.rank() > 3) {
         if (const refusal_t refusal = stage(context, kernels, weights)) return refusal;
         weights =
@@ -35,23 +33,24 @@ refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t
     tensor_t &source = problem.source;
     if (is_dense_f32(source))
         source.strides = dense_strides(source.dims);
-    else if (must_be_dense || !has_contiguous_f32_channels(source))
+    else if (!has_contiguous_f32_channels(source))
         return stage(context, kernels, source);
     return nullptr;
 }
 
-/// For a kernel that runs no row program. If it cannot finish the job, it leaves its sums in a
-/// temporary, and the epilogue is a kernel of its own.
-template <class Kernel, class... More>
-refusal_t emit_finished(context_t &context, kernel_list_t &kernels, const convolution_t &problem,
-                        const std::optional<finishing_t> &finishing, const More &...more) {
-    if (finishing) return emit<Kernel>(context, kernels, problem, *finishing, more...);
+/// The kernel runs no row program. If it cannot finish the job, it leaves its sums in a temporary,
+/// and the epilogue is a kernel of its own.
+refusal_t emit_winograd(context_t &context, kernel_list_t &kernels, const convolution_t &problem,
+                        int64_t tile) {
+    if (const std::optional<finishing_t> finishing = finishing_of(context, problem))
+        return emit<winograd_kernel_t>(context, kernels, problem, *finishing, tile);
+
     const tensor_t sums =
         context.temporary(dnnl_f32, permuted(context.tensors[problem.sum].dims, problem.order));
     const finishing_t plain{sums.reshaped({problem.pixels(), sums.dim(-1)}).value()};
-    if (const refusal_t refusal = emit<Kernel>(context, kernels, problem, plain, more...))
+    if (const refusal_t refusal = emit<winograd_kernel_t>(context, kernels, problem, plain, tile))
         return refusal;
-    program_builder_t builder;
+    program_builder_t builder(context.machine);
     if (const refusal_t refusal =
             add_epilogue(context, problem, builder,
                          builder.load(sums.transposed(inverse_permutation(problem.order)))))
@@ -59,19 +58,6 @@ refusal_t emit_finished(context_t &context, kernel_list_t &kernels, const convol
     if (builder.domain() != context.tensors[problem.sum].dims)
         return "an operand would enlarge the result";
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
-}
-
-/// Whether a primitive can carry out the epilogue and write the result itself.
-bool primitive_can(const std::optional<finishing_t> &finishing) {
-    return finishing && !finishing->residual && is_dense_f32(finishing->result) &&
-           finishing->low <= finishing->high;
-}
-
-/// oneDNN's generated code is faster on groups of less than a panel. Elsewhere it is at best level,
-/// and a server would hold its code for every shape.
-bool prefers_primitive(const filter_t &filter) {
-    return filter.groups > 1 && !filter.is_depthwise() && filter.weights.rank() == 3 &&
-           filter.outputs() / filter.groups < panel_cols();
 }
 
 } // namespace
@@ -82,21 +68,9 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     convolution_t problem;
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
-    const std::optional<finishing_t> finishing = finishing_of(context, problem);
-    const bool tries_primitive = prefers_primitive(problem.filter);
-    if (const refusal_t refusal = stage_inputs(context, kernels, problem, tries_primitive))
-        return refusal;
-
+    if (const refusal_t refusal = stage_inputs(context, kernels, problem)) return refusal;
     if (const int64_t tile = winograd_kernel_t::best_tile(context, problem))
-        return emit_finished<winograd_kernel_t>(context, kernels, problem, finishing, tile);
-    if (tries_primitive) {
-        const size_t staged = kernels.size();
-        if (emit_finished<primitive_convolution_kernel_t>(
-                context, kernels, problem, primitive_can(finishing) ? finishing : std::nullopt) ==
-            nullptr)
-            return nullptr;
-        kernels.resize(staged);
-    }
+        return emit_winograd(context, kernels, problem, tile);
     return emit<direct_kernel_t>(context, kernels, std::move(problem));
 }
 
@@ -109,8 +83,7 @@ refusal_t lower_inverted_residual(context_t &context, const match_t &match,
                 describe_convolution(context, match.nodes, node, problems.at(stage++)))
             return refusal;
     }
-    if (const refusal_t refusal = stage_inputs(context, kernels, problems[0], false))
-        return refusal;
+    if (const refusal_t refusal = stage_inputs(context, kernels, problems[0])) return refusal;
     return emit<inverted_residual_kernel_t>(context, kernels, std::move(problems));
 }
 

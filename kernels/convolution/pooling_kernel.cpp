@@ -28,28 +28,46 @@ refusal_t pooling_kernel_t::compile_impl(const context_t &context) {
     will_read(source_);
     will_write(result_);
     pixels_ = source_.dim(0) * window_.pixels();
-    const double taps = static_cast<double>(pixels_) * static_cast<double>(window_.taps() + 4);
-    const int workers =
-        workers_for(taps * (2 + static_cast<double>(source_.dim(-1)) / 8), context.threads);
-    task_pixels_ = ceil_div(pixels_, workers == 1 ? 1 : 8 * workers);
-    will_split({workers, ceil_div(pixels_, task_pixels_)});
+
+    // A tap takes two cycles, and one more for each eight channels. A window's overhead is that of
+    // four taps.
+    const double per_tap = 2 + static_cast<double>(source_.dim(-1)) / 8;
+    const double cycles =
+        static_cast<double>(pixels_) * static_cast<double>(window_.taps() + 4) * per_tap;
+    const int workers = workers_for(cycles, context.machine.cores);
+    task_pixels_ = ceil_div(pixels_, tasks_for(workers));
+
+    // Global pooling has a single pixel for each image, so its channels are shared out too.
+    constexpr int64_t channel_unit = 64;
+    const int64_t channels = source_.dim(-1);
+    const int64_t pixel_tasks = ceil_div(pixels_, task_pixels_);
+    const int64_t wanted_blocks = task_pixels_ == 1 ? ceil_div(workers, pixel_tasks) : 1;
+    task_channels_ = std::min(channels, round_up(ceil_div(channels, wanted_blocks), channel_unit));
+    channel_tasks_ = ceil_div(channels, task_channels_);
+
+    loop_t loop = loop_t::of_items(pixels_, task_pixels_, cycles, workers);
+    loop.split.tasks *= channel_tasks_;
+    loop.task_cycles *= static_cast<double>(task_channels_) / static_cast<double>(channels);
+    split_ = will_run(name(), loop);
     return nullptr;
 }
 
 void pooling_kernel_t::execute_impl(const call_t &call) const {
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int) {
-        pool(frame, range_t::block(task, task_pixels_, pixels_));
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int) {
+        pool(frame, range_t::block(task / channel_tasks_, task_pixels_, pixels_),
+             range_t::block(task % channel_tasks_, task_channels_, source_.dim(-1)));
     });
 }
 
-void pooling_kernel_t::pool(const frame_t &frame, range_t pixels) const {
+/// Only a single pixel may come with a part of the channels.
+void pooling_kernel_t::pool(const frame_t &frame, range_t pixels, range_t channels) const {
     const auto &[depth, height, width] = window_.axes;
     const image_t image = image_t::like(source_).at(frame.at(source_));
     const auto &[batch_stride, z_stride, y_stride, x_stride] = image.strides;
     simd::pooling_job_t job{.tap_strides = {depth.dilation * z_stride, height.dilation * y_stride,
                                             width.dilation * x_stride},
                             .window_stride = width.stride * x_stride,
-                            .channels = source_.dim(-1)};
+                            .channels = channels.size};
     // From this output on, a window crosses the right edge.
     const int64_t edge = ceil_div(
         std::max<int64_t>(width.input + width.pad_begin - width.span() + 1, 0), width.stride);
@@ -66,14 +84,15 @@ void pooling_kernel_t::pool(const frame_t &frame, range_t pixels) const {
             const range_t x = taps_inside(width, output);
             const int64_t taps = z.size * y.size * x.size;
             job.pixels = x.size == width.kernel ? std::min(end - pixel, edge - output) : 1;
-            job.result = reinterpret_cast<float *>(frame.at(result_)) + pixel * job.channels;
+            job.result = reinterpret_cast<float *>(frame.at(result_)) + pixel * source_.dim(-1) +
+                         channels.begin;
             if (taps == 0) {
                 // As oneDNN has it.
                 std::fill_n(job.result, job.pixels * job.channels,
                             takes_maximum_ ? std::numeric_limits<float>::lowest() : 0);
                 continue;
             }
-            job.corner = image.data + row + x.begin * x_stride;
+            job.corner = image.data + row + x.begin * x_stride + channels.begin;
             job.taps = {z.size, y.size, x.size};
             job.divisor = static_cast<float>(counts_padding_ ? window_.taps() : taps);
             microkernel_(job);

@@ -18,13 +18,16 @@ public:
 private:
     refusal_t compile_impl(const context_t &context) override;
     void execute_impl(const call_t &call) const override;
-    void pool(const frame_t &frame, range_t pixels) const;
+    void pool(const frame_t &frame, range_t pixels, range_t channels) const;
 
     window_t window_;
     tensor_t source_, result_;
     bool takes_maximum_, counts_padding_;
     simd::pooling_microkernel_t microkernel_;
     int64_t pixels_ = 0, task_pixels_ = 0;
+    int64_t task_channels_ = 0;
+    int64_t channel_tasks_ = 1;
+    split_t split_;
 };
 
 } // namespace graft

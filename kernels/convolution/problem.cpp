@@ -12,9 +12,8 @@ tensor_t as_vector(const tensor_t &tensor) {
 refusal_t describe_weights(const context_t &context, const indices_t &nodes, int node,
                            convolution_t &convolution) {
     filter_t &filter = convolution.filter;
-    const indices_t makers = weight_makers(context.graph, nodes, node);
-    const tensor_t &given =
-        makers.empty() ? context.input(node, 1) : context.input(makers.back(), 0);
+    const weight_source_t source = trace_weights(context.graph, nodes, node);
+    const tensor_t &given = context.tensors[source.value];
     if (given.empty() || convolution.source.empty())
         return "an input is empty and the result is not";
     const dims_t order = outputs_last(context.op(node), given.rank());
@@ -24,17 +23,17 @@ refusal_t describe_weights(const context_t &context, const indices_t &nodes, int
     // Weights whose taps are not evenly spaced keep their axes, and are copied by the lowering.
     filter.weights = by_tap.value_or(weights);
     filter.groups = context.op(node).get<int64_t>(attr_t::groups);
-    if (makers.empty()) return nullptr;
+    if (!source.is_quantized()) return nullptr;
 
     bool by_channel = by_tap.has_value();
-    filter.quantization = quantization_of(context, makers.back());
+    filter.quantization = quantization_of(context, source.dequantizer());
     filter.quantization->rearrange([&](const tensor_t &tensor) {
         by_channel &= tensor.size() == 1 || (tensor.size() == weights.dim(-1) &&
                                              tensor.dim(order.back()) == tensor.size());
         return by_channel ? as_vector(tensor) : tensor;
     });
-    if (context.op(makers.back()).kind == kind_t::Dequantize)
-        filter.static_dequantizer = context.graph.nodes[makers.back()].op;
+    if (context.op(source.dequantizer()).kind == kind_t::Dequantize)
+        filter.static_dequantizer = context.graph.nodes[source.dequantizer()].op;
     return by_channel ? nullptr : "the weights are not quantized by output channel";
 }
 

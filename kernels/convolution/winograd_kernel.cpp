@@ -5,10 +5,6 @@
 namespace graft {
 namespace {
 
-constexpr int64_t strip_rows = 6;
-/// With few channels, the transformed tiles of a task are kept within this much of L2.
-constexpr int64_t cached_floats = 64 * 1024;
-
 window_t tiled(window_t window, int64_t tile) {
     for (window_axis_t &axis : std::span(window.axes).last(2)) {
         axis.output = ceil_div(axis.output, tile);
@@ -60,7 +56,6 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     add_filter(context, filter,
                tile_ == 2 ? filter_packer_t::layout_t::winograd2
                           : filter_packer_t::layout_t::winograd4);
-    will_cache_filters(context);
 
     image_ = image_t::like(problem_.source);
     tiles_ = tiled(problem_.window, tile_);
@@ -68,14 +63,15 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     transforms_ = simd::winograd_for(tile_);
     tile_count_ = problem_.source.dim(0) * tiles_.pixels();
 
-    const int workers = workers_for(cycles_of(problem_, tile_, true), context.threads);
-    const int64_t points = tiles_.taps(), panel = panel_cols();
-    split_work(workers);
-    gemm_ = gemm_t::blocked({dnnl_f32, filter.inputs(), task_cols_}, 768, 64);
+    split_ = will_run(name(), split_work(context.machine));
+    const int workers = split_.workers;
+    const int64_t points = tiles_.taps();
+    will_cache_filters(workers);
+    gemm_ = gemm_t::blocked({dnnl_f32, filter.inputs(), task_cols_}, usual_nc, context.machine);
 
     // A transform walks all points side by side, which must not fall into the same cache sets.
     const auto staggered = [](int64_t floats) { return round_up(floats, 32) + 16; };
-    input_stride_ = round_up(filter.inputs(), panel);
+    input_stride_ = round_up(filter.inputs(), panel_cols());
     input_point_ = staggered(task_tiles_ * input_stride_);
     product_point_ = staggered(task_tiles_ * task_cols_);
     table_scratch_ = reserve_scratch(table_.scratch_bytes(task_tiles_), workers);
@@ -86,35 +82,43 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
 
 /// Each block of tiles reads all the weights, and each block of columns transforms its tiles anew.
 /// Of the ways to cut both, this takes the one in which the busiest worker ends first.
-void winograd_kernel_t::split_work(int workers) {
-    const int64_t inputs = problem_.filter.inputs(), outputs = problem_.filter.outputs(),
-                  panel = panel_cols();
-    const int64_t in_l2 = cached_floats / (tiles_.taps() * (inputs + outputs));
-    const int64_t least_blocks = ceil_div(
-        tile_count_, in_l2 >= 2 * strip_rows ? std::min(in_l2, 16 * strip_rows) : 6 * strip_rows);
-    double best = HUGE_VAL;
-    for (int64_t parts = 1; parts <= std::min<int64_t>(workers, ceil_div(outputs, panel));
-         ++parts) {
-        for (int64_t blocks = least_blocks;
-             blocks <= std::min(least_blocks + workers / parts, tile_count_); ++blocks) {
-            const int64_t tiles = ceil_div(tile_count_, blocks),
-                          cols = round_up(ceil_div(outputs, parts), panel);
+loop_t winograd_kernel_t::split_work(const machine_t &machine) {
+    const int64_t inputs = problem_.filter.inputs();
+    const int64_t outputs = problem_.filter.outputs();
+    const int64_t nr = panel_cols();
+    const auto points = static_cast<double>(tiles_.taps());
+    loop_t best{.cycles = cycles_of(problem_, tile_, true), .task_cycles = HUGE_VAL};
+    const int workers = workers_for(best.cycles, machine.cores);
+
+    // With few channels, the transformed tiles of a task stay in L2. With many they cannot, and a
+    // task has just enough of them to hide the fetching of the weights.
+    const int64_t tiles_in_l2 = machine.l2_block_floats() / (tiles_.taps() * (inputs + outputs));
+    const int64_t max_tiles = tiles_in_l2 >= 2 * mr ? std::min(tiles_in_l2, 16 * mr) : 6 * mr;
+    const int64_t least_blocks = ceil_div(tile_count_, max_tiles);
+
+    const int64_t max_col_parts = std::min<int64_t>(workers, ceil_div(outputs, nr));
+    for (int64_t col_parts = 1; col_parts <= max_col_parts; ++col_parts) {
+        const int64_t cols = round_up(ceil_div(outputs, col_parts), nr);
+        const int64_t max_blocks = std::min(least_blocks + workers / col_parts, tile_count_);
+        for (int64_t blocks = least_blocks; blocks <= max_blocks; ++blocks) {
+            const int64_t tiles = ceil_div(tile_count_, blocks);
             const int64_t tasks = ceil_div(tile_count_, tiles) * ceil_div(outputs, cols);
-            const double cycles = static_cast<double>(ceil_div(tasks, workers)) *
-                                  cycles_per_point(tiles, inputs, cols, true);
-            if (cycles >= best) continue;
-            best = cycles;
+            const loop_t loop{.split = {workers, tasks},
+                              .cycles = best.cycles,
+                              .task_cycles = points * cycles_per_point(tiles, inputs, cols, true)};
+            if (loop.predicted_cycles() >= best.predicted_cycles()) continue;
+            best = loop;
             task_tiles_ = tiles;
             task_cols_ = cols;
-            will_split({workers, tasks});
         }
     }
     col_tasks_ = ceil_div(outputs, task_cols_);
+    return best;
 }
 
 void winograd_kernel_t::execute_impl(const call_t &call) const {
     prepare_filters(call, fetch_packed(call));
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
         run_task(frame, task, worker);
     });
 }
@@ -122,8 +126,8 @@ void winograd_kernel_t::execute_impl(const call_t &call) const {
 void winograd_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
     const range_t tiles = range_t::block(task / col_tasks_, task_tiles_, tile_count_);
     const range_t cols = range_t::block(task % col_tasks_, task_cols_, problem_.filter.outputs());
-    auto *const inputs = inputs_.of<float>(frame, worker), *const products =
-                                                               products_.of<float>(frame, worker);
+    auto *const inputs = inputs_.of<float>(frame, worker);
+    auto *const products = products_.of<float>(frame, worker);
     const int64_t depth = problem_.filter.inputs(), points = tiles_.taps();
 
     const simd::gathered_t pixels =

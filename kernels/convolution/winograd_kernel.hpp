@@ -23,7 +23,7 @@ private:
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override { return pairs_of(finishing_); }
     void execute_impl(const call_t &call) const override;
-    void split_work(int workers);
+    loop_t split_work(const machine_t &machine);
     void run_task(const frame_t &frame, int64_t task, int worker) const;
 
     convolution_t problem_;
@@ -37,6 +37,7 @@ private:
     simd::winograd_t transforms_{};
     int64_t tile_count_ = 0, task_tiles_ = 0, task_cols_ = 0, col_tasks_ = 0;
     int64_t input_stride_ = 0, input_point_ = 0, product_point_ = 0;
+    split_t split_;
 
     worker_scratch_t table_scratch_, inputs_, products_;
 };

@@ -5,7 +5,12 @@
 namespace graft {
 namespace {
 
-constexpr int64_t decoded_depth = simd::pair_block_t::depth, longest_depth = 4096;
+/// KC where a block is decoded into panels. It is the length of a block of A in 16 bits.
+constexpr int64_t decoded_kc = simd::pair_block_t::depth;
+/// KC for 4-bit codes that are decoded in registers. The prepared rows of A have to stay in L1.
+constexpr int64_t longest_kc = 4096;
+/// A block has no more groups than this, so that its scales and zero points stay in L1 too.
+constexpr int64_t max_block_groups = 64;
 
 /// Parameters that leave codes as they are, for a panel of any width.
 constexpr std::array<float, 32> zeros{};
@@ -46,7 +51,8 @@ decoder_t::parameter_t::parameter_t(const tensor_t &tensor, int64_t cols)
 
 void decoder_t::parameter_t::read(const std::byte *data, range_t groups, range_t cols,
                                   float *panels, uint32_t *scratch) const {
-    const int64_t bits = bits_of(matrix_.type), panel_stride = groups.size * panel_cols_;
+    const int64_t bits = bits_of(matrix_.type);
+    const int64_t panel_stride = groups.size * panel_cols_;
     const auto element_at = [&](int64_t col) {
         return groups.begin * matrix_.depth_stride + col / cols_per_element_ * matrix_.col_stride;
     };
@@ -91,7 +97,7 @@ decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization,
         groups = std::max(groups, quantization.zero_points->dim(0));
     }
     // A single group may as well end on a whole word.
-    group_ = groups == 1 ? round_up(codes.depth, longest_depth) : codes.depth / groups;
+    group_ = groups == 1 ? round_up(codes.depth, longest_kc) : codes.depth / groups;
 }
 
 parameters_t decoder_t::parameters_at(const frame_t &frame, int64_t first_col) const {
@@ -105,77 +111,93 @@ bool decoder_t::decodes_in_registers(int64_t rows) const {
 }
 
 int64_t decoder_t::block_depth(int64_t rows) const {
-    return decodes_in_registers(rows)
-               ? std::min(64 * group_, longest_depth * 4 / bits_of(codes_.type))
-               : decoded_depth;
+    if (!decodes_in_registers(rows)) return decoded_kc;
+    return std::min(max_block_groups * group_, longest_kc * 4 / bits_of(codes_.type));
 }
 
+/// A block may begin and end inside a group.
 int64_t decoder_t::most_groups(int64_t depth) const {
     return std::min(depth, depth / group_ + 2);
 }
 
-// Scratch holds words, scales, zero points, and then either decoded panels or the prepared rows.
-int64_t decoder_t::scratch_bytes(int64_t depth, int64_t cols) const {
-    const int64_t groups = most_groups(depth);
-    const int64_t last = std::max({std::min(depth, decoded_depth) * cols, groups * cols,
-                                   2 * simd::code_microkernels_t::max_rows * depth});
-    return bytes_of(codes_.type, depth * cols) + bytes_of(dnnl_f32, 2 * groups * cols + last);
+/// Scratch holds a block's words, its scales and its zero points. The rest is for one of: a
+/// parameter on its way in, the decoded panels, or the prepared rows of A.
+int64_t decoder_t::scratch_bytes(int64_t kc, int64_t nc) const {
+    const int64_t parameter_floats = most_groups(kc) * nc;
+    const int64_t panel_floats = std::min(kc, decoded_kc) * nc;
+    const int64_t row_floats = 2 * simd::code_microkernels_t::max_rows * kc;
+    const int64_t rest_floats = std::max({parameter_floats, panel_floats, row_floats});
+    return bytes_of(codes_.type, kc * nc) + bytes_of(dnnl_f32, 2 * parameter_floats + rest_floats);
 }
 
-void decoder_t::multiply(simd::product_t block, bool is_packed, const parameters_t &parameters,
-                         int64_t k, int64_t col, std::byte *scratch) const {
-    const int64_t panel = f32_.panel_cols, cols = round_up(block.cols, panel),
-                  per_word = 32 / bits_of(codes_.type);
-    const int64_t word_rows = ceil_div(block.depth, per_word);
+decoder_t::staged_t decoder_t::stage(const simd::product_t &block, bool is_packed,
+                                     const parameters_t &parameters, int64_t k, int64_t col,
+                                     std::byte *scratch) const {
+    const int64_t nr = f32_.panel_cols;
+    const int64_t padded_cols = round_up(block.cols, nr);
+    const int64_t codes_per_word = 32 / bits_of(codes_.type);
+    const int64_t word_rows = ceil_div(block.depth, codes_per_word);
     const range_t groups = groups_of({k, block.depth}, group_);
-    auto *words = reinterpret_cast<uint32_t *>(scratch);
-    auto *scales = reinterpret_cast<float *>(words + word_rows * cols);
-    float *zero_points = scales + groups.size * cols, *rest = zero_points + groups.size * cols;
-
     GRAFT_ASSERT(groups.size <= most_groups(block.depth));
 
-    const simd::codes_t codes{
-        .words = is_packed ? static_cast<const uint32_t *>(block.b) : words,
-        .word_stride =
-            (is_packed ? packed_depth(codes_.type, codes_.depth) / per_word : word_rows) * panel,
-        .is_signed = is_signed(codes_.type),
-        .scales = scales,
-        .zero_points = zero_points,
-        .parameter_stride = groups.size * panel,
-        .group = group_,
-        .phase = k % group_};
-    if (!is_packed)
+    auto *words = reinterpret_cast<uint32_t *>(scratch);
+    auto *scales = reinterpret_cast<float *>(words + word_rows * padded_cols);
+    float *zero_points = scales + groups.size * padded_cols;
+    float *rest = zero_points + groups.size * padded_cols;
+
+    simd::codes_t codes{.words = words,
+                        .word_stride = word_rows * nr,
+                        .is_signed = is_signed(codes_.type),
+                        .scales = scales,
+                        .zero_points = zero_points,
+                        .parameter_stride = groups.size * nr,
+                        .group = group_,
+                        .phase = k % group_};
+    if (is_packed) {
+        codes.words = static_cast<const uint32_t *>(block.b);
+        codes.word_stride = packed_depth(codes_.type, codes_.depth) / codes_per_word * nr;
+    } else {
         packer_.pack(static_cast<const std::byte *>(block.b), 0, block.depth, block.cols, words,
                      codes.word_stride);
-    const range_t own_cols = {parameters.first_col + col, block.cols};
-    scales_.read(parameters.scales, groups, own_cols, scales, reinterpret_cast<uint32_t *>(rest));
+    }
+
+    const range_t cols = {parameters.first_col + col, block.cols};
+    scales_.read(parameters.scales, groups, cols, scales, reinterpret_cast<uint32_t *>(rest));
     if (zero_points_)
-        zero_points_->read(parameters.zero_points, groups, own_cols, zero_points,
+        zero_points_->read(parameters.zero_points, groups, cols, zero_points,
                            reinterpret_cast<uint32_t *>(rest));
     else
-        std::fill_n(zero_points, groups.size * cols, 0.0F);
+        std::fill_n(zero_points, groups.size * padded_cols, 0.0F);
+    return {codes, rest};
+}
 
-    if (arithmetic_ == arithmetic_t::rounded_bytes) {
-        integers_.multiply_bytes(codes, block);
-        return;
-    }
-    if (decodes_in_registers(block.rows)) {
-        microkernels_.multiply(codes, block, rest);
-        return;
-    }
-    block.b = rest;
-    block.b_stride = panel;
+void decoder_t::multiply(const simd::product_t &block, bool is_packed,
+                         const parameters_t &parameters, int64_t k, int64_t col,
+                         std::byte *scratch) const {
+    const auto [codes, rest] = stage(block, is_packed, parameters, k, col, scratch);
+    if (arithmetic_ == arithmetic_t::rounded_bytes) return integers_.multiply_bytes(codes, block);
+    if (decodes_in_registers(block.rows)) return microkernels_.multiply(codes, block, rest);
+
+    const int64_t nr = f32_.panel_cols;
+    const int64_t kc = block.depth;
+    simd::product_t decoded = block;
+    decoded.b = rest;
+    decoded.b_stride = nr;
     if (arithmetic_ == arithmetic_t::f32) {
-        block.panel_stride = block.depth * panel;
-        microkernels_.decode(codes, block.depth, block.cols, rest, block.panel_stride);
-        f32_.panels(block);
-    } else {
-        const int64_t depth = std::exchange(block.depth, ceil_div(block.depth, 2));
-        block.panel_stride = (block.depth + 1) * panel;
-        integers_.decode_pairs(codes, depth, block.cols, rest, block.panel_stride,
-                               arithmetic_ == arithmetic_t::exact_pairs);
-        integers_.multiply_pairs(block);
+        decoded.panel_stride = kc * nr;
+        microkernels_.decode(codes, kc, block.cols, rest, decoded.panel_stride);
+        return f32_.panels(decoded);
     }
+
+    // The 16-bit microkernel takes two values of K at a time. After the pairs, a panel has a row
+    // with the scale by which each column's integers become numbers again.
+    const int64_t pairs = ceil_div(kc, 2);
+    constexpr int64_t rows_of_scales = 1;
+    decoded.depth = pairs;
+    decoded.panel_stride = (pairs + rows_of_scales) * nr;
+    const bool is_exact = arithmetic_ == arithmetic_t::exact_pairs;
+    integers_.decode_pairs(codes, kc, block.cols, rest, decoded.panel_stride, is_exact);
+    integers_.multiply_pairs(decoded);
 }
 
 } // namespace graft

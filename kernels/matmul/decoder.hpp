@@ -36,11 +36,11 @@ public:
     arithmetic_t arithmetic() const { return arithmetic_; }
     parameters_t parameters_at(const frame_t &frame, int64_t first_col) const;
     int64_t block_depth(int64_t rows) const;
-    int64_t scratch_bytes(int64_t depth, int64_t cols) const;
+    int64_t scratch_bytes(int64_t kc, int64_t nc) const;
 
     /// `k` and `col` say where in the job the block's B is.
-    void multiply(simd::product_t block, bool is_packed, const parameters_t &parameters, int64_t k,
-                  int64_t col, std::byte *scratch) const;
+    void multiply(const simd::product_t &block, bool is_packed, const parameters_t &parameters,
+                  int64_t k, int64_t col, std::byte *scratch) const;
 
 private:
     /// Scales or zero points, as a matrix with a row for each group along K.
@@ -64,6 +64,14 @@ private:
         simd::code_microkernels_t nibbles_ = simd::code_microkernels_for(4);
     };
 
+    /// A block in the form that the microkernels read.
+    struct staged_t {
+        simd::codes_t codes;
+        float *free_scratch;
+    };
+
+    staged_t stage(const simd::product_t &block, bool is_packed, const parameters_t &parameters,
+                   int64_t k, int64_t col, std::byte *scratch) const;
     bool decodes_in_registers(int64_t rows) const;
     int64_t most_groups(int64_t depth) const;
 

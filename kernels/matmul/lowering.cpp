@@ -23,12 +23,15 @@ private:
     refusal_t compile_impl(const context_t &context) override {
         will_read(from_);
         will_write(to_);
-        will_split({workers_for(static_cast<double>(from_.size()), context.threads), rows_.size()});
+        // A value takes about a cycle.
+        const auto cycles = static_cast<double>(from_.size());
+        const int workers = workers_for(cycles, context.machine.cores);
+        split_ = will_run(name(), loop_t::of_items(rows_.size(), 1, cycles, workers));
         return nullptr;
     }
 
     void execute_impl(const call_t &call) const override {
-        call.parallel_for(split(), [this](const frame_t &frame, int64_t row, int) {
+        call.parallel_for(split_, [this](const frame_t &frame, int64_t row, int) {
             const float *from = reinterpret_cast<const float *>(frame.at(from_)) +
                                 offset_of(row, rows_.dims, rows_.strides);
             void *to = reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1);
@@ -43,6 +46,7 @@ private:
     tensor_t from_, rows_, to_;
     arithmetic_t arithmetic_;
     float step_;
+    split_t split_;
     simd::integer_microkernels_t microkernels_ = simd::integer_microkernels_for(8);
 };
 
@@ -73,17 +77,18 @@ arithmetic_t choose_arithmetic(const context_t &context, const match_t &match,
                                const indices_t &products, const tensor_t &source) {
     if (source.empty()) return arithmetic_t::f32;
     const int64_t depth = source.dim(-1);
-    bool is_exact = step_of_source(context, products[0]) != 0, suits_bytes = true;
+    bool is_exact = step_of_source(context, products[0]) != 0;
+    bool suits_bytes = true;
     int64_t rows = source.size() / depth;
     for (const int product : products) {
-        const indices_t makers = weight_makers(context.graph, match.nodes, product);
-        if (makers.empty()) return arithmetic_t::f32;
-        tensor_t group = context.input(makers.back(), 0);
+        const weight_source_t weights = trace_weights(context.graph, match.nodes, product);
+        if (!weights.is_quantized()) return arithmetic_t::f32;
+        tensor_t group = context.tensors[weights.value];
         if (group.rank() > 2) rows = source.dim(-2);
-        group.dims = quantization_group(context.op(makers.back()), group.dims);
+        group.dims = quantization_group(context.op(weights.dequantizer()), group.dims);
         const int64_t along_k = right_matrix(context.op(product), group).dim(-2);
         if (along_k % 2 != 0 && along_k != depth) return arithmetic_t::f32;
-        is_exact &= along_k == depth && has_small_zero_points(context, makers.back());
+        is_exact &= along_k == depth && has_small_zero_points(context, weights.dequantizer());
         suits_bytes &= bits_of(group.type) == 4 && along_k % simd::byte_block_t::depth == 0;
     }
     const bool suits_pairs = rows > simd::code_microkernels_t::max_rows;

@@ -28,21 +28,40 @@ private:
     };
 
     /// One way to do the work: with packed weights, or without.
-    struct plan_t {
+    struct variant_t {
+        bool is_packed = false;
         small_vector_t<gemm_t, 1> gemms; ///< One for each weight.
         tiling_t tiling;
     };
 
+    /// One for each weight.
+    using tiles_t = std::array<tile_t, frame_t::max_packed>;
+
+    // Compiling, in matmul_plan.cpp.
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
-    void execute_impl(const call_t &call) const override;
-
-    refusal_t add_weights(const context_t &context, int product, indices_t &epilogue);
+    refusal_t add_weights(const context_t &context, int product, const weight_source_t &source);
     refusal_t compile_epilogue(const context_t &context, const indices_t &products,
                                const indices_t &epilogue);
     void fold_batches(const dims_t &batches);
-    plan_t make_plan(bool packed, int threads) const;
-    void run_task(const plan_t &plan, const frame_t &frame, int64_t task, int worker) const;
+    variant_t make_variant(bool is_packed, const machine_t &machine);
+    void reserve_buffers();
+
+    // Executing.
+    void execute_impl(const call_t &call) const override;
+    const std::byte *weights_at(const variant_t &variant, const frame_t &frame, size_t index,
+                                const tiling_t::tile_range_t &range) const;
+    tiles_t tiles_at(const variant_t &variant, const frame_t &frame, int64_t slot) const;
+    void multiply(const variant_t &variant, const frame_t &frame, int64_t task, int worker) const;
+    void add_up_parts(const variant_t &variant, const frame_t &frame, int64_t tile,
+                      int worker) const;
+    void run_epilogue(const frame_t &frame, int worker, const tiling_t::tile_range_t &range,
+                      const tiles_t &tiles) const;
+
+    /// The error of an f32 sum grows with its length. Past `max_single_run`, K is cut into runs
+    /// that are summed apart and then added up. A run is a whole number of every kind of block.
+    static constexpr int64_t max_single_run = 16384;
+    static constexpr int64_t run_depth = 2048;
 
     indices_t nodes_;
     tensor_t source_;
@@ -55,8 +74,13 @@ private:
     int64_t cols_ = 0;
     int64_t depth_ = 0;
     row_program_t epilogue_;
-    plan_t direct_, cached_;
-    worker_scratch_t tiles_, run_tile_, gemm_scratch_, epilogue_scratch_;
+    variant_t direct_;
+    variant_t cached_; ///< Without gemms unless the weights may be packed.
+
+    worker_scratch_t tiles_; ///< A slot for each worker, or with split-K for each task.
+    worker_scratch_t run_tile_;
+    worker_scratch_t gemm_scratch_;
+    worker_scratch_t epilogue_scratch_;
 };
 
 } // namespace graft

@@ -29,7 +29,13 @@ struct matrix_t {
                                 int64_t part_cols) const;
 };
 
-/// The columns of one panel of packed weights, on this CPU.
+/// MR: the rows of the microkernel's tile of registers.
+inline constexpr int64_t mr = simd::max_tile_rows;
+/// NC where nothing speaks for another: the width of that tile with 512-bit vectors. A block of B
+/// this wide can be deep, so that C is seldom read again.
+inline constexpr int64_t usual_nc = 64;
+
+/// NR: the columns of one panel of packed weights, on this CPU.
 int64_t panel_cols();
 /// The rows that such a panel takes up, for weights of this depth.
 int64_t packed_depth(data_type_t type, int64_t depth);

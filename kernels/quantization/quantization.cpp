@@ -8,7 +8,6 @@
 namespace graft {
 namespace {
 
-using simd::opcode_t;
 using term_t = program_builder_t::term_t;
 
 /// Null if the op has no such list, or all of it is zero.
@@ -31,7 +30,7 @@ std::optional<tensor_t> parameter(const context_t &context, int node, size_t inp
 
 term_t load_zero_points(program_builder_t &builder, const tensor_t &tensor) {
     const term_t term = builder.load(tensor);
-    return tensor.type == dnnl_s32 ? builder.apply(opcode_t::from_s32, {term}) : term;
+    return tensor.type == dnnl_s32 ? builder.apply("from_s32", {term}) : term;
 }
 
 } // namespace
@@ -62,12 +61,14 @@ quantization_t quantization_of(const context_t &context, int node) {
     return quantization;
 }
 
-indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product) {
-    indices_t makers;
-    for (int value = graph.nodes[product].inputs[1]; contains(nodes, graph.values[value].producer);
-         value = graph.nodes[makers.back()].inputs[0])
-        makers.push_back(graph.values[value].producer);
-    return makers;
+weight_source_t trace_weights(const graph_t &graph, const indices_t &nodes, int product) {
+    weight_source_t source{.value = graph.nodes[product].inputs[1]};
+    while (contains(nodes, graph.values[source.value].producer)) {
+        const int maker = graph.values[source.value].producer;
+        source.ops.insert(source.ops.begin(), maker);
+        source.value = graph.nodes[maker].inputs[0];
+    }
+    return source;
 }
 
 void convert_s32(std::span<float> zero_points) {
@@ -77,20 +78,19 @@ void convert_s32(std::span<float> zero_points) {
 
 term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t &quantization) {
     if (quantization.zero_points)
-        codes = builder.apply(opcode_t::subtract,
+        codes = builder.apply("subtract",
                               {codes, load_zero_points(builder, *quantization.zero_points)});
-    return builder.apply(opcode_t::multiply, {codes, builder.load(quantization.scales)});
+    return builder.apply("multiply", {codes, builder.load(quantization.scales)});
 }
 
 term_t quantize(program_builder_t &builder, term_t values, const quantization_t &quantization,
                 data_type_t type) {
-    values = builder.apply(opcode_t::divide, {values, builder.load(quantization.scales)});
+    values = builder.apply("divide", {values, builder.load(quantization.scales)});
     if (quantization.zero_points)
-        values = builder.apply(opcode_t::add,
-                               {values, load_zero_points(builder, *quantization.zero_points)});
+        values =
+            builder.apply("add", {values, load_zero_points(builder, *quantization.zero_points)});
     const float lowest = type == dnnl_s8 ? -128 : 0;
-    return builder.apply(opcode_t::round,
-                         {builder.apply(opcode_t::clamp, {values}, lowest, lowest + 255)});
+    return builder.apply("round", {builder.apply("clamp", {values}, lowest, lowest + 255)});
 }
 
 refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
@@ -110,7 +110,7 @@ refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
     };
     quantization_t quantization = quantization_of(context, node);
     quantization.rearrange(split);
-    program_builder_t builder;
+    program_builder_t builder(context.machine);
     builder.store(dequantize(builder, builder.load(split(context.input(node, 0))), quantization),
                   split(context.output(node)));
     return emit<rows_kernel_t>(context, kernels, "dequantize", builder);

@@ -24,9 +24,18 @@ void add_quantization_literals(context_t &context);
 
 quantization_t quantization_of(const context_t &context, int node);
 
-/// The ops among `nodes` that make the second operand of a product, from the last to the
-/// dequantizer.
-indices_t weight_makers(const graph_t &graph, const indices_t &nodes, int product);
+/// Where the second operand of a product comes from: it is the product's own input, or the codes
+/// that a chain of ops dequantizes into it.
+struct weight_source_t {
+    int value;
+    indices_t ops; ///< That chain, from the dequantizer on.
+
+    bool is_quantized() const { return !ops.empty(); }
+    int dequantizer() const { return ops.front(); }
+};
+
+/// Looks no further back than the given nodes.
+weight_source_t trace_weights(const graph_t &graph, const indices_t &nodes, int product);
 
 /// Turns zero points that were loaded bit for bit from s32 into numbers.
 void convert_s32(std::span<float> zero_points);

@@ -21,23 +21,32 @@ void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_
 } // namespace
 
 int64_t row_program_t::register_floats() const {
-    // The extra lines keep registers from lying a multiple of 4 KiB apart, where loads would wait
-    // for unrelated stores.
+    const bool has_one_per_row = whole_rows_ && !has_wide_registers_;
+    const int64_t floats = has_one_per_row ? block_floats_ / block_cols_ : block_floats_;
+    // An odd number of extra lines keeps large registers from lying a multiple of 4 KiB apart,
+    // where loads would wait for unrelated stores.
     constexpr int64_t line = cache_line / sizeof(float);
-    const int64_t floats =
-        whole_rows_ && !has_wide_registers_ ? block_floats_ / block_cols_ : block_floats_;
-    return round_up(floats, line) + (floats > 16 * line ? 9 * line : 0);
+    const int64_t padding = floats > 16 * line ? 9 * line : 0;
+    return round_up(floats, line) + padding;
 }
 
 int64_t row_program_t::scratch_bytes() const {
     return registers_ * register_floats() * int64_t{sizeof(float)} +
-           std::ssize(places_) * int64_t{sizeof(simd::block_t)} +
+           std::ssize(locations_) * int64_t{sizeof(simd::block_t)} +
            std::ssize(reducers_) * int64_t{sizeof(double)};
 }
 
+row_program_t::workspace_t row_program_t::workspace_in(std::byte *scratch) const {
+    const int64_t floats = register_floats();
+    auto *registers = reinterpret_cast<float *>(scratch);
+    auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * floats);
+    auto *totals = reinterpret_cast<double *>(blocks + locations_.size());
+    return {registers, floats, blocks, totals};
+}
+
 bool row_program_t::memory_ignores_columns() const {
-    return std::ranges::none_of(streams_, [](const stream_t &stream) {
-        return stream.kind == stream_t::kind_t::memory && stream.col_stride != 0;
+    return std::ranges::none_of(arrays_, [](const array_t &array) {
+        return array.kind == array_t::kind_t::memory && array.col_stride != 0;
     });
 }
 
@@ -45,80 +54,140 @@ void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, 
                         std::span<const tile_t> tiles) const {
     GRAFT_ASSERT(rows.end() <= rows_ && cols.end() <= cols_);
     GRAFT_ASSERT(!whole_rows_ || cols.size == cols_);
-    const int64_t width = std::min(cols.size, block_cols_), height = block_floats_ / width;
+    const workspace_t workspace = workspace_in(scratch);
+    const int64_t max_width = std::min(cols.size, block_cols_);
+    const int64_t max_height = block_floats_ / max_width;
     for (int64_t row = 0; row < rows.size;) {
-        position_t at{0, rows.begin + row, 0};
-        if (at.row >= inner_rows_) at = {at.row / inner_rows_, at.row % inner_rows_, 0};
-        const int64_t count = std::min({height, rows.size - row, inner_rows_ - at.row});
-        for (int64_t col = 0; col < cols.size; col += width) {
+        position_t at = position_of(rows.begin + row, 0);
+        const int64_t height = std::min({max_height, rows.size - row, inner_rows_ - at.row});
+        clear_totals(workspace);
+        for (int64_t col = 0; col < cols.size; col += max_width) {
+            const int64_t width = std::min(max_width, cols.size - col);
             at.col = cols.begin + col;
-            run_block(frame, scratch, at, {row, count}, {col, std::min(width, cols.size - col)},
-                      tiles);
+            locate_values(frame, workspace, at, {row, height}, {col, width}, tiles);
+            run_block(frame, workspace, at, height, width);
         }
-        row += count;
+        row += height;
     }
 }
 
-int64_t row_program_t::offset_in(const stream_t &stream, const position_t &at) const {
-    const int64_t outer =
-        at.outer == 0 ? 0 : offset_of(at.outer, outer_dims_, stream.outer_strides);
-    return stream.offset + outer + at.row * stream.row_stride + at.col * stream.col_stride;
+void row_program_t::reduce_part(const frame_t &frame, std::byte *scratch, int64_t row,
+                                range_t blocks, double *totals) const {
+    GRAFT_ASSERT(blocks.end() <= shareable_blocks());
+    const workspace_t workspace = workspace_in(scratch);
+    clear_totals(workspace);
+    for (int64_t block = blocks.begin; block < blocks.end(); ++block) {
+        const position_t at = position_of(row, block * block_cols_);
+        locate_values(frame, workspace, at, {0, 1}, {0, block_cols_}, {});
+        run_block(frame, workspace, at, 1, block_cols_);
+    }
+    std::copy_n(workspace.totals, reducers_.size(), totals);
 }
 
-/// `at` is the block's corner in the streams; `rows` and `cols` are its ranges in the tiles.
-void row_program_t::run_block(const frame_t &frame, std::byte *scratch, const position_t &at,
-                              range_t rows, range_t cols, std::span<const tile_t> tiles) const {
-    const auto address_in = [&](const stream_t &stream) {
-        return frame.buffers[stream.source] + (offset_in(stream, at) * stream.element_bits >> 3);
+void row_program_t::finish_row(const frame_t &frame, std::byte *scratch, int64_t row,
+                               std::span<const double> totals) const {
+    const workspace_t workspace = workspace_in(scratch);
+    clear_totals(workspace);
+    for (size_t i = 0; i < totals.size(); ++i) {
+        const size_t reducer = i % reducers_.size();
+        double &total = workspace.totals[reducer];
+        total = reducers_[reducer].combine(total, totals[i]);
+    }
+    const position_t at = position_of(row, shareable_blocks() * block_cols_);
+    locate_values(frame, workspace, at, {0, 1}, {0, cols_ - at.col}, {});
+    run_block(frame, workspace, at, 1, cols_ - at.col);
+}
+
+row_program_t::position_t row_program_t::position_of(int64_t row, int64_t col) const {
+    // Most programs have no outer axes, and a division would show in the time of a small one.
+    if (row < inner_rows_) return {0, row, col};
+    return {row / inner_rows_, row % inner_rows_, col};
+}
+
+int64_t row_program_t::offset_in(const array_t &array, const position_t &at) const {
+    const int64_t outer = at.outer == 0 ? 0 : offset_of(at.outer, outer_dims_, array.outer_strides);
+    return array.offset + outer + at.row * array.row_stride + at.col * array.col_stride;
+}
+
+std::byte *row_program_t::address_in(const frame_t &frame, const array_t &array,
+                                     const position_t &at) const {
+    return frame.buffers[array.source] + (offset_in(array, at) * array.element_bits >> 3);
+}
+
+void row_program_t::clear_totals(const workspace_t &workspace) const {
+    for (size_t reducer = 0; reducer < reducers_.size(); ++reducer)
+        workspace.totals[reducer] = reducers_[reducer].identity;
+}
+
+/// Points the workspace's blocks at one block of the program. `at` is its corner in the arrays, and
+/// `rows` and `cols` are its ranges in the tiles.
+[[gnu::always_inline]] inline void
+row_program_t::locate_values(const frame_t &frame, const workspace_t &workspace,
+                             const position_t &at, range_t rows, range_t cols,
+                             std::span<const tile_t> tiles) const {
+    const auto block_of = [&](const location_t &location) -> simd::block_t {
+        if (location.array < 0) {
+            const int64_t row_floats = location.narrow ? 1 : cols.size;
+            return {workspace.registers + location.reg * workspace.register_floats,
+                    location.invariant ? 0 : row_floats, location.narrow};
+        }
+        const array_t &array = arrays_[location.array];
+        if (array.kind == array_t::kind_t::tile) {
+            const tile_t &tile = tiles[array.source];
+            return {tile.data + rows.begin * tile.stride + cols.begin, tile.stride,
+                    location.narrow};
+        }
+        auto *data = reinterpret_cast<float *>(address_in(frame, array, at));
+        if (location.is_prefetch) {
+            const bool moves_along_row = cols_ > block_cols_ && tiles.empty();
+            data += moves_along_row ? cols.size : rows.size * array.row_stride;
+        }
+        return {data, array.row_stride, location.narrow};
     };
+    std::ranges::transform(locations_, workspace.blocks, block_of);
+}
 
-    const int64_t register_size = register_floats();
-    auto *registers = reinterpret_cast<float *>(scratch);
-    auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * register_size);
-    auto *totals = reinterpret_cast<double *>(blocks + places_.size());
-    for (simd::block_t *block = blocks; const place_t &place : places_) {
-        if (place.stream < 0) {
-            const int64_t stride = place.invariant ? 0 : place.narrow ? 1 : cols.size;
-            *block++ = {registers + place.reg * register_size, stride, place.narrow};
-        } else if (const stream_t &stream = streams_[place.stream];
-                   stream.kind == stream_t::kind_t::tile) {
-            const tile_t &tile = tiles[stream.source];
-            *block++ = {tile.data + rows.begin * tile.stride + cols.begin, tile.stride,
-                        place.narrow};
-        } else {
-            auto *data = reinterpret_cast<float *>(address_in(stream));
-            if (place.ahead)
-                data += cols_ > block_cols_ && tiles.empty() ? cols.size
-                                                             : rows.size * stream.row_stride;
-            *block++ = {data, stream.row_stride, place.narrow};
-        }
-    }
-
+void row_program_t::run_block(const frame_t &frame, const workspace_t &workspace,
+                              const position_t &at, int64_t rows, int64_t cols) const {
+    // What follows a reduction waits for the row's last block.
+    const bool ends_row = at.col + cols == cols_;
     for (const instruction_t &instruction : instructions_) {
-        const int64_t height = instruction.one_row ? 1 : rows.size;
-        const int64_t width = instruction.one_col ? 1 : cols.size;
-        if (instruction.kind == instruction_t::kind_t::compute) {
-            instruction.compute(instruction.operands, blocks, height, width);
-            continue;
-        }
-        const simd::block_t &block = blocks[instruction.operands.result];
-        if (instruction.kind == instruction_t::kind_t::reduce) {
-            // What follows runs on the result so far, and the row's last block puts that right.
+        if (instruction.follows_reduction && !ends_row) continue;
+        const int64_t height = instruction.one_row ? 1 : rows;
+        const int64_t width = instruction.one_col ? 1 : cols;
+        const simd::block_t &result = workspace.blocks[instruction.operands.result];
+        switch (instruction.kind) {
+        case instruction_t::kind_t::compute:
+            instruction.compute(instruction.operands, workspace.blocks, height, width);
+            break;
+        case instruction_t::kind_t::reduce: {
             const simd::reducer_t &reducer = reducers_[instruction.reducer];
-            double &total = totals[instruction.reducer];
-            if (at.col == 0) total = reducer.identity;
-            total = reducer.absorb(total, blocks[instruction.operands.inputs[0]].data, width);
-            *block.data = reducer.finish(total, cols_);
-            continue;
+            const float *source = workspace.blocks[instruction.operands.inputs[0]].data;
+            double &total = workspace.totals[instruction.reducer];
+            total = reducer.absorb(total, source, width);
+            if (ends_row) *result.data = reducer.finish(total, cols_);
+            break;
         }
-        const stream_t &stream = streams_[instruction.stream];
-        if (instruction.kind == instruction_t::kind_t::index)
-            fill_indices(block, height, width, offset_in(stream, at), stream.row_stride,
-                         stream.col_stride);
-        else
-            instruction.transfer({address_in(stream), stream.row_stride, stream.col_stride,
-                                  block.data, block.stride, height, width,
-                                  stream.element_bits == 4 && offset_in(stream, at) % 2 != 0});
+        case instruction_t::kind_t::index: {
+            const array_t &array = arrays_[instruction.array];
+            fill_indices(result, height, width, offset_in(array, at), array.row_stride,
+                         array.col_stride);
+            break;
+        }
+        case instruction_t::kind_t::transfer: {
+            const array_t &array = arrays_[instruction.array];
+            instruction.transfer(
+                {.data = address_in(frame, array, at),
+                 .row_stride = array.row_stride,
+                 .col_stride = array.col_stride,
+                 .floats = result.data,
+                 .floats_stride = result.stride,
+                 .rows = height,
+                 .cols = width,
+                 .starts_mid_byte = array.element_bits == 4 && offset_in(array, at) % 2 != 0});
+            break;
+        }
+        }
     }
 }
 

@@ -39,12 +39,24 @@ public:
     void run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
              std::span<const tile_t> tiles = {}) const;
 
+    // Several workers can share the reductions of one long row. Each reduces some of its blocks,
+    // and then one of them combines their totals and runs the last block.
+
+    /// The blocks of a row that may be shared out. Zero if the program does not allow it.
+    int64_t shareable_blocks() const { return can_share_rows_ ? (cols_ - 1) / block_cols_ : 0; }
+    int64_t totals_per_part() const { return std::ssize(reducers_); }
+    void reduce_part(const frame_t &frame, std::byte *scratch, int64_t row, range_t blocks,
+                     double *totals) const;
+    /// `totals` has those of all parts, one after the other.
+    void finish_row(const frame_t &frame, std::byte *scratch, int64_t row,
+                    std::span<const double> totals) const;
+
 private:
     friend class program_builder_t;
     friend class program_assembler_t;
 
     /// Something outside the program that it reads or writes.
-    struct stream_t {
+    struct array_t {
         enum class kind_t : uint8_t { memory, tile, index };
 
         kind_t kind = kind_t::memory;
@@ -56,13 +68,15 @@ private:
         int64_t col_stride = 0;
     };
 
-    /// Where a value is while a block runs: in a register, or right in its stream.
-    struct place_t {
-        int stream = -1;
+    /// Where a value is while a block runs: in a register, which is a block of scratch in L1, or
+    /// right in its array.
+    struct location_t {
+        int array = -1;
         int reg = -1;
         bool narrow = false;    ///< The same along a row.
         bool invariant = false; ///< The same in all rows of a block.
-        bool ahead = false;     ///< No value, but the part of the stream that the next block uses.
+        bool follows_reduction = false;
+        bool is_prefetch = false; ///< No value, but the part of the array that the next block uses.
     };
 
     struct instruction_t {
@@ -72,20 +86,38 @@ private:
         simd::operands_t operands; ///< A transfer's side in f32 is the `result`.
         simd::block_op_t compute = nullptr;
         void (*transfer)(const simd::transfer_t &) = nullptr;
-        int stream = -1;
+        int array = -1;
         int reducer = -1;
         bool one_row = false;
         bool one_col = false;
+        bool follows_reduction = false;
     };
 
+    /// The corner of a block in the arrays.
     struct position_t {
-        int64_t outer, row, col;
+        int64_t outer;
+        int64_t row;
+        int64_t col;
+    };
+
+    /// The parts of a worker's scratch.
+    struct workspace_t {
+        float *registers;
+        int64_t register_floats;
+        simd::block_t *blocks; ///< One for each location.
+        double *totals;        ///< One for each reducer.
     };
 
     int64_t register_floats() const;
-    int64_t offset_in(const stream_t &stream, const position_t &at) const;
-    void run_block(const frame_t &frame, std::byte *scratch, const position_t &at, range_t rows,
-                   range_t cols, std::span<const tile_t> tiles) const;
+    workspace_t workspace_in(std::byte *scratch) const;
+    position_t position_of(int64_t row, int64_t col) const;
+    int64_t offset_in(const array_t &array, const position_t &at) const;
+    std::byte *address_in(const frame_t &frame, const array_t &array, const position_t &at) const;
+    void clear_totals(const workspace_t &workspace) const;
+    void locate_values(const frame_t &frame, const workspace_t &workspace, const position_t &at,
+                       range_t rows, range_t cols, std::span<const tile_t> tiles) const;
+    void run_block(const frame_t &frame, const workspace_t &workspace, const position_t &at,
+                   int64_t rows, int64_t cols) const;
 
     // Rows are `outer_dims_` by `inner_rows_`, and a block stays within one outer index.
     dims_t outer_dims_;
@@ -93,18 +125,20 @@ private:
     int64_t rows_ = 1;
     int64_t cols_ = 1;
     bool whole_rows_ = false;
+    bool can_share_rows_ = false;
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;
     int registers_ = 0;
     bool has_wide_registers_ = false; ///< If not, a register holds one value for each row.
     double cycles_per_element_ = 0;
 
-    std::vector<stream_t> streams_;
-    std::vector<place_t> places_;
+    std::vector<array_t> arrays_;
+    std::vector<location_t> locations_;
     std::vector<instruction_t> instructions_;
     /// For rows that are reduced a block at a time. Each has a running total in scratch.
     std::vector<simd::reducer_t> reducers_;
-    accesses_t reads_, writes_;
+    accesses_t reads_;
+    accesses_t writes_;
     inplace_pairs_t inplace_pairs_;
 };
 

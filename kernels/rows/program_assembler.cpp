@@ -1,67 +1,47 @@
 #include "kernels/rows/program_assembler.hpp"
 
 #include <algorithm>
+#include <bit>
+
+#include "kernels/rows/term_fusion.hpp"
 
 namespace graft {
 namespace {
 
-using simd::opcode_t;
-
-/// A few registers of this size, and the streams' share of a block, fit in L1. Programs that read
-/// whole rows take twice as much, to have several rows whose reductions can overlap.
-constexpr int64_t block_floats = 1024;
-/// The width of a block that is transposed on the way in or out.
+/// The width of a block that is transposed on the way in or out. Other blocks are a multiple of it
+/// wide, and so whole vectors.
 constexpr int64_t transposed_cols = 32;
-/// A longer row would push itself out of L1, so it is reduced a block at a time where it can be.
-constexpr int64_t longest_whole_row = 8 * block_floats;
 
-double cycles_per_element(opcode_t opcode) {
-    switch (opcode) {
-    case opcode_t::pow: return 20;
-    case opcode_t::log:
-    case opcode_t::mish:
-    case opcode_t::softplus: return 3;
-    case opcode_t::elu:
-    case opcode_t::exp:
-    case opcode_t::gelu_erf:
-    case opcode_t::gelu_tanh:
-    case opcode_t::sigmoid:
-    case opcode_t::swish:
-    case opcode_t::tanh:
-    case opcode_t::softmax:
-    case opcode_t::log_softmax: return 1.5;
-    default: return simd::reads_whole_rows(opcode) ? 0.6 : 0.2;
-    }
-}
-
-template <class Visit>
-void for_each_place(const simd::operands_t &operands, const Visit &visit) {
-    for (const int place : {operands.inputs[0], operands.inputs[1], operands.inputs[2],
-                            operands.result, operands.statistics[0], operands.statistics[1]})
-        if (place >= 0) visit(place);
-}
+/// To load or store an element of an array, and to convert it besides if it is contiguous or not.
+constexpr double cycles_per_access = 0.2;
+constexpr double cycles_per_scattered_access = 0.8;
 
 } // namespace
 
 refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order, walk_t walk) {
     const int64_t rows = product(dims) / dims.back();
+    indices_t stored_terms;
     for (const auto &[kind, tensor, stored] : source_.externals_) {
         const bool is_output = stored != program_builder_t::no_term;
         const int64_t cols = tensor.rank() == 0 ? 1 : tensor.dim(-1);
         if (is_output && tensor.size() != rows * cols) return "a result is smaller than the others";
-        if (kind == stream_t::kind_t::memory)
+        if (is_output) stored_terms.push_back(stored);
+        if (kind == array_t::kind_t::memory)
             (is_output ? program_.writes_ : program_.reads_).emplace_back(tensor);
     }
 
-    lay_out_streams(dims, order, walk);
+    lay_out_arrays(dims, order, walk);
     choose_block();
-    fuse_terms(walk);
-    program_.places_.resize(terms_.size());
+    fuse_terms(terms_, stored_terms, walk == walk_t::tiles);
+
+    program_.locations_.resize(terms_.size());
     program_.instructions_.reserve(terms_.size() + 1);
     for (int term = 0; term < std::ssize(terms_); ++term)
         emit_term(term);
-    for (int stream = 0; stream < std::ssize(source_.externals_); ++stream)
-        if (source_.externals_[stream].stored != program_builder_t::no_term) emit_store(stream);
+    for (int array = 0; array < std::ssize(source_.externals_); ++array)
+        if (source_.externals_[array].stored != program_builder_t::no_term) emit_store(array);
+    if (program_.reducers_.empty()) program_.can_share_rows_ = false;
+
     allocate_registers();
     // A row in several blocks has its results written before all of it is read.
     if (!reduces_in_blocks_) find_inplace_pairs();
@@ -69,36 +49,37 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     return nullptr;
 }
 
-void program_assembler_t::lay_out_streams(const dims_t &dims, const dims_t &order, walk_t walk) {
-    auto &streams = program_.streams_;
-    streams.reserve(source_.externals_.size());
+void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order, walk_t walk) {
+    dims_t &outer = program_.outer_dims_;
+    outer = permuted(dims, order);
+
+    auto &arrays = program_.arrays_;
+    arrays.reserve(source_.externals_.size());
     small_vector_t<dims_t *> stride_lists;
     for (const auto &[kind, tensor, stored] : source_.externals_) {
-        streams.push_back({kind, tensor.buffer, tensor.offset, bits_of(tensor.type),
-                           permuted(tensor.broadcast_to(dims).strides, order)});
-        stride_lists.push_back(&streams.back().outer_strides);
+        // A tile's rows are whatever the program's are, so they never stand in the way of merging.
+        const dims_t strides = kind == array_t::kind_t::tile
+                                   ? dense_strides(outer)
+                                   : permuted(tensor.broadcast_to(dims).strides, order);
+        arrays.push_back({kind, tensor.buffer, tensor.offset, bits_of(tensor.type), strides});
+        stride_lists.push_back(&arrays.back().outer_strides);
     }
-    // A tile's rows are whatever the program's are, so they never stand in the way of merging.
-    for (stream_t &stream : streams)
-        if (stream.kind == stream_t::kind_t::tile)
-            stream.outer_strides = dense_strides(permuted(dims, order));
 
-    dims_t &outer = program_.outer_dims_ = permuted(dims, order);
     const auto merge = [&] { merge_axes(outer, {stride_lists.data(), stride_lists.size()}); };
-    const auto take_last_axis = [&](int64_t stream_t::*stride) -> int64_t {
+    const auto take_last_axis = [&](int64_t array_t::*stride) -> int64_t {
         if (outer.empty()) return 1;
         const int64_t size = outer.back();
         outer.pop_back();
-        for (stream_t &stream : streams) {
-            stream.*stride = size == 1 ? 0 : stream.outer_strides.back();
-            stream.outer_strides.pop_back();
+        for (array_t &array : arrays) {
+            array.*stride = size == 1 ? 0 : array.outer_strides.back();
+            array.outer_strides.pop_back();
         }
         return size;
     };
     if (walk == walk_t::any_way) merge();
-    program_.cols_ = take_last_axis(&stream_t::col_stride);
+    program_.cols_ = take_last_axis(&array_t::col_stride);
     merge();
-    program_.inner_rows_ = take_last_axis(&stream_t::row_stride);
+    program_.inner_rows_ = take_last_axis(&array_t::row_stride);
     program_.rows_ = program_.inner_rows_ * product(outer);
     program_.whole_rows_ = walk == walk_t::whole_rows;
 }
@@ -113,275 +94,166 @@ bool program_assembler_t::can_reduce_in_blocks() const {
     for (size_t term = 0; term < terms_.size(); ++term) {
         const auto &definition = terms_[term];
         facts_t &own = facts[term];
-        own.is_wide = definition.external >= 0 && !place_in(definition.external).narrow;
+        own.is_wide = definition.external >= 0 && !location_in(definition.external).narrow;
         for (const int input : definition.operands.inputs) {
             if (input < 0) continue;
             own.is_wide |= facts[input].is_wide;
             own.follows_reduction |= facts[input].follows_reduction;
         }
         if (own.is_wide && own.follows_reduction) return false;
-        if (!simd::reads_whole_rows(definition.opcode)) continue;
-        if (!simd::is_reduction(definition.opcode)) return false;
+        if (!definition.reads_whole_rows()) continue;
+        if (definition.operation->reducer == nullptr) return false;
         own = {.is_wide = false, .follows_reduction = true};
     }
     return true;
 }
 
 void program_assembler_t::choose_block() {
-    reduces_in_blocks_ =
-        program_.whole_rows_ && program_.cols_ > longest_whole_row && can_reduce_in_blocks();
+    // A few registers of this size, and the arrays' share of a block, fit in L1. A power of two
+    // divides the usual lengths of rows.
+    const int64_t l1_floats = source_.machine_.l1_floats();
+    const auto usual_floats = static_cast<int64_t>(std::bit_floor<uint64_t>(l1_floats / 8));
+    // Whole rows take twice as much, to have several rows whose reductions can overlap.
+    const int64_t wanted_floats = program_.whole_rows_ ? 2 * usual_floats : usual_floats;
+    const int64_t cols = program_.cols_;
+
+    // A row that would push itself out of L1 is reduced a block at a time where it can be.
+    reduces_in_blocks_ = program_.whole_rows_ && cols > l1_floats && can_reduce_in_blocks();
+    program_.can_share_rows_ = reduces_in_blocks_;
     if (reduces_in_blocks_) {
-        program_.block_cols_ = program_.block_floats_ = 2 * block_floats;
+        program_.block_cols_ = wanted_floats;
+        program_.block_floats_ = wanted_floats;
         return;
     }
-    const bool transposes = std::ranges::any_of(program_.streams_, [](const stream_t &stream) {
-        return stream.col_stride > 1 && stream.row_stride == 1;
+
+    const bool transposes = std::ranges::any_of(program_.arrays_, [](const array_t &array) {
+        return array.col_stride > 1 && array.row_stride == 1;
     });
-    const int64_t cols = program_.cols_;
-    const int64_t limit = transposes ? transposed_cols : block_floats;
+    const int64_t max_cols = transposes ? transposed_cols : usual_floats;
     program_.block_cols_ =
-        program_.whole_rows_ ? cols : std::min(cols, even_block(cols, limit, 32));
+        program_.whole_rows_ ? cols : std::min(cols, even_block(cols, max_cols, transposed_cols));
     program_.block_floats_ =
-        std::max(program_.block_cols_, std::min(block_floats * (program_.whole_rows_ ? 2 : 1),
-                                                program_.inner_rows_ * cols));
+        std::max(program_.block_cols_, std::min(wanted_floats, program_.inner_rows_ * cols));
 }
 
-program_assembler_t::place_t program_assembler_t::place_in(int stream) const {
+program_assembler_t::location_t program_assembler_t::location_in(int array) const {
     // A row op has to see all of a row, even if its stride is zero.
-    const tensor_t &tensor = source_.externals_[stream].tensor;
+    const tensor_t &tensor = source_.externals_[array].tensor;
     const bool is_spelled_out = program_.whole_rows_ && tensor.rank() > 0 && tensor.dim(-1) > 1;
-    return {.stream = stream,
-            .narrow = program_.streams_[stream].col_stride == 0 && !is_spelled_out,
-            .invariant = program_.streams_[stream].row_stride == 0};
+    return {.array = array,
+            .narrow = program_.arrays_[array].col_stride == 0 && !is_spelled_out,
+            .invariant = program_.arrays_[array].row_stride == 0};
 }
 
-/// Whether instructions can work right on the stream's memory.
-bool program_assembler_t::is_direct(int stream) const {
-    const stream_t &found = program_.streams_[stream];
-    return found.kind != stream_t::kind_t::index && found.element_bits == 32 &&
-           (found.col_stride == 1 || place_in(stream).narrow);
-}
-
-/// A product that only a sum or a mean needs is not worth a pass of its own, and nor is the Sigmoid
-/// of a Swish.
-void program_assembler_t::fuse_terms(walk_t walk) {
-    indices_t uses(terms_.size(), 0);
-    for (const auto &external : source_.externals_)
-        if (external.stored >= 0) ++uses[external.stored];
-    for (const auto &term : terms_)
-        for (const int input : term.operands.inputs)
-            if (input >= 0) ++uses[input];
-
-    for (auto &[external, opcode, operands, is_implied] : terms_) {
-        int (&inputs)[3] = operands.inputs;
-        const auto is_own_product = [&](int term) {
-            return terms_[term].opcode == opcode_t::multiply && uses[term] == 1;
-        };
-        for (const int side : {0, 1}) {
-            const int gate = inputs[side], gated = inputs[1 - side];
-            if (opcode != opcode_t::multiply || terms_[gate].opcode != opcode_t::sigmoid ||
-                uses[gate] != 1 || terms_[gate].operands.inputs[0] != gated)
-                continue;
-            terms_[gate].is_implied = true;
-            opcode = opcode_t::swish;
-            inputs[0] = gated;
-            inputs[1] = -1;
-        }
-        if (opcode == opcode_t::add && is_own_product(inputs[1])) std::swap(inputs[0], inputs[1]);
-        // A lone division stays correctly rounded. Here the operands are rounded results already.
-        if (opcode == opcode_t::divide && (walk == walk_t::tiles || terms_[inputs[1]].external < 0))
-            opcode = opcode_t::divide_by_row;
-        if (inputs[0] < 0 || !is_own_product(inputs[0])) continue;
-
-        auto &factors = terms_[inputs[0]];
-        const int left = factors.operands.inputs[0], right = factors.operands.inputs[1];
-        if (opcode == opcode_t::add) {
-            opcode = opcode_t::multiply_add;
-            inputs[2] = std::exchange(inputs[1], right);
-        } else if (opcode == opcode_t::reduce_mean && left == right) {
-            opcode = opcode_t::reduce_mean_square;
-        } else {
-            continue;
-        }
-        inputs[0] = left;
-        factors.is_implied = true;
-    }
+/// Whether instructions can work right on the array's memory.
+bool program_assembler_t::is_direct(int array) const {
+    const array_t &found = program_.arrays_[array];
+    return found.kind != array_t::kind_t::index && found.element_bits == 32 &&
+           (found.col_stride == 1 || location_in(array).narrow);
 }
 
 void program_assembler_t::emit_term(int term) {
-    const auto &[stream, opcode, operands, is_implied] = terms_[term];
-    auto &places = program_.places_;
+    const auto &[array, operation, operands, is_implied] = terms_[term];
+    auto &locations = program_.locations_;
     if (is_implied) return;
-    if (stream >= 0) {
-        places[term] = place_in(stream);
-        program_.cycles_per_element_ += cycles_per_element(opcode_t::copy);
-        if (is_direct(stream)) return;
-        places[term].stream = -1;
-        emit_transfer(stream, term, false);
+    if (array >= 0) {
+        locations[term] = location_in(array);
+        program_.cycles_per_element_ += cycles_per_access;
+        if (is_direct(array)) return;
+        locations[term].array = -1;
+        emit_transfer(array, term, false);
         return;
     }
 
-    place_t result{.narrow = true, .invariant = true};
+    location_t result{.narrow = true, .invariant = true};
     for (const int input : operands.inputs) {
         if (input < 0) continue;
-        result.narrow &= places[input].narrow;
-        result.invariant &= places[input].invariant;
+        result.narrow &= locations[input].narrow;
+        result.invariant &= locations[input].invariant;
+        result.follows_reduction |= locations[input].follows_reduction;
     }
-    places[term] = result;
-    emit_compute(opcode, operands);
-    places[term].narrow |= simd::is_reduction(opcode);
+    locations[term] = result;
+    emit_compute(*operation, operands);
+
+    if (operation->reducer != nullptr && !result.narrow) {
+        locations[term].narrow = true;
+        locations[term].follows_reduction = reduces_in_blocks_;
+    }
     for (const int statistic : operands.statistics)
-        if (statistic >= 0) places[statistic] = {.narrow = true, .invariant = result.invariant};
+        if (statistic >= 0) locations[statistic] = {.narrow = true, .invariant = result.invariant};
 }
 
-void program_assembler_t::emit_compute(opcode_t opcode, const simd::operands_t &operands) {
-    const place_t &result = program_.places_[operands.result];
-    program_.instructions_.push_back({.operands = operands,
-                                      .compute = simd::block_op_for(opcode),
-                                      .one_row = result.invariant,
-                                      .one_col = result.narrow});
+void program_assembler_t::emit_compute(const simd::operation_t &operation,
+                                       const simd::operands_t &operands) {
+    const location_t &result = program_.locations_[operands.result];
+    const int index = static_cast<int>(program_.instructions_.size());
+    instruction_t &instruction = program_.instructions_.emplace_back(
+        instruction_t{.operands = operands,
+                      .compute = operation.run,
+                      .one_row = result.invariant,
+                      .one_col = result.narrow,
+                      .follows_reduction = result.follows_reduction});
     if (result.narrow) return;
-    if (reduces_in_blocks_ && simd::is_reduction(opcode)) {
-        program_.instructions_.back().kind = instruction_t::kind_t::reduce;
-        program_.instructions_.back().reducer = static_cast<int>(program_.reducers_.size());
-        program_.reducers_.push_back(simd::reducer_for(opcode));
+
+    program_.cycles_per_element_ += operation.cycles_per_element;
+    const bool runs_on_every_row = !result.invariant || program_.inner_rows_ == 1;
+    if (operation.reducer == nullptr) {
+        if (runs_on_every_row) prefetch_hosts_.push_back({index, operation.cycles_per_element});
+    } else if (reduces_in_blocks_) {
+        instruction.kind = instruction_t::kind_t::reduce;
+        instruction.reducer = static_cast<int>(program_.reducers_.size());
+        program_.reducers_.push_back(*operation.reducer);
     }
-    program_.cycles_per_element_ += cycles_per_element(opcode);
-    if (!result.invariant || program_.inner_rows_ == 1)
-        if (!simd::is_reduction(opcode))
-            costs_.emplace_back(cycles_per_element(opcode),
-                                static_cast<int>(program_.instructions_.size()) - 1);
 }
 
-void program_assembler_t::emit_transfer(int stream, int place, bool is_store) {
-    const auto &external = source_.externals_[stream];
+void program_assembler_t::emit_transfer(int array, int location, bool is_store) {
+    const auto &external = source_.externals_[array];
     const simd::converter_t converter = simd::converter_for(external.tensor.type);
-    const bool is_index = external.kind == stream_t::kind_t::index;
+    const bool is_index = external.kind == array_t::kind_t::index;
     program_.instructions_.push_back(
         {.kind = is_index ? instruction_t::kind_t::index : instruction_t::kind_t::transfer,
-         .operands = {.result = place},
+         .operands = {.result = location},
          .transfer = is_store ? converter.store : converter.load,
-         .stream = stream,
-         .one_row = place_in(stream).invariant,
-         .one_col = place_in(stream).narrow});
-    program_.cycles_per_element_ += program_.streams_[stream].col_stride > 1 ? 0.8 : 0.2;
+         .array = array,
+         .one_row = location_in(array).invariant,
+         .one_col = location_in(array).narrow,
+         .follows_reduction = program_.locations_[location].follows_reduction});
+    const bool is_scattered = program_.arrays_[array].col_stride > 1;
+    program_.cycles_per_element_ += is_scattered ? cycles_per_scattered_access : cycles_per_access;
 }
 
-int program_assembler_t::emit_copy(int from, const place_t &to) {
-    const int copy = static_cast<int>(program_.places_.size());
-    program_.places_.push_back(to);
-    emit_compute(opcode_t::copy, {.result = copy, .inputs = {from, -1, -1}});
+/// Returns the number of the new location.
+int program_assembler_t::emit_copy(int from, location_t to) {
+    const int copy = static_cast<int>(program_.locations_.size());
+    to.follows_reduction = program_.locations_[from].follows_reduction;
+    program_.locations_.push_back(to);
+    emit_compute(*simd::find_operation("copy"), {.result = copy, .inputs = {from, -1, -1}});
     return copy;
 }
 
-void program_assembler_t::emit_store(int stream) {
-    int term = source_.externals_[stream].stored;
-    const place_t from = program_.places_[term], to = place_in(stream);
-    if (!is_direct(stream)) {
+void program_assembler_t::emit_store(int array) {
+    int term = source_.externals_[array].stored;
+    const location_t from = program_.locations_[term];
+    location_t to = location_in(array);
+    to.follows_reduction = from.follows_reduction;
+    // Every part of a shared row would write this one value.
+    if (to.narrow && !from.follows_reduction) program_.can_share_rows_ = false;
+
+    if (!is_direct(array)) {
         if (from.narrow && !to.narrow) term = emit_copy(term, {.invariant = from.invariant});
-        emit_transfer(stream, term, true);
+        emit_transfer(array, term, true);
         return;
     }
     // Best of all, the value is computed where it has to go. A tile may be overwritten only by the
     // last instruction, as it is an input too.
-    const bool is_last =
-        !program_.instructions_.empty() && program_.instructions_.back().operands.result == term;
-    if (from.stream < 0 && from.narrow == to.narrow && from.invariant == to.invariant &&
-        (is_last || program_.streams_[stream].kind != stream_t::kind_t::tile))
-        program_.places_[term] = to;
+    const auto &instructions = program_.instructions_;
+    const bool is_last = !instructions.empty() && instructions.back().operands.result == term;
+    const bool is_tile = program_.arrays_[array].kind == array_t::kind_t::tile;
+    const bool has_same_form = from.narrow == to.narrow && from.invariant == to.invariant;
+    if (from.array < 0 && has_same_form && (is_last || !is_tile))
+        program_.locations_[term] = to;
     else
         emit_copy(term, to);
-}
-
-void program_assembler_t::allocate_registers() {
-    auto &places = program_.places_;
-    small_vector_t<const instruction_t *, 16> last_uses(places.size());
-    for (const instruction_t &instruction : program_.instructions_)
-        for_each_place(instruction.operands, [&](int place) { last_uses[place] = &instruction; });
-
-    indices_t spare;
-    for (const instruction_t &instruction : program_.instructions_) {
-        const simd::operands_t &operands = instruction.operands;
-        place_t &result = places[operands.result];
-        const auto dies = [&](int place) {
-            return places[place].stream < 0 && last_uses[place] == &instruction;
-        };
-        // Overwriting an input of the same form touches no new cache lines.
-        for (const int input : operands.inputs)
-            if (input >= 0 && dies(input) && result.stream < 0 &&
-                places[input].narrow == result.narrow &&
-                places[input].invariant == result.invariant)
-                result.reg = places[input].reg;
-        for_each_place(operands, [&](int place) {
-            if (places[place].stream >= 0 || places[place].reg >= 0) return;
-            if (spare.empty()) spare.push_back(program_.registers_++);
-            places[place].reg = spare.back();
-            spare.pop_back();
-            program_.has_wide_registers_ |= !places[place].narrow;
-        });
-        for_each_place(operands, [&](int place) {
-            if (dies(place) && (places[place].reg != result.reg || dies(operands.result)))
-                add_once(spare, places[place].reg);
-        });
-    }
-}
-
-/// An input and an output with one layout can be one buffer if, within a block, the input is last
-/// read no later than the output is written.
-void program_assembler_t::find_inplace_pairs() {
-    const auto &externals = source_.externals_;
-    const int count = static_cast<int>(externals.size());
-    indices_t first_use(count, -1), last_use(count, -1);
-    for (int step = 0; step < std::ssize(program_.instructions_); ++step) {
-        const auto use = [&](int stream) {
-            if (stream < 0) return;
-            if (first_use[stream] < 0) first_use[stream] = step;
-            last_use[stream] = step;
-        };
-        use(program_.instructions_[step].stream);
-        for_each_place(program_.instructions_[step].operands,
-                       [&](int place) { use(program_.places_[place].stream); });
-    }
-
-    const auto is_sole_view = [&](const program_builder_t::external_t &external) {
-        return external.kind == stream_t::kind_t::memory &&
-               std::ranges::count_if(externals, [&](const auto &other) {
-                   return other.kind == external.kind &&
-                          other.tensor.buffer == external.tensor.buffer;
-               }) == 1;
-    };
-    for (int output = 0; output < count; ++output) {
-        if (externals[output].stored < 0 || !is_sole_view(externals[output])) continue;
-        for (int input = 0; input < count; ++input) {
-            const tensor_t &from = externals[input].tensor, &to = externals[output].tensor;
-            if (externals[input].stored < 0 && last_use[input] <= first_use[output] &&
-                !from.constant && from.same_layout(to) && is_sole_view(externals[input]))
-                program_.inplace_pairs_.push_back({from.buffer, to.buffer});
-        }
-    }
-}
-
-/// Run a block at a time, a program would leave memory idle while it computes and wait for it
-/// afterwards. So the longest instructions fetch the next block of each stream that is too large to
-/// be in L2 already.
-void program_assembler_t::assign_prefetches() {
-    constexpr int64_t least_elements = 64 * 1024;
-    std::ranges::sort(costs_, std::greater());
-    size_t slot = 0;
-    for (int stream = 0; stream < std::ssize(program_.streams_) && slot < 2 * costs_.size();
-         ++stream) {
-        const auto &external = source_.externals_[stream];
-        if (external.kind != stream_t::kind_t::memory || !is_direct(stream) ||
-            place_in(stream).narrow || external.tensor.size() < least_elements)
-            continue;
-        // An instruction that is much longer than the next takes two.
-        const bool in_pairs = costs_.size() == 1 || costs_[0].first > 3 * costs_[1].first;
-        const size_t taker = in_pairs ? slot / 2 : slot % costs_.size();
-        int (&ahead)[2] = program_.instructions_[costs_[taker].second].operands.ahead;
-        ahead[ahead[0] < 0 ? 0 : 1] = static_cast<int>(program_.places_.size());
-        program_.places_.push_back({.stream = stream, .ahead = true});
-        ++slot;
-    }
 }
 
 } // namespace graft

@@ -1,4 +1,4 @@
-// Turns a builder's values into streams, instructions and registers.
+// Turns a builder's terms into arrays, instructions and registers.
 #pragma once
 
 #include "kernels/rows/program_builder.hpp"
@@ -20,29 +20,41 @@ public:
     refusal_t assemble(const dims_t &dims, const dims_t &order, walk_t walk);
 
 private:
-    using place_t = row_program_t::place_t;
-    using stream_t = row_program_t::stream_t;
+    using location_t = row_program_t::location_t;
+    using array_t = row_program_t::array_t;
     using instruction_t = row_program_t::instruction_t;
 
-    void lay_out_streams(const dims_t &dims, const dims_t &order, walk_t walk);
+    /// An instruction that computes in every block, and so can issue prefetches along the way.
+    struct prefetch_host_t {
+        int instruction;
+        double cycles;
+        int prefetches = 0;
+    };
+
+    // Choosing how to walk the tensors.
+    void lay_out_arrays(const dims_t &dims, const dims_t &order, walk_t walk);
     bool can_reduce_in_blocks() const;
     void choose_block();
-    place_t place_in(int stream) const;
-    bool is_direct(int stream) const;
-    void fuse_terms(walk_t walk);
+    location_t location_in(int array) const;
+    bool is_direct(int array) const;
+
+    // Emitting instructions.
     void emit_term(int term);
-    void emit_compute(simd::opcode_t opcode, const simd::operands_t &operands);
-    void emit_transfer(int stream, int place, bool is_store);
-    void emit_store(int stream);
-    int emit_copy(int from, const place_t &to);
+    void emit_compute(const simd::operation_t &operation, const simd::operands_t &operands);
+    void emit_transfer(int array, int location, bool is_store);
+    void emit_store(int array);
+    int emit_copy(int from, location_t to);
+
+    // Passes over the instructions, in program_passes.cpp.
     void allocate_registers();
     void find_inplace_pairs();
+    prefetch_host_t *best_prefetch_host();
     void assign_prefetches();
 
     const program_builder_t &source_;
     row_program_t &program_;
-    decltype(program_builder_t::terms_) terms_;    ///< The source's, with pairs of them fused.
-    small_vector_t<std::pair<double, int>> costs_; ///< Of the instructions that can prefetch.
+    program_builder_t::terms_t terms_; ///< The source's, with pairs of them fused.
+    small_vector_t<prefetch_host_t> prefetch_hosts_;
     bool reduces_in_blocks_ = false;
 };
 

@@ -12,7 +12,7 @@ program_builder_t::term_t program_builder_t::define(definition_t definition) {
     return definition.operands.result;
 }
 
-program_builder_t::term_t program_builder_t::read(stream_kind_t kind, const tensor_t &tensor) {
+program_builder_t::term_t program_builder_t::read(array_kind_t kind, const tensor_t &tensor) {
     for (const definition_t &term : terms_) {
         if (term.external < 0) continue;
         const external_t &known = externals_[term.external];
@@ -23,24 +23,26 @@ program_builder_t::term_t program_builder_t::read(stream_kind_t kind, const tens
 }
 
 program_builder_t::term_t program_builder_t::load(const tensor_t &tensor) {
-    return read(stream_kind_t::memory, tensor);
+    return read(array_kind_t::memory, tensor);
 }
 
 program_builder_t::term_t program_builder_t::tile(int number, const dims_t &dims) {
-    return read(stream_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), number});
+    return read(array_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), number});
 }
 
 program_builder_t::term_t program_builder_t::index(const dims_t &dims, int64_t axis) {
     // With these strides, the offset of an element is its coordinate.
     tensor_t coordinates{dnnl_s32, dims, dims_t(dims.size(), 0)};
     coordinates.strides[axis] = 1;
-    return read(stream_kind_t::index, coordinates);
+    return read(array_kind_t::index, coordinates);
 }
 
-program_builder_t::term_t program_builder_t::apply(simd::opcode_t opcode,
+program_builder_t::term_t program_builder_t::apply(std::string_view operation,
                                                    std::initializer_list<term_t> inputs, float a,
                                                    float b) {
-    definition_t definition{.opcode = opcode, .operands = {.a = a, .b = b}};
+    definition_t definition{.operation = simd::find_operation(operation),
+                            .operands = {.a = a, .b = b}};
+    GRAFT_ASSERT(definition.operation != nullptr);
     std::ranges::copy(inputs, definition.operands.inputs);
     return define(definition);
 }
@@ -52,11 +54,11 @@ program_builder_t::term_t program_builder_t::statistic(term_t result, int which)
 }
 
 void program_builder_t::store(term_t term, const tensor_t &tensor) {
-    externals_.push_back({stream_kind_t::memory, tensor, term});
+    externals_.push_back({array_kind_t::memory, tensor, term});
 }
 
 void program_builder_t::store_in_tile(term_t term, const dims_t &dims) {
-    externals_.push_back({stream_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), 0}, term});
+    externals_.push_back({array_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), 0}, term});
 }
 
 std::optional<dims_t> program_builder_t::domain() const {
@@ -67,15 +69,13 @@ std::optional<dims_t> program_builder_t::domain() const {
 }
 
 bool program_builder_t::needs_whole_rows(const dims_t &dims) const {
-    const auto reduces = [](const definition_t &term) {
-        return simd::reads_whole_rows(term.opcode);
-    };
     const auto is_one_per_row = [&](const external_t &external) {
         const tensor_t &tensor = external.tensor;
         return external.stored != no_term && dims.back() > 1 &&
                (tensor.rank() == 0 || tensor.dim(-1) == 1);
     };
-    return std::ranges::any_of(terms_, reduces) || std::ranges::any_of(externals_, is_one_per_row);
+    return std::ranges::any_of(terms_, &definition_t::reads_whole_rows) ||
+           std::ranges::any_of(externals_, is_one_per_row);
 }
 
 refusal_t program_builder_t::build(row_program_t &program) const {
@@ -97,7 +97,7 @@ refusal_t program_builder_t::build(row_program_t &program) const {
     dims_t order = moving_axes(*std::ranges::find_if(
         externals_, [](const external_t &external) { return external.stored != no_term; }));
     for (const external_t &external : externals_) {
-        if (external.kind != stream_kind_t::memory || external.tensor.size() != product(*dims))
+        if (external.kind != array_kind_t::memory || external.tensor.size() != product(*dims))
             continue;
         const int64_t fastest = moving_axes(external).back();
         if (fastest == order.back()) continue;

@@ -13,13 +13,28 @@ public:
     using term_t = int;
     static constexpr term_t no_term = -1;
 
+    /// How a term gets its value.
+    struct definition_t {
+        int external = -1;                            ///< What it is read from,
+        const simd::operation_t *operation = nullptr; ///< or else what computes it.
+        simd::operands_t operands;
+        bool is_implied = false; ///< Another term's instruction takes care of it.
+
+        bool is(std::string_view name) const { return operation && operation->name == name; }
+        bool reads_whole_rows() const { return operation && operation->reads_whole_rows; }
+    };
+    using terms_t = small_vector_t<definition_t, 12>;
+
+    explicit program_builder_t(const machine_t &machine) : machine_(machine) {}
+
     // Tensors broadcast against each other from the right, as in NumPy.
 
     term_t load(const tensor_t &tensor);
     term_t tile(int number, const dims_t &dims);
     /// The s32 coordinate along `axis`.
     term_t index(const dims_t &dims, int64_t axis);
-    term_t apply(simd::opcode_t opcode, std::initializer_list<term_t> inputs, float a = 0,
+    /// The operations are listed in kernels/simd/elementwise_ops.cpp and row_ops.cpp.
+    term_t apply(std::string_view operation, std::initializer_list<term_t> inputs, float a = 0,
                  float b = 0);
     /// A further result of a softmax or a norm.
     term_t statistic(term_t result, int which);
@@ -39,27 +54,21 @@ public:
 
 private:
     friend class program_assembler_t;
-    using stream_kind_t = row_program_t::stream_t::kind_t;
+    using array_kind_t = row_program_t::array_t::kind_t;
 
     struct external_t {
-        stream_kind_t kind;
+        array_kind_t kind;
         tensor_t tensor; ///< Its buffer is the tile's number, if it is one.
         term_t stored = no_term;
     };
 
-    struct definition_t {
-        int external = -1; ///< What it is read from, if it is not computed.
-        simd::opcode_t opcode = simd::opcode_t::copy;
-        simd::operands_t operands;
-        bool is_implied = false; ///< Another term's instruction takes care of it.
-    };
-
     term_t define(definition_t definition);
-    term_t read(stream_kind_t kind, const tensor_t &tensor);
+    term_t read(array_kind_t kind, const tensor_t &tensor);
     bool needs_whole_rows(const dims_t &dims) const;
 
+    machine_t machine_;
     small_vector_t<external_t, 6> externals_;
-    small_vector_t<definition_t, 12> terms_;
+    terms_t terms_;
 };
 
 } // namespace graft

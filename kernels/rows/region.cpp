@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/failure.hpp"
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/quantization/quantization.hpp"
@@ -10,7 +11,6 @@ namespace graft {
 namespace {
 
 using term_t = region_t::term_t;
-using simd::opcode_t;
 
 tensor_t with_columns(const tensor_t &tensor, bool lacks_columns) {
     return lacks_columns ? tensor.unsqueezed(tensor.rank()) : tensor;
@@ -18,88 +18,60 @@ tensor_t with_columns(const tensor_t &tensor, bool lacks_columns) {
 
 /// Small whole exponents become products, which are ten times faster than the general case.
 term_t power(program_builder_t &builder, term_t x, float exponent) {
+    constexpr float largest_by_products = 8;
     const float magnitude = std::abs(exponent);
-    if (magnitude < 1 || magnitude > 8 || magnitude != std::floor(magnitude))
-        return builder.apply(opcode_t::pow, {x}, 0, exponent);
-    if (exponent < 0) return power(builder, builder.apply(opcode_t::reciprocal, {x}), magnitude);
+    if (magnitude < 1 || magnitude > largest_by_products || magnitude != std::floor(magnitude))
+        return builder.apply("pow", {x}, exponent);
+    if (exponent < 0) return power(builder, builder.apply("reciprocal", {x}), magnitude);
     if (exponent == 1) return x;
     if (static_cast<int>(exponent) % 2 == 1)
-        return builder.apply(opcode_t::multiply, {power(builder, x, exponent - 1), x});
+        return builder.apply("multiply", {power(builder, x, exponent - 1), x});
     const term_t root = power(builder, x, exponent / 2);
-    return builder.apply(opcode_t::multiply, {root, root});
+    return builder.apply("multiply", {root, root});
+}
+
+/// The lanes of a row program are f32, or the bits of an s32 where an operation is made for those.
+bool fits_lanes(const op_t &op, data_type_t source, data_type_t result) {
+    if (source == dnnl_s64 || result == dnnl_s64) return false;
+    if (op.kind == kind_t::TypeCast) return is_float(source) && is_float(result);
+    return source != dnnl_s32 ||
+           simd::find_operation(text(find_definition(op.kind)->function.name, "_s32")) != nullptr;
 }
 
 /// `source` and `result` are the types of the op's first input and first output.
 term_t translate(program_builder_t &builder, const op_t &op, data_type_t source, data_type_t result,
                  const std::array<term_t, 5> &inputs) {
     const auto [x, y, z, mean, variance] = inputs;
-    const auto apply = [&](opcode_t opcode, float a = 0, float b = 0) {
-        return builder.apply(opcode, {x, y, z}, a, b);
-    };
-    const auto square = [&](term_t term) {
-        return builder.apply(opcode_t::multiply, {term, term});
-    };
-    const auto number = [&](attr_t name) { return op.get<float>(name); };
-    const auto has_mode = [&](const char *mode) {
-        return op.get<std::string>(attr_t::mode) == mode;
-    };
-    const bool is_s32 = source == dnnl_s32;
+    const auto square = [&](term_t term) { return builder.apply("multiply", {term, term}); };
 
-    using enum kind_t;
-    using enum opcode_t;
+    // These are several operations, or choose among some.
     switch (op.kind) {
-    case Abs: return apply(abs);
-    case Clamp: return apply(clamp, number(attr_t::min), number(attr_t::max));
-    case Elu: return apply(elu, number(attr_t::alpha));
-    case Exp: return apply(exp);
-    case GELU: return apply(has_mode("gelu_tanh") ? gelu_tanh : gelu_erf);
-    case HardSigmoid: return apply(hard_sigmoid, number(attr_t::alpha), number(attr_t::beta));
-    case HardSwish: return apply(hard_swish);
-    case LeakyReLU: return apply(leaky_relu, number(attr_t::alpha));
-    case Log: return apply(log);
-    case Mish: return apply(mish);
-    case Pow: return power(builder, x, number(attr_t::beta));
-    case Reciprocal: return apply(reciprocal);
-    case ReLU: return apply(relu);
-    case Round: return apply(round);
-    case Sigmoid: return apply(sigmoid);
-    case SoftPlus: return apply(softplus, 0, number(attr_t::beta));
-    case Sqrt: return apply(sqrt);
-    case Square: return square(x);
-    case Tanh: return apply(tanh);
-    case TypeCast:
-        return result == dnnl_f32 ? x : apply(result == dnnl_bf16 ? round_to_bf16 : round_to_f16);
-
-    case Add: return apply(is_s32 ? add_s32 : add);
-    case Subtract: return apply(is_s32 ? subtract_s32 : subtract);
-    case GreaterEqual: return apply(is_s32 ? greater_equal_s32 : greater_equal);
-    case Multiply: return apply(multiply);
-    case Divide: return apply(divide);
-    case Maximum: return apply(maximum);
-    case Minimum: return apply(minimum);
-    case SquaredDifference: return square(apply(subtract));
-    case BiasAdd: return apply(add);
-    case BatchNormInference: {
-        const term_t scale = builder.apply(
-            multiply, {y, builder.apply(inverse_root, {variance}, number(attr_t::epsilon))});
-        return builder.apply(multiply_add, {builder.apply(subtract, {x, mean}), scale, z});
+    case kind_t::Square: return square(x);
+    case kind_t::SquaredDifference: return square(builder.apply("subtract", {x, y}));
+    case kind_t::Pow: return power(builder, x, op.get<float>(attr_t::beta));
+    case kind_t::GELU: return builder.apply(op.get<std::string>(attr_t::mode), {x});
+    case kind_t::SoftMax:
+        return builder.apply("softmax", {x},
+                             op.get<std::string>(attr_t::mode) == "inf_as_zero" ? 1 : 0);
+    case kind_t::TypeCast:
+        if (result == dnnl_f32) return x;
+        return builder.apply(result == dnnl_bf16 ? "round_to_bf16" : "round_to_f16", {x});
+    case kind_t::BatchNormInference: {
+        const term_t inverse_spread =
+            builder.apply("inverse_root", {variance}, op.get<float>(attr_t::epsilon));
+        const term_t scale = builder.apply("multiply", {y, inverse_spread});
+        return builder.apply("multiply_add", {builder.apply("subtract", {x, mean}), scale, z});
     }
-    case PReLU: return apply(prelu);
-    case Select: return apply(select);
-
-    case ReduceL1: return apply(reduce_l1);
-    case ReduceL2: return apply(reduce_l2);
-    case ReduceMax: return apply(reduce_max);
-    case ReduceMean: return apply(reduce_mean);
-    case ReduceMin: return apply(reduce_min);
-    case ReduceProd: return apply(reduce_product);
-    case ReduceSum: return apply(reduce_sum);
-    case SoftMax: return apply(softmax, has_mode("inf_as_zero") ? 1 : 0);
-    case LogSoftmax: return apply(log_softmax);
-    case LayerNorm: return apply(layer_norm, number(attr_t::epsilon));
-    case RMSNorm: return apply(rms_norm, number(attr_t::epsilon));
-    default: return program_builder_t::no_term;
+    default: break;
     }
+
+    // All others are the one that their row names.
+    const vector_function_t &function = find_definition(op.kind)->function;
+    if (source == dnnl_s32) return builder.apply(text(function.name, "_s32"), {x, y});
+    const auto parameter = [&](attr_t name) {
+        return name == attr_t::undef ? 0 : op.get<float>(name);
+    };
+    return builder.apply(function.name, {x, y, z}, parameter(function.a), parameter(function.b));
 }
 
 } // namespace
@@ -116,7 +88,8 @@ void region_t::define(int value, term_t term, bool lacks_columns) {
 refusal_t region_t::add(int node_index) {
     const node_t &node = context_.graph.nodes[node_index];
     const op_t &op = *node.op;
-    const tensor_t &source = context_.input(node_index, 0), &result = context_.output(node_index);
+    const tensor_t &source = context_.input(node_index, 0);
+    const tensor_t &result = context_.output(node_index);
 
     std::optional<bool> inherited;
     for (const int input : node.inputs) {
@@ -138,6 +111,9 @@ refusal_t region_t::add(int node_index) {
         return nullptr;
     }
 
+    if (!fits_lanes(op, source.type, result.type))
+        return "an op works on integers that f32 lanes cannot hold";
+
     std::array<term_t, 5> inputs;
     inputs.fill(program_builder_t::no_term);
     const bool skips_affine = op.kind == kind_t::LayerNorm && !op.get<bool>(attr_t::use_affine);
@@ -152,7 +128,6 @@ refusal_t region_t::add(int node_index) {
     }
 
     const term_t term = translate(builder_, op, source.type, result.type, inputs);
-    if (term == program_builder_t::no_term) return "an op has no row instruction";
     const auto drops_columns = [&](size_t output) {
         return ops::along_rows.has(op.kind) &&
                context_.output(node_index, output).rank() < source.rank();

@@ -1,5 +1,6 @@
 #include "kernels/rows/rows_kernel.hpp"
 
+#include "kernels/indexing/integer_kernel.hpp"
 #include "kernels/rows/region.hpp"
 
 namespace graft {
@@ -8,31 +9,83 @@ refusal_t rows_kernel_t::compile_impl(const context_t &context) {
     if (const refusal_t refusal = std::exchange(builder_, nullptr)->build(program_)) return refusal;
     will_access(program_.reads(), program_.writes());
 
-    const int64_t rows = program_.rows(), cols = program_.cols();
-    const int workers = workers_for(
-        program_.cycles_per_element() * static_cast<double>(rows * cols), context.threads);
-    // Enough tasks to even out the threads, cut from the rows as long as there are any.
-    const int64_t tasks = workers == 1 ? 1 : 8 * workers;
-    task_rows_ = round_up(ceil_div(rows, tasks), rows >= 16 * tasks ? 8 : 1);
-    const int64_t row_tasks = ceil_div(rows, task_rows_);
-    task_cols_ =
-        round_up(ceil_div(cols, std::max<int64_t>(tasks / row_tasks, 1)), program_.col_unit());
-    tasks_per_row_ = ceil_div(cols, task_cols_);
-    will_split({workers, row_tasks * tasks_per_row_});
-    scratch_ = reserve_scratch(program_.scratch_bytes(), workers);
+    const double cycles =
+        program_.cycles_per_element() * static_cast<double>(program_.rows() * program_.cols());
+    const int workers = workers_for(cycles, context.machine.cores);
+    if (program_.rows() < 2 * workers && workers > 1 && program_.shareable_blocks() > 1)
+        share_out_reductions(cycles, workers);
+    else
+        share_out_blocks(cycles, workers);
+    scratch_ = reserve_scratch(program_.scratch_bytes(), split_.workers);
     return nullptr;
 }
 
+/// Tasks are cut from the rows as long as there are enough, and then from the columns too.
+void rows_kernel_t::share_out_blocks(double cycles, int workers) {
+    const int64_t rows = program_.rows();
+    const int64_t cols = program_.cols();
+    const int64_t wanted_tasks = tasks_for(workers);
+
+    // Whole groups of rows keep the blocks of a transposing copy full.
+    constexpr int64_t row_group = 8;
+    const bool has_many_rows = rows >= 2 * row_group * wanted_tasks;
+    task_rows_ = round_up(ceil_div(rows, wanted_tasks), has_many_rows ? row_group : 1);
+    const int64_t row_tasks = ceil_div(rows, task_rows_);
+
+    const int64_t wanted_per_row = std::max<int64_t>(wanted_tasks / row_tasks, 1);
+    task_cols_ = round_up(ceil_div(cols, wanted_per_row), program_.col_unit());
+    tasks_per_row_ = ceil_div(cols, task_cols_);
+
+    const int64_t tasks = row_tasks * tasks_per_row_;
+    const auto task_elements = static_cast<double>(task_rows_ * std::min(task_cols_, cols));
+    split_ = will_run(name_, {.split = {workers, tasks},
+                              .cycles = cycles,
+                              .task_cycles = task_elements * program_.cycles_per_element()});
+}
+
+/// For a few long rows: a task reduces a part of one, and a second loop finishes each.
+void rows_kernel_t::share_out_reductions(double cycles, int workers) {
+    const int64_t rows = program_.rows();
+    const int64_t blocks = program_.shareable_blocks();
+    task_blocks_ = ceil_div(blocks, ceil_div(tasks_for(workers), rows));
+    tasks_per_row_ = ceil_div(blocks, task_blocks_);
+
+    const double block_cycles = cycles / static_cast<double>(rows * (blocks + 1));
+    const int64_t tasks = rows * tasks_per_row_;
+    split_ = will_run(name_, {.split = {workers, tasks},
+                              .cycles = cycles,
+                              .task_cycles = block_cycles * static_cast<double>(task_blocks_)});
+    const int finishers = workers_for(block_cycles * static_cast<double>(rows), workers);
+    finishing_ = will_run("row totals", {.split = {finishers, rows}, .task_cycles = block_cycles});
+    totals_ = reserve_scratch(tasks * program_.totals_per_part() * int64_t{sizeof(double)});
+}
+
 void rows_kernel_t::execute_impl(const call_t &call) const {
-    call.parallel_for(split(), [this](const frame_t &frame, int64_t task, int worker) {
+    if (task_blocks_ > 0) return reduce_in_parts(call);
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
         program_.run(frame, scratch_.of(frame, worker),
                      range_t::block(task / tasks_per_row_, task_rows_, program_.rows()),
                      range_t::block(task % tasks_per_row_, task_cols_, program_.cols()));
     });
 }
 
+void rows_kernel_t::reduce_in_parts(const call_t &call) const {
+    call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
+        const range_t blocks =
+            range_t::block(task % tasks_per_row_, task_blocks_, program_.shareable_blocks());
+        double *totals = totals_.of<double>(frame, 0) + task * program_.totals_per_part();
+        program_.reduce_part(frame, scratch_.of(frame, worker), task / tasks_per_row_, blocks,
+                             totals);
+    });
+    call.parallel_for(finishing_, [this](const frame_t &frame, int64_t row, int worker) {
+        const auto per_row = static_cast<size_t>(tasks_per_row_ * program_.totals_per_part());
+        const std::span<const double> totals(totals_.of<double>(frame, 0) + row * per_row, per_row);
+        program_.finish_row(frame, scratch_.of(frame, worker), row, totals);
+    });
+}
+
 refusal_t lower_rows(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    program_builder_t builder;
+    program_builder_t builder(context.machine);
     region_t region(context, builder);
     for (const int node : match.nodes)
         if (const refusal_t refusal = region.add(node)) return refusal;
@@ -43,7 +96,13 @@ refusal_t lower_rows(context_t &context, const match_t &match, kernel_list_t &ke
 refusal_t emit_copy(const context_t &context, kernel_list_t &kernels, const tensor_t &from,
                     const tensor_t &to) {
     if (to.empty() || from.same_place(to)) return nullptr;
-    program_builder_t builder;
+    // A row program carries an s32 or a boolean as it is, and cannot hold an s64.
+    const bool converts_to_integer =
+        from.type != to.type && (to.type == dnnl_s32 || to.type == dnnl_boolean);
+    if (to.type == dnnl_s64 || converts_to_integer)
+        return emit_integer_cast(context, kernels, from, to);
+
+    program_builder_t builder(context.machine);
     builder.store(builder.load(from), to);
     return emit<rows_kernel_t>(context, kernels, "copy", builder);
 }

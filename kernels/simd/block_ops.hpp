@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <span>
+#include <string_view>
 
 namespace graft::simd {
 
@@ -14,72 +16,6 @@ struct block_t {
 
     float *row(int64_t index) const { return data + index * stride; }
 };
-
-/// With inputs x, y, z and parameters a, b. Truth is any number but zero, and comparisons give one.
-enum class opcode_t : uint8_t {
-    copy,
-    abs,
-    clamp, ///< To [a, b].
-    elu,
-    exp,
-    from_s32,
-    gelu_erf,
-    gelu_tanh,
-    hard_sigmoid, ///< a x + b, clamped to [0, 1].
-    hard_swish,
-    inverse_root, ///< 1 / sqrt(x + a)
-    leaky_relu,
-    log,
-    mish,
-    pow, ///< x^b
-    reciprocal,
-    relu,
-    round,
-    round_to_bf16,
-    round_to_f16,
-    sigmoid,
-    softplus, ///< ln(1 + e^(b x)) / b
-    sqrt,
-    swish, ///< x * sigmoid(x)
-    tanh,
-
-    add,
-    subtract,
-    multiply,
-    divide,
-    divide_by_row, ///< Likewise for a narrow y, through its reciprocal and so within two ulp.
-    maximum,
-    minimum,
-    prelu,
-    greater_equal,
-    add_s32, ///< The s32 forms take the bits of their lanes for integers.
-    subtract_s32,
-    greater_equal_s32,
-    multiply_add,
-    select, ///< x ? y : z
-
-    // These read a whole row.
-    reduce_sum,
-    reduce_mean,
-    reduce_mean_square,
-    reduce_l1,
-    reduce_l2,
-    reduce_max,
-    reduce_min,
-    reduce_product,
-    softmax, ///< A row of -inf gives zeros if a is not zero. The statistic is ln(sum(e^x)).
-    log_softmax,
-    layer_norm, ///< Epsilon a, optional gamma y and beta z. The statistics are mean and variance.
-    rms_norm,   ///< Epsilon a, optional gamma y.
-};
-
-constexpr bool reads_whole_rows(opcode_t opcode) {
-    return opcode >= opcode_t::reduce_sum;
-}
-
-constexpr bool is_reduction(opcode_t opcode) {
-    return opcode >= opcode_t::reduce_sum && opcode <= opcode_t::reduce_product;
-}
 
 /// How a softmax ends, given its row's largest element and the sum of e^(x - peak).
 class softmax_total_t {
@@ -101,27 +37,40 @@ struct operands_t {
     int inputs[3] = {-1, -1, -1};
     int statistics[2] = {-1, -1};
     int ahead[2] = {-1, -1}; ///< To prefetch along the way: memory that the next block uses.
-    float a = 0;
+    float a = 0;             ///< The operation's parameters, if it has any.
     float b = 0;
 };
 
 using block_op_t = void (*)(const operands_t &, const block_t *blocks, int64_t rows, int64_t cols);
 
-block_op_t elementwise_op_for(opcode_t opcode);
-block_op_t row_op_for(opcode_t opcode);
-
 /// A reduction in steps, for a row that arrives a block at a time.
 struct reducer_t {
     double identity;
     double (*absorb)(double total, const float *block, int64_t cols);
+    /// The total of two parts of a row.
+    double (*combine)(double first, double second);
     /// `cols` is the length of the whole row.
     float (*finish)(double total, int64_t cols);
 };
 
-reducer_t reducer_for(opcode_t opcode);
+/// What an instruction does, on this CPU's SIMD target.
+struct operation_t {
+    std::string_view name;
+    double cycles_per_element; ///< A rough figure, in the cycles of the model core.
+    block_op_t run;
+    bool reads_whole_rows = false;
+    const reducer_t *reducer = nullptr; ///< Set if it yields one value for each row.
+};
 
-inline block_op_t block_op_for(opcode_t opcode) {
-    return reads_whole_rows(opcode) ? row_op_for(opcode) : elementwise_op_for(opcode);
+std::span<const operation_t> elementwise_operations();
+std::span<const operation_t> row_operations();
+
+/// Null if there is none.
+inline const operation_t *find_operation(std::string_view name) {
+    for (const auto list : {&elementwise_operations, &row_operations})
+        for (const operation_t &operation : list())
+            if (operation.name == name) return &operation;
+    return nullptr;
 }
 
 } // namespace graft::simd

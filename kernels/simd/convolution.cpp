@@ -199,8 +199,94 @@ void multiply_depthwise(const product_t &job, const gathered_t &windows, const f
         depthwise_strip<1>(product, a, finish, row);
 }
 
+/// One vector of outputs, and the one vector of inputs that all their groups lie in.
+struct lane_groups_t {
+    int64_t first_output;
+    int64_t outputs;
+    int64_t first_input;
+    int64_t inputs;
+    /// For each lane, where the first input of its group is.
+    HWY_ALIGN int32_t sources[lanes];
+};
+
+lane_groups_t lane_groups_at(const narrow_groups_t &job, int64_t col) {
+    const int64_t first_group = col / job.group_outputs;
+    const int64_t end_group = std::min(first_group + lanes / job.group_inputs, job.groups);
+    const int64_t end_col = std::min({col + lanes, job.cols.end(), end_group * job.group_outputs});
+    lane_groups_t found{.first_output = col,
+                        .outputs = end_col - col,
+                        .first_input = first_group * job.group_inputs,
+                        .inputs = (end_group - first_group) * job.group_inputs,
+                        .sources = {}};
+    for (int64_t lane = 0; lane < found.outputs; ++lane) {
+        const int64_t group = (col + lane) / job.group_outputs - first_group;
+        found.sources[lane] = static_cast<int32_t>(group * job.group_inputs);
+    }
+    return found;
+}
+
+/// A permute hands each lane one input of its own group. `IsFull` if all lanes are in use.
+template <int64_t Rows, bool IsFull>
+HWY_INLINE void narrow_tile(const narrow_groups_t &job, const lane_groups_t &groups,
+                            const gathered_t &a, const finish_t &finish, int64_t row) {
+    const int64_t inputs = IsFull ? lanes : groups.inputs;
+    const int64_t outputs = IsFull ? lanes : groups.outputs;
+    const int64_t col = groups.first_output - job.cols.begin;
+    const int64_t weights_stride = job.groups * job.group_outputs;
+    const float *b = job.weights + groups.first_output;
+
+    vector_t sums[Rows];
+    GRAFT_UNROLLED(i, Rows)
+        sums[i] = load(finish.bias + col);
+    for (int64_t tap = 0; tap < job.taps; ++tap) {
+        vector_t pixels[Rows];
+        GRAFT_UNROLLED(i, Rows)
+            pixels[i] = load_up_to(a.runs[tap * a.stride + row + i] + groups.first_input, inputs);
+        auto sources = hn::Load(s32s, groups.sources);
+        for (int64_t input = 0; input < job.group_inputs; ++input) {
+            const vector_t weights = load_up_to(b, outputs);
+            const auto indices = hn::IndicesFromVec(f32s, sources);
+            GRAFT_UNROLLED(i, Rows)
+                accumulate(sums[i], hn::TableLookupLanes(pixels[i], indices), weights);
+            sources += hn::Set(s32s, 1);
+            b += weights_stride;
+        }
+    }
+    GRAFT_UNROLLED(i, Rows)
+        finish_vector(finish, sums[i], row + i, col, outputs);
+}
+
+template <bool IsFull>
+HWY_INLINE void narrow_column(const narrow_groups_t &job, const lane_groups_t &groups,
+                              const gathered_t &a, const finish_t &finish) {
+    // A row takes two registers: its pixel and its sum.
+    constexpr int64_t tile_rows = has_32_registers ? 8 : 6;
+    int64_t row = 0;
+    for (; row + tile_rows <= job.rows; row += tile_rows)
+        narrow_tile<tile_rows, IsFull>(job, groups, a, finish, row);
+    for (; row + 2 <= job.rows; row += 2)
+        narrow_tile<2, IsFull>(job, groups, a, finish, row);
+    if (row < job.rows) narrow_tile<1, IsFull>(job, groups, a, finish, row);
+}
+
+void multiply_narrow_groups(const narrow_groups_t &given, const gathered_t &windows,
+                            const finish_t &how) {
+    // Copies, which no store can alias.
+    const narrow_groups_t job = given;
+    const gathered_t a = windows;
+    const finish_t finish = how;
+    for (int64_t col = job.cols.begin; col < job.cols.end();) {
+        const lane_groups_t groups = lane_groups_at(job, col);
+        if (groups.inputs == lanes && groups.outputs == lanes)
+            narrow_column<true>(job, groups, a, finish);
+        else
+            narrow_column<false>(job, groups, a, finish);
+        col += groups.outputs;
+    }
+}
+
 convolution_microkernels_t select_convolution() {
-    return {&multiply_gathered, &multiply_depthwise};
+    return {&multiply_gathered, &multiply_depthwise, &multiply_narrow_groups};
 }
 
 } // namespace

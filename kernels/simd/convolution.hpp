@@ -14,12 +14,26 @@ struct gathered_t {
     int64_t first_k = 0;
 };
 
+/// Some pixels and output channels of a convolution whose groups have half a vector of inputs and
+/// of outputs at most.
+struct narrow_groups_t {
+    const float *weights; ///< [taps, inputs of a group, all outputs]
+    int64_t taps;
+    int64_t groups;
+    int64_t group_inputs;
+    int64_t group_outputs;
+    int64_t rows;
+    range_t cols;
+};
+
 struct convolution_microkernels_t {
     /// One block of a product with f32 panels. The first starts from the bias and the last is
     /// finished, so the product's C only carries the sums in between. Its A is not used.
     void (*gathered)(const product_t &, const gathered_t &, const finish_t &, bool is_last);
     /// Each column has a filter of its own: a run is a tap, and B has a row for each.
     void (*depthwise)(const product_t &, const gathered_t &, const finish_t &);
+    /// A run is a tap, with all the input channels.
+    void (*narrow_groups)(const narrow_groups_t &, const gathered_t &, const finish_t &);
 };
 
 convolution_microkernels_t convolution_microkernels();

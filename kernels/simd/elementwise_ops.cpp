@@ -1,3 +1,4 @@
+// The vector functions of the elementwise ops.
 #include "kernels/simd/block_ops.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,8 +11,21 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE vector_t leaky(vector_t x, vector_t slope) {
-    return hn::IfNegativeThenElse(x, x * slope, x);
+HWY_INLINE vector_t elu(vector_t x, float alpha) {
+    return hn::IfNegativeThenElse(x, splat(alpha) * expm1_of_negative(negative_abs(x)), x);
+}
+
+HWY_INLINE vector_t hard_swish(vector_t x) {
+    // Bounded first, so that -inf gives zero and not NaN.
+    const vector_t bounded = at_least(x, splat(-3.0F));
+    return bounded * (at_most(bounded + splat(3.0F), splat(6.0F)) * splat(1.0F / 6));
+}
+
+/// ln(1 + e^(beta x)) / beta
+HWY_INLINE vector_t scaled_softplus(vector_t x, float beta) {
+    // Where the curve has become its asymptote, beta x may overflow while x does not.
+    const vector_t scaled = x * splat(beta);
+    return hn::IfThenElse(hn::Gt(scaled, splat(20.0F)), x, softplus(scaled) / splat(beta));
 }
 
 HWY_INLINE vector_t hard_sigmoid(vector_t x, float slope, float offset) {
@@ -27,128 +41,168 @@ HWY_NOINLINE vector_t pow_by_lane(vector_t x, float exponent) {
     return load(values);
 }
 
-template <opcode_t Opcode>
-HWY_INLINE vector_t evaluate([[maybe_unused]] float a, [[maybe_unused]] float b, vector_t x) {
-    using op = opcode_t;
-    switch (Opcode) {
-    case op::abs: return hn::Abs(x);
-    case op::clamp: return clamp(x, a, b);
-    case op::elu:
-        return hn::IfNegativeThenElse(x, splat(a) * expm1_of_negative(negative_abs(x)), x);
-    case op::exp: return exp(x);
-    case op::from_s32: return hn::ConvertTo(f32s, hn::BitCast(s32s, x));
-    case op::gelu_erf: return gelu_erf(x);
-    case op::gelu_tanh: return gelu_tanh(x);
-    case op::hard_sigmoid: return hard_sigmoid(x, a, b);
-    case op::hard_swish: {
-        const vector_t bounded = at_least(x, splat(-3.0F));
-        return bounded * (at_most(bounded + splat(3.0F), splat(6.0F)) * splat(1.0F / 6));
-    }
-    case op::leaky_relu: return leaky(x, splat(a));
-    case op::inverse_root: return splat(1.0F) / hn::Sqrt(x + splat(a));
-    case op::log: return log(x);
-    case op::mish: return mish(x);
-    case op::pow: return pow_by_lane(x, b);
-    case op::reciprocal: return splat(1.0F) / x;
-    case op::relu: return at_least(x, hn::Zero(f32s));
-    case op::round: return hn::Round(x);
-    case op::round_to_bf16: return widen(f32s, narrow<hwy::bfloat16_t>(x));
-    case op::round_to_f16: return widen(f32s, narrow<hwy::float16_t>(x));
-    case op::sigmoid: return sigmoid(x);
-    case op::softplus: {
-        // Where the curve has become its asymptote, b x may overflow while x does not.
-        const vector_t scaled = x * splat(b);
-        return hn::IfThenElse(hn::Gt(scaled, splat(20.0F)), x, softplus(scaled) / splat(b));
-    }
-    case op::sqrt: return hn::Sqrt(x);
-    case op::swish: return x * sigmoid(x);
-    case op::tanh: return tanh(x);
-    default: return x;
-    }
+HWY_INLINE auto as_integers(vector_t x) {
+    return hn::BitCast(s32s, x);
 }
 
-template <opcode_t Opcode>
-HWY_INLINE vector_t evaluate(float /*a*/, float /*b*/, vector_t x, vector_t y) {
-    using op = opcode_t;
-    const auto i = hn::BitCast(s32s, x), j = hn::BitCast(s32s, y);
-    switch (Opcode) {
-    case op::add: return x + y;
-    case op::subtract: return x - y;
-    case op::multiply: return x * y;
-    case op::divide:
-    case op::divide_by_row: return x / y;
-    case op::maximum: return maximum(x, y);
-    case op::minimum: return minimum(x, y);
-    case op::prelu: return hn::IfThenElse(hn::Lt(x, hn::Zero(f32s)), x * y, x);
-    case op::greater_equal: return hn::IfThenElseZero(hn::Ge(x, y), splat(1.0F));
-    case op::add_s32: return hn::BitCast(f32s, i + j);
-    case op::subtract_s32: return hn::BitCast(f32s, i - j);
-    default: return hn::IfThenZeroElse(hn::RebindMask(f32s, hn::Lt(i, j)), splat(1.0F));
-    }
+/// One where the mask is set, and zero elsewhere.
+template <class Mask>
+HWY_INLINE vector_t truth(Mask mask) {
+    return hn::IfThenElseZero(hn::RebindMask(f32s, mask), splat(1.0F));
 }
 
-template <opcode_t Opcode>
-HWY_INLINE vector_t evaluate(float /*a*/, float /*b*/, vector_t x, vector_t y, vector_t z) {
-    if (Opcode == opcode_t::multiply_add) return hn::MulAdd(x, y, z);
-    return hn::IfThenElse(hn::Eq(x, hn::Zero(f32s)), z, y);
+HWY_INLINE auto is_true(vector_t x) {
+    return hn::Ne(x, hn::Zero(f32s));
 }
 
-template <opcode_t Opcode, size_t... Input>
-void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
-    const block_t result = blocks[operands.result];
-    block_t inputs[] = {blocks[operands.inputs[Input]]...};
+struct parameters_t {
+    float a;
+    float b;
+};
 
-    // Rows that follow each other without a gap are one long row, with one ragged end.
+/// Rows that follow each other without a gap become one long row, with one ragged end.
+template <size_t Inputs>
+HWY_INLINE void join_rows(const operands_t &operands, const block_t *blocks,
+                          block_t (&inputs)[Inputs], int64_t &rows, int64_t &cols) {
     const auto is_scalar = [](const block_t &block) { return block.narrow && block.stride == 0; };
     const auto is_gapless = [&](const block_t &block) {
         return block.stride == cols && (!block.narrow || cols == 1);
     };
-    const auto is_followed = [&](int ahead) { return ahead < 0 || is_gapless(blocks[ahead]); };
-    if (is_gapless(result) && is_followed(operands.ahead[0]) && is_followed(operands.ahead[1]) &&
-        ((is_gapless(inputs[Input]) || is_scalar(inputs[Input])) && ...)) {
-        ((inputs[Input].narrow = is_scalar(inputs[Input])), ...);
-        cols *= rows;
-        rows = 1;
-    }
+    if (!is_gapless(blocks[operands.result])) return;
+    for (const int ahead : operands.ahead)
+        if (ahead >= 0 && !is_gapless(blocks[ahead])) return;
+    for (const block_t &input : inputs)
+        if (!is_gapless(input) && !is_scalar(input)) return;
 
-    const auto function = [a = operands.a, b = operands.b](auto... x)
-                              GRAFT_LAMBDA { return evaluate<Opcode>(a, b, x...); };
+    for (block_t &input : inputs)
+        input.narrow = is_scalar(input);
+    cols *= rows;
+    rows = 1;
+}
+
+template <class Function, size_t... Input>
+void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
+    const block_t result = blocks[operands.result];
+    block_t inputs[] = {blocks[operands.inputs[Input]]...};
+    join_rows(operands, blocks, inputs, rows, cols);
+
+    const parameters_t parameters{operands.a, operands.b};
+    const auto function = [parameters](auto... x)
+                              GRAFT_LAMBDA { return Function()(parameters, x...); };
     HWY_ALIGN float copies[sizeof...(Input)][batch * lanes];
-    for (int64_t row = 0; row < rows; ++row) {
-        if constexpr (Opcode == opcode_t::divide_by_row) {
-            const float factor = 1 / *inputs[1].row(row);
-            if (inputs[1].narrow && std::isnormal(factor)) {
-                map_row(
-                    result.row(row), cols, {operands, blocks, row},
-                    [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); },
-                    reader_t(inputs[0].row(row), inputs[0].narrow, copies[0]));
-                continue;
-            }
-        }
+    for (int64_t row = 0; row < rows; ++row)
         map_row(result.row(row), cols, {operands, blocks, row}, function,
                 reader_t(inputs[Input].row(row), inputs[Input].narrow, copies[Input])...);
+}
+
+/// x / y. A y that is the same along a row goes through its reciprocal, and so within two ulp.
+void divide_by_row(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
+    const block_t result = blocks[operands.result];
+    block_t inputs[] = {blocks[operands.inputs[0]], blocks[operands.inputs[1]]};
+    join_rows(operands, blocks, inputs, rows, cols);
+
+    HWY_ALIGN float copies[2][batch * lanes];
+    for (int64_t row = 0; row < rows; ++row) {
+        const follower_t follower(operands, blocks, row);
+        const reader_t dividends(inputs[0].row(row), inputs[0].narrow, copies[0]);
+        const float factor = 1 / *inputs[1].row(row);
+        if (inputs[1].narrow && std::isnormal(factor)) {
+            const auto scale = [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); };
+            map_row(result.row(row), cols, follower, scale, dividends);
+        } else {
+            const auto divide = [](vector_t x, vector_t y) GRAFT_LAMBDA { return x / y; };
+            const reader_t divisors(inputs[1].row(row), inputs[1].narrow, copies[1]);
+            map_row(result.row(row), cols, follower, divide, dividends, divisors);
+        }
     }
 }
 
-template <opcode_t Opcode>
-constexpr block_op_t block_op() {
-    if constexpr (Opcode < opcode_t::add)
-        return &map_block<Opcode, 0>;
-    else if constexpr (Opcode < opcode_t::multiply_add)
-        return &map_block<Opcode, 0, 1>;
-    else
-        return &map_block<Opcode, 0, 1, 2>;
+template <size_t... Input, class Function>
+constexpr block_op_t mapping(Function /*function*/) {
+    return &map_block<Function, Input...>;
 }
 
-template <size_t... Opcode>
-block_op_t look_up(opcode_t opcode, std::index_sequence<Opcode...> /*all*/) {
-    static constexpr block_op_t table[] = {block_op<static_cast<opcode_t>(Opcode)>()...};
-    return table[static_cast<size_t>(opcode)];
+// An expression in the vectors x, y and z, and in the parameters p.a and p.b.
+#define GRAFT_UNARY(expression)                                                                    \
+    mapping<0>([]([[maybe_unused]] parameters_t p, vector_t x) GRAFT_LAMBDA { return expression; })
+#define GRAFT_BINARY(expression)                                                                   \
+    mapping<0, 1>([](parameters_t, vector_t x, vector_t y) GRAFT_LAMBDA { return expression; })
+#define GRAFT_TERNARY(expression)                                                                  \
+    mapping<0, 1, 2>([](parameters_t, vector_t x, vector_t y, vector_t z)                          \
+                         GRAFT_LAMBDA { return expression; })
+
+/// Cycles for each element: of a few instructions, of a polynomial, of two, and of a library call.
+constexpr double cheap = 0.2;
+constexpr double costly = 1.5;
+constexpr double very_costly = 3;
+constexpr double lane_by_lane = 20;
+
+/// The rows of graph/op_table.hpp name these. Any number but zero is true. The forms that end in
+/// "_s32" take the bits of their lanes for integers.
+std::span<const operation_t> list_elementwise_operations() {
+    static constexpr operation_t operations[] = {
+        {"copy", cheap, GRAFT_UNARY(x)},
+        {"add", cheap, GRAFT_BINARY(x + y)},
+        {"subtract", cheap, GRAFT_BINARY(x - y)},
+        {"multiply", cheap, GRAFT_BINARY((x * y))},
+        {"multiply_add", cheap, GRAFT_TERNARY(hn::MulAdd(x, y, z))},
+        {"divide", cheap, GRAFT_BINARY(x / y)},
+        {"divide_by_row", cheap, &divide_by_row},
+        {"maximum", cheap, GRAFT_BINARY(maximum(x, y))},
+        {"minimum", cheap, GRAFT_BINARY(minimum(x, y))},
+        {"add_s32", cheap, GRAFT_BINARY(hn::BitCast(f32s, as_integers(x) + as_integers(y)))},
+        {"subtract_s32", cheap, GRAFT_BINARY(hn::BitCast(f32s, as_integers(x) - as_integers(y)))},
+
+        {"abs", cheap, GRAFT_UNARY(hn::Abs(x))},
+        {"clamp", cheap, GRAFT_UNARY(clamp(x, p.a, p.b))},
+        {"elu", costly, GRAFT_UNARY(elu(x, p.a))},
+        {"exp", costly, GRAFT_UNARY(exp(x))},
+        {"gelu_erf", costly, GRAFT_UNARY(gelu_erf(x))},
+        {"gelu_tanh", costly, GRAFT_UNARY(gelu_tanh(x))},
+        {"hard_sigmoid", cheap, GRAFT_UNARY(hard_sigmoid(x, p.a, p.b))},
+        {"hard_swish", cheap, GRAFT_UNARY(hard_swish(x))},
+        {"inverse_root", cheap, GRAFT_UNARY(splat(1.0F) / hn::Sqrt(x + splat(p.a)))},
+        {"leaky_relu", cheap, GRAFT_UNARY(hn::IfNegativeThenElse(x, (x * splat(p.a)), x))},
+        {"log", very_costly, GRAFT_UNARY(log(x))},
+        {"mish", very_costly, GRAFT_UNARY(mish(x))},
+        {"pow", lane_by_lane, GRAFT_UNARY(pow_by_lane(x, p.a))},
+        {"prelu", cheap, GRAFT_BINARY(hn::IfThenElse(hn::Lt(x, hn::Zero(f32s)), (x * y), x))},
+        {"reciprocal", cheap, GRAFT_UNARY(splat(1.0F) / x)},
+        {"relu", cheap, GRAFT_UNARY(at_least(x, hn::Zero(f32s)))},
+        {"round", cheap, GRAFT_UNARY(hn::Round(x))},
+        {"sigmoid", costly, GRAFT_UNARY(sigmoid(x))},
+        {"softplus", very_costly, GRAFT_UNARY(scaled_softplus(x, p.a))},
+        {"sqrt", cheap, GRAFT_UNARY(hn::Sqrt(x))},
+        {"swish", costly, GRAFT_UNARY((x * sigmoid(x)))},
+        {"tanh", costly, GRAFT_UNARY(tanh(x))},
+
+        {"from_s32", cheap, GRAFT_UNARY(hn::ConvertTo(f32s, as_integers(x)))},
+        {"round_to_bf16", cheap, GRAFT_UNARY(widen(f32s, narrow<hwy::bfloat16_t>(x)))},
+        {"round_to_f16", cheap, GRAFT_UNARY(widen(f32s, narrow<hwy::float16_t>(x)))},
+
+        {"equal", cheap, GRAFT_BINARY(truth(hn::Eq(x, y)))},
+        {"not_equal", cheap, GRAFT_BINARY(truth(hn::Not(hn::Eq(x, y))))},
+        {"less", cheap, GRAFT_BINARY(truth(hn::Lt(x, y)))},
+        {"less_equal", cheap, GRAFT_BINARY(truth(hn::Le(x, y)))},
+        {"greater", cheap, GRAFT_BINARY(truth(hn::Gt(x, y)))},
+        {"greater_equal", cheap, GRAFT_BINARY(truth(hn::Ge(x, y)))},
+        {"equal_s32", cheap, GRAFT_BINARY(truth(hn::Eq(as_integers(x), as_integers(y))))},
+        {"not_equal_s32", cheap, GRAFT_BINARY(truth(hn::Ne(as_integers(x), as_integers(y))))},
+        {"less_s32", cheap, GRAFT_BINARY(truth(hn::Lt(as_integers(x), as_integers(y))))},
+        {"less_equal_s32", cheap, GRAFT_BINARY(truth(hn::Le(as_integers(x), as_integers(y))))},
+        {"greater_s32", cheap, GRAFT_BINARY(truth(hn::Gt(as_integers(x), as_integers(y))))},
+        {"greater_equal_s32", cheap, GRAFT_BINARY(truth(hn::Ge(as_integers(x), as_integers(y))))},
+        {"and", cheap, GRAFT_BINARY(truth(hn::And(is_true(x), is_true(y))))},
+        {"or", cheap, GRAFT_BINARY(truth(hn::Or(is_true(x), is_true(y))))},
+        {"not", cheap, GRAFT_UNARY(truth(hn::Not(is_true(x))))},
+        {"select", cheap, GRAFT_TERNARY(hn::IfThenElse(hn::Eq(x, hn::Zero(f32s)), z, y))},
+    };
+    return operations;
 }
 
-block_op_t select_elementwise_op(opcode_t opcode) {
-    return look_up(opcode, std::make_index_sequence<static_cast<size_t>(opcode_t::select) + 1>());
-}
+#undef GRAFT_UNARY
+#undef GRAFT_BINARY
+#undef GRAFT_TERNARY
 
 } // namespace
 } // namespace graft::simd::HWY_NAMESPACE
@@ -157,10 +211,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graft::simd {
 
-HWY_EXPORT(select_elementwise_op);
+HWY_EXPORT(list_elementwise_operations);
 
-block_op_t elementwise_op_for(opcode_t opcode) {
-    return HWY_DYNAMIC_DISPATCH(select_elementwise_op)(opcode);
+std::span<const operation_t> elementwise_operations() {
+    return HWY_DYNAMIC_DISPATCH(list_elementwise_operations)();
 }
 
 } // namespace graft::simd

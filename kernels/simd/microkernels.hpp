@@ -10,6 +10,9 @@
 
 namespace graft::simd {
 
+/// MR. Six rows of two or four vectors leave enough registers for B and a broadcast value of A.
+inline constexpr int64_t max_tile_rows = 6;
+
 /// Memory that the caller will read next, as evenly spaced runs of bytes. The microkernels ask for
 /// it a few lines at a time, so that it arrives while they compute.
 struct lookahead_t {

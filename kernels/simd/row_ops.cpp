@@ -79,46 +79,54 @@ HWY_INLINE float row_extreme(const float *row, int64_t cols) {
     return Largest ? hn::ReduceMax(f32s, best) : hn::ReduceMin(f32s, best);
 }
 
-template <opcode_t Opcode>
-constexpr double identity_of = Opcode == opcode_t::reduce_max       ? -HUGE_VAL
-                               : Opcode == opcode_t::reduce_min     ? HUGE_VAL
-                               : Opcode == opcode_t::reduce_product ? 1.0
-                                                                    : 0.0;
+enum class reduction_t : uint8_t { sum, mean, mean_square, l1, l2, max, min, product };
 
-template <opcode_t Opcode>
-HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
-    switch (Opcode) {
-    case opcode_t::reduce_sum:
-    case opcode_t::reduce_mean: return total + row_sum(row, cols);
-    case opcode_t::reduce_mean_square:
-    case opcode_t::reduce_l2: return total + row_squares(row, cols);
-    case opcode_t::reduce_l1: return total + moments<wanted_t::magnitudes>(row, cols).sum;
-    case opcode_t::reduce_max:
-    case opcode_t::reduce_min: {
-        constexpr bool largest = Opcode == opcode_t::reduce_max;
-        const double extreme = row_extreme<largest>(row, cols);
-        const bool wins = largest ? extreme > total : extreme < total;
-        return wins || std::isnan(extreme) ? extreme : total;
+template <reduction_t Reduction>
+constexpr double identity_of = Reduction == reduction_t::max       ? -HUGE_VAL
+                               : Reduction == reduction_t::min     ? HUGE_VAL
+                               : Reduction == reduction_t::product ? 1.0
+                                                                   : 0.0;
+
+template <reduction_t Reduction>
+HWY_INLINE double combine(double first, double second) {
+    switch (Reduction) {
+    case reduction_t::max: return second > first || std::isnan(second) ? second : first;
+    case reduction_t::min: return second < first || std::isnan(second) ? second : first;
+    case reduction_t::product: return first * second;
+    default: return first + second;
     }
+}
+
+template <reduction_t Reduction>
+HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
+    switch (Reduction) {
+    case reduction_t::sum:
+    case reduction_t::mean: return total + row_sum(row, cols);
+    case reduction_t::mean_square:
+    case reduction_t::l2: return total + row_squares(row, cols);
+    case reduction_t::l1: return total + moments<wanted_t::magnitudes>(row, cols).sum;
+    case reduction_t::max:
+    case reduction_t::min:
+        return combine<Reduction>(total, row_extreme<Reduction == reduction_t::max>(row, cols));
     default:
         return std::transform_reduce(row, row + cols, total, std::multiplies<double>(),
                                      [](float x) { return double{x}; });
     }
 }
 
-template <opcode_t Opcode>
+template <reduction_t Reduction>
 HWY_INLINE float finish(double total, int64_t cols) {
-    if (Opcode == opcode_t::reduce_mean || Opcode == opcode_t::reduce_mean_square)
+    if (Reduction == reduction_t::mean || Reduction == reduction_t::mean_square)
         total /= static_cast<double>(cols);
-    return static_cast<float>(Opcode == opcode_t::reduce_l2 ? std::sqrt(total) : total);
+    return static_cast<float>(Reduction == reduction_t::l2 ? std::sqrt(total) : total);
 }
 
-template <opcode_t Opcode>
+template <reduction_t Reduction>
 void reduce_block(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
     for (int64_t row = 0; row < rows; ++row) {
         const float *source = blocks[operands.inputs[0]].row(row);
         *blocks[operands.result].row(row) =
-            finish<Opcode>(absorb<Opcode>(identity_of<Opcode>, source, cols), cols);
+            finish<Reduction>(absorb<Reduction>(identity_of<Reduction>, source, cols), cols);
     }
 }
 
@@ -253,41 +261,38 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
     }
 }
 
-struct reduction_t {
-    block_op_t on_whole_rows;
-    reducer_t in_steps;
-};
+template <reduction_t Reduction>
+constexpr reducer_t reducer = {identity_of<Reduction>, &absorb<Reduction>, &combine<Reduction>,
+                               &finish<Reduction>};
 
-template <opcode_t Opcode>
-constexpr reduction_t reduction = {&reduce_block<Opcode>,
-                                   {identity_of<Opcode>, &absorb<Opcode>, &finish<Opcode>}};
+/// Cycles for each element: of one or two passes over a row, and of passes with an exponential.
+constexpr double plain = 0.6;
+constexpr double exponential = 1.5;
 
-reduction_t reduction_for(opcode_t opcode) {
-    using enum opcode_t;
-    switch (opcode) {
-    case reduce_sum: return reduction<reduce_sum>;
-    case reduce_mean: return reduction<reduce_mean>;
-    case reduce_mean_square: return reduction<reduce_mean_square>;
-    case reduce_l1: return reduction<reduce_l1>;
-    case reduce_l2: return reduction<reduce_l2>;
-    case reduce_max: return reduction<reduce_max>;
-    case reduce_min: return reduction<reduce_min>;
-    default: return reduction<reduce_product>;
-    }
+template <reduction_t Reduction>
+constexpr operation_t reduction(std::string_view name) {
+    return {name, plain, &reduce_block<Reduction>, true, &reducer<Reduction>};
 }
 
-block_op_t select_row_op(opcode_t opcode) {
-    switch (opcode) {
-    case opcode_t::softmax: return &softmax_block;
-    case opcode_t::log_softmax: return &log_softmax_block;
-    case opcode_t::layer_norm: return &norm_block<true>;
-    case opcode_t::rms_norm: return &norm_block<false>;
-    default: return reduction_for(opcode).on_whole_rows;
-    }
-}
-
-reducer_t select_reducer(opcode_t opcode) {
-    return reduction_for(opcode).in_steps;
+std::span<const operation_t> list_row_operations() {
+    static constexpr operation_t operations[] = {
+        // A row of -inf gives zeros if a is not zero. The statistic is ln(sum(e^x)).
+        {"softmax", exponential, &softmax_block, true},
+        {"log_softmax", exponential, &log_softmax_block, true},
+        // Epsilon a, optional gamma y and beta z. The statistics are mean and variance.
+        {"layer_norm", plain, &norm_block<true>, true},
+        // Epsilon a, optional gamma y.
+        {"rms_norm", plain, &norm_block<false>, true},
+        reduction<reduction_t::sum>("reduce_sum"),
+        reduction<reduction_t::mean>("reduce_mean"),
+        reduction<reduction_t::mean_square>("reduce_mean_square"),
+        reduction<reduction_t::l1>("reduce_l1"),
+        reduction<reduction_t::l2>("reduce_l2"),
+        reduction<reduction_t::max>("reduce_max"),
+        reduction<reduction_t::min>("reduce_min"),
+        reduction<reduction_t::product>("reduce_product"),
+    };
+    return operations;
 }
 
 } // namespace
@@ -297,15 +302,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graft::simd {
 
-HWY_EXPORT(select_row_op);
-HWY_EXPORT(select_reducer);
+HWY_EXPORT(list_row_operations);
 
-block_op_t row_op_for(opcode_t opcode) {
-    return HWY_DYNAMIC_DISPATCH(select_row_op)(opcode);
-}
-
-reducer_t reducer_for(opcode_t opcode) {
-    return HWY_DYNAMIC_DISPATCH(select_reducer)(opcode);
+std::span<const operation_t> row_operations() {
+    return HWY_DYNAMIC_DISPATCH(list_row_operations)();
 }
 
 } // namespace graft::simd

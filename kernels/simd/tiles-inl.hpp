@@ -12,7 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
-inline constexpr int64_t max_tile_rows = 6;
 inline constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
 
 /// Hides how a value changes from turn to turn. GCC would derive from it a pointer for each row of

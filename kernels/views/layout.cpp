@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/movement.hpp"
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "graph/window.hpp"
@@ -30,39 +31,56 @@ public:
     void plan() {
         for (int node = graph_.node_count() - 1; node >= 0; --node)
             write_through(node);
-        for (int node = 0; node < graph_.node_count(); ++node) {
-            const int result = graph_.nodes[node].outputs[0];
-            if (fixed_[result]) continue;
-            if (ops::views.has(graph_.nodes[node].kind())) read_through(node);
-            if (ops::windows.has(graph_.nodes[node].kind())) put_channels_last(result, node);
-            if (!ops::elementwise.has(graph_.nodes[node].kind())) continue;
-            const indices_t &readers = graph_.values[result].consumers;
-            const auto window = std::ranges::find_if(readers, [&](int reader) {
-                return ops::windows.has(graph_.nodes[reader].kind()) &&
-                       graph_.nodes[reader].inputs[0] == result;
-            });
-            window == readers.end() ? follow_inputs(node) : put_channels_last(result, *window);
-        }
+        for (int node = 0; node < graph_.node_count(); ++node)
+            place_results(node);
     }
 
 private:
-    void settle(int value, const std::optional<tensor_t> &place) {
-        if (!place || fixed_[value] || graph_.values[value].is_output) return;
-        context_.tensors[value] = *place;
+    /// Puts the value there, unless it has its place already or is the user's.
+    void settle(int value, const std::optional<tensor_t> &view) {
+        if (!view || fixed_[value] || graph_.values[value].is_output) return;
+        context_.tensors[value] = *view;
         fixed_[value] = true;
     }
 
     /// Where a result has its place already, whatever feeds it is written straight there.
     void write_through(int node) {
         const node_t &found = graph_.nodes[node];
-        if (found.kind() == kind_t::Concat) {
+        if (ops::assemblies.has(found.kind())) {
             fixed_[found.outputs[0]] = true;
-            for (size_t i = 0; const tensor_t &slice : concat_slices(context_, node))
-                if (const int input = found.inputs[i++]; context_.tensors[input].type == slice.type)
-                    settle(input, slice);
+            const auto blocks = blocks_of_result(context_, node);
+            for (size_t i = 0; i < blocks.size(); ++i)
+                if (context_.input(node, i).type == blocks[i].type)
+                    settle(found.inputs[i], blocks[i]);
         } else if (ops::views.has(found.kind()) && fixed_[found.outputs[0]]) {
             settle(found.inputs[0], view_of_result(context_, node, context_.output(node)));
         }
+    }
+
+    void place_results(int node) {
+        const node_t &found = graph_.nodes[node];
+        if (ops::partial_views.has(found.kind())) {
+            for (size_t i = 0; i < found.outputs.size(); ++i)
+                if (context_.output(node, i).type == context_.input(node, 0).type)
+                    settle(found.outputs[i], partial_view(*found.op, context_.input(node, 0), i));
+            return;
+        }
+
+        const int result = found.outputs[0];
+        if (fixed_[result]) return;
+        if (ops::views.has(found.kind())) read_through(node);
+        if (ops::windows.has(found.kind())) put_channels_last(result, node);
+        if (!ops::elementwise.has(found.kind())) return;
+
+        const indices_t &readers = graph_.values[result].consumers;
+        const auto window = std::ranges::find_if(readers, [&](int reader) {
+            return ops::windows.has(graph_.nodes[reader].kind()) &&
+                   graph_.nodes[reader].inputs[0] == result;
+        });
+        if (window == readers.end())
+            follow_inputs(node);
+        else
+            put_channels_last(result, *window);
     }
 
     void read_through(int node) {
@@ -75,8 +93,9 @@ private:
         // The user leaves this output's strides to us. If it is all of a temporary, it takes its
         // place.
         const int temporary = view->buffer;
-        if (context_.is_port(temporary) || context_.tensors[temporary].size() != view->size())
-            return;
+        const bool is_all_of_it =
+            context_.tensors[temporary].size() == view->size() && !view->overlaps_itself();
+        if (context_.is_port(temporary) || !is_all_of_it) return;
         context_.tensors[result] = *view;
         for (tensor_t &tensor : context_.tensors)
             if (tensor.buffer == temporary) tensor.buffer = result;
@@ -118,17 +137,25 @@ std::optional<tensor_t> view_of_result(const context_t &context, int node, const
     return rearranged(context.op(node), result, context.input(node, 0), true);
 }
 
-small_vector_t<tensor_t, 2> concat_slices(const context_t &context, int node) {
+small_vector_t<tensor_t, 2> blocks_of_result(const context_t &context, int node) {
     const op_t &op = context.op(node);
-    tensor_t slice = context.output(node);
-    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), slice.rank());
-    small_vector_t<tensor_t, 2> slices;
-    for (const int input : context.graph.nodes[node].inputs) {
-        slice.dims = context.tensors[input].dims;
-        slices.push_back(slice);
-        slice.offset += slice.dims[axis] * slice.strides[axis];
+    tensor_t block = context.output(node);
+    if (op.kind == ops::Pad) {
+        const auto &pads = op.get<integers_t>(attr_t::pads_begin);
+        block.dims = context.input(node, 0).dims;
+        for (int64_t axis = 0; axis < block.rank(); ++axis)
+            block.offset += pads[axis] * block.strides[axis];
+        return {block};
     }
-    return slices;
+
+    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), block.rank());
+    small_vector_t<tensor_t, 2> blocks;
+    for (const int input : context.graph.nodes[node].inputs) {
+        block.dims = context.tensors[input].dims;
+        blocks.push_back(block);
+        block.offset += block.dims[axis] * block.strides[axis];
+    }
+    return blocks;
 }
 
 void assign_layouts(context_t &context, std::vector<bool> fixed) {

@@ -14,8 +14,8 @@ std::optional<tensor_t> view_of_input(const context_t &context, int node, const 
 /// The other way round: the op's input as a view of its result.
 std::optional<tensor_t> view_of_result(const context_t &context, int node, const tensor_t &result);
 
-/// Where each input of a Concat belongs in its result.
-small_vector_t<tensor_t, 2> concat_slices(const context_t &context, int node);
+/// Where each input of a Concat or a Pad belongs in its result.
+small_vector_t<tensor_t, 2> blocks_of_result(const context_t &context, int node);
 
 /// Gives strides and a buffer to every value that is not `fixed`, as the ports with strides are.
 /// They all start out dense and in a buffer of their own.

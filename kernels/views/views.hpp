@@ -1,4 +1,4 @@
-// Reshape, transpose, reorder and concatenation, where the layout has not made them free.
+// Views, concatenation and padding, where the layout has not made them free.
 #pragma once
 
 #include "kernels/kernel_base.hpp"

@@ -18,13 +18,12 @@ protected:
     get(size_t number, const std::function<void()> &while_packing = [] {}) {
         const auto pack = [&] {
             while_packing();
-            return std::make_shared<const buffer_t>(retain(engine.get()), 100);
+            return std::make_shared<const buffer_t>(std::make_shared<allocator_t>(), 100);
         };
         return cache.get({recipe, {&sources.at(number)}}, owner,
                          {100, 0, [] { return uint64_t{0}; }, pack});
     }
 
-    dnnl::engine engine{dnnl::engine::kind::cpu, 0};
     constant_cache_t cache;
     constant_cache_t::owner_t owner{cache};
     recipe_t recipe{{1, 2, 3}};

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "backend/native/plan_cache.hpp"
+#include "backend/core/plan.hpp"
 #include "backend/partitioner.hpp"
 #include "graft/graft.hpp"
 #include "tests/support/checks.hpp"
@@ -330,7 +330,7 @@ TEST(PlanCache, ObeysTheCapacityAndIgnoresIds) {
     EXPECT_TRUE(compile(1, 0));
     EXPECT_FALSE(compile(2, 0));
     api::set_compiled_partition_cache_capacity(1);
-    EXPECT_EQ(plan_cache().size(), 1);
+    EXPECT_EQ(core::plan_cache().size(), 1);
     api::set_compiled_partition_cache_capacity(1024);
 }
 

@@ -155,7 +155,7 @@ std::string fault_of(const builder_t &g) {
     const graph_t graph = linked(g.file());
     const std::vector ports = graph.input_ports();
     auto inputs = pointers_to(ports);
-    const refusal_t fault = known_fault_of_stock(graph, {.inputs = inputs});
+    const refusal_t fault = known_fault_of_stock(graph, {{.inputs = inputs}});
     return fault == nullptr ? "" : fault;
 }
 

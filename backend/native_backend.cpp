@@ -1,6 +1,6 @@
-#include "backend/native/native_backend.hpp"
+#include "backend/native_backend.hpp"
 
-#include "backend/native/native_compilable.hpp"
+#include "backend/native_compilable.hpp"
 #include "backend/partitioner.hpp"
 #include "backend/stock/routing.hpp"
 #include "patterns/matcher.hpp"
@@ -36,8 +36,7 @@ graph_t mergeable_subgraph(const partitioner_t &partitioner, const indices_t &no
         for (const int output : whole.nodes[node].outputs)
             if (whole.escapes(output, span_of(partitioner.unit_of(node).nodes)))
                 former_ports.push_back(whole.values[output].declared.id);
-    const graph_t part = whole.subgraph(span_of(nodes));
-    graph_t graph = part.subgraph(part.canonical_order());
+    graph_t graph = whole.canonical_subgraph(span_of(nodes));
     for (value_t &value : graph.values)
         if (contains(former_ports, value.declared.id))
             value.declared.ndims = DNNL_GRAPH_UNKNOWN_NDIMS;
@@ -62,21 +61,14 @@ public:
         }
 
         std::vector<const char *> pattern_at(graph.nodes.size(), nullptr);
-        if (partitioner.fuses()) {
-            matcher_t(graph, groups, supported, matcher_t::scope_t::graph)
-                .cover(
-                    patterns(), [](const pattern_t &, const match_t &) { return refusal_t{}; },
-                    [&](const pattern_t &pattern, const match_t &match) {
-                        pattern_at[match.nodes[0]] = pattern.name;
-                    });
-            attach_views(graph, groups, supported);
-        }
+        if (partitioner.fuses()) pattern_at = find_fusions(graph, groups, supported);
 
         for (const int group : partitioner.free_groups()) {
             const indices_t &nodes = groups.members(group);
             if (ways[nodes[0]] == route_t::way_t::stock) continue;
-            auto compilable = std::make_shared<native_compilable_t>(
-                mergeable_subgraph(partitioner, nodes), partitioner.has_stock());
+            core::partition_t partition({mergeable_subgraph(partitioner, nodes)},
+                                        [](size_t) { return true; });
+            auto compilable = make_native_compilable(std::move(partition), partitioner.has_stock());
             if (ways[nodes[0]] == route_t::way_t::stock_first) {
                 partitioner.stand_by(group, std::move(compilable));
                 continue;

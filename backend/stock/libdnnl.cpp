@@ -1,4 +1,4 @@
-#include "runtime/libdnnl.hpp"
+#include "backend/stock/libdnnl.hpp"
 
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl_common.h>

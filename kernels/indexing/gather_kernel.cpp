@@ -1,0 +1,116 @@
+#include "kernels/indexing/gather_kernel.hpp"
+
+#include <cstring>
+
+#include "graph/shapes.hpp"
+#include "kernels/indexing/strided_walk.hpp"
+
+namespace graft {
+namespace {
+
+/// Walks the result. Along the axes of the indices the source stands still, and each index moves it
+/// along the gathered axis.
+class gather_kernel_t final : public kernel_base_t {
+public:
+    gather_kernel_t(const context_t &context, int node)
+        : source_(context.input(node, 0)), indices_(context.input(node, 1)),
+          result_(context.output(node)),
+          axis_(resolve_axis(context.op(node), context.op(node).get<int64_t>(attr_t::axis),
+                             source_.rank())) {}
+
+    const char *name() const override { return "gather"; }
+
+private:
+    enum tensor_number_t : uint8_t { result, source, indices };
+
+    refusal_t compile_impl(const context_t &context) override {
+        will_read(source_);
+        will_read(indices_);
+        will_write(result_);
+
+        dims_t source_strides = source_.sliced(axis_).strides;
+        source_strides.insert(source_strides.begin() + axis_, indices_.dims.size(), 0);
+        dims_t index_strides(source_.dims.size() - 1, 0);
+        index_strides.insert(index_strides.begin() + axis_, indices_.strides.begin(),
+                             indices_.strides.end());
+        walk_ = strided_walk_t(result_.dims, {result_.strides, source_strides, index_strides});
+        index_walk_ = strided_walk_t(indices_.dims, {indices_.strides});
+        index_walk_.share_out(0, 1);
+
+        // Each element is brought in twice: to be read, and to be written.
+        const double cycles_per_element =
+            2 * static_cast<double>(element_bytes()) * cycles_per_byte;
+        split_ = will_run(name(), walk_.share_out(cycles_per_element, context.machine.cores));
+        return nullptr;
+    }
+
+    void execute_impl(const call_t &call) const override {
+        // A queued step has nobody to tell, so there a bad index yields zeros.
+        if (!call.asynchronous()) check_indices(call.frame());
+        call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int) {
+            walk_.for_each_run(task, INT64_MAX,
+                               [&](const auto &runs, int64_t count) { copy(frame, runs, count); });
+        });
+    }
+
+    int64_t element_bytes() const { return bytes_of(result_.type, 1); }
+
+    int64_t index_at(const frame_t &frame, int64_t offset) const {
+        const std::byte *data = frame.at(indices_);
+        return indices_.type == dnnl_s64 ? reinterpret_cast<const int64_t *>(data)[offset]
+                                         : reinterpret_cast<const int32_t *>(data)[offset];
+    }
+
+    /// A negative one counts from the end.
+    bool is_valid(int64_t index) const {
+        return index >= -source_.dims[axis_] && index < source_.dims[axis_];
+    }
+
+    void check_indices(const frame_t &frame) const {
+        index_walk_.for_each_run(0, INT64_MAX, [&](const auto &runs, int64_t count) {
+            for (int64_t i = 0; i < count; ++i) {
+                const int64_t index = index_at(frame, runs[0].offset + i * runs[0].stride);
+                require(is_valid(index), "Gather has the index ", index, " for an axis of length ",
+                        source_.dims[axis_]);
+            }
+        });
+    }
+
+    void copy(const frame_t &frame, const strided_walk_t::runs_t &runs, int64_t count) const {
+        const int64_t size = element_bytes();
+        // The row of an embedding goes in one piece, and anything else an element at a time.
+        const bool is_one_piece =
+            runs[indices].stride == 0 && runs[source].stride == 1 && runs[result].stride == 1;
+        const int64_t piece = is_one_piece ? count : 1;
+        for (int64_t i = 0; i < count; i += piece) {
+            const auto offset_in = [&](tensor_number_t tensor) {
+                return runs[tensor].offset + i * runs[tensor].stride;
+            };
+            std::byte *to = frame.at(result_) + offset_in(result) * size;
+            const int64_t index = index_at(frame, offset_in(indices));
+            if (!is_valid(index)) {
+                std::memset(to, 0, piece * size);
+                continue;
+            }
+            const int64_t position = index < 0 ? index + source_.dims[axis_] : index;
+            const int64_t from = offset_in(source) + position * source_.strides[axis_];
+            std::memcpy(to, frame.at(source_) + from * size, piece * size);
+        }
+    }
+
+    tensor_t source_;
+    tensor_t indices_;
+    tensor_t result_;
+    int64_t axis_;
+    strided_walk_t walk_;
+    strided_walk_t index_walk_; ///< As one task.
+    split_t split_;
+};
+
+} // namespace
+
+refusal_t lower_gather(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    return emit<gather_kernel_t>(context, kernels, context, match.nodes[0]);
+}
+
+} // namespace graft

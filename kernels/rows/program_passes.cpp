@@ -1,0 +1,132 @@
+// The passes of program_assembler_t over instructions that are complete.
+#include <algorithm>
+
+#include "kernels/rows/program_assembler.hpp"
+
+namespace graft {
+namespace {
+
+template <class Visit>
+void for_each_location(const simd::operands_t &operands, const Visit &visit) {
+    for (const int location : {operands.inputs[0], operands.inputs[1], operands.inputs[2],
+                               operands.result, operands.statistics[0], operands.statistics[1]})
+        if (location >= 0) visit(location);
+}
+
+} // namespace
+
+/// A linear scan: a register is free again after the last instruction that uses its value.
+void program_assembler_t::allocate_registers() {
+    auto &locations = program_.locations_;
+    small_vector_t<const instruction_t *, 16> last_uses(locations.size());
+    for (const instruction_t &instruction : program_.instructions_)
+        for_each_location(instruction.operands, [&](int used) { last_uses[used] = &instruction; });
+
+    indices_t free_registers;
+    for (const instruction_t &instruction : program_.instructions_) {
+        const simd::operands_t &operands = instruction.operands;
+        location_t &result = locations[operands.result];
+        const auto dies_here = [&](int used) {
+            return locations[used].array < 0 && last_uses[used] == &instruction;
+        };
+
+        // Overwriting an input of the same form touches no new cache lines.
+        for (const int input : operands.inputs) {
+            if (input < 0 || !dies_here(input) || result.array >= 0) continue;
+            const location_t &source = locations[input];
+            if (source.narrow == result.narrow && source.invariant == result.invariant)
+                result.reg = source.reg;
+        }
+
+        for_each_location(operands, [&](int used) {
+            location_t &location = locations[used];
+            if (location.array >= 0 || location.reg >= 0) return;
+            if (free_registers.empty()) free_registers.push_back(program_.registers_++);
+            location.reg = free_registers.back();
+            free_registers.pop_back();
+            program_.has_wide_registers_ |= !location.narrow;
+        });
+
+        for_each_location(operands, [&](int used) {
+            const bool holds_result =
+                locations[used].reg == result.reg && !dies_here(operands.result);
+            if (dies_here(used) && !holds_result) add_once(free_registers, locations[used].reg);
+        });
+    }
+}
+
+/// An input and an output with one layout can be one buffer if, within a block, the input is last
+/// read no later than the output is written.
+void program_assembler_t::find_inplace_pairs() {
+    const auto &externals = source_.externals_;
+    const int count = static_cast<int>(externals.size());
+    indices_t first_use(count, -1);
+    indices_t last_use(count, -1);
+    for (int index = 0; index < std::ssize(program_.instructions_); ++index) {
+        const auto use = [&](int array) {
+            if (array < 0) return;
+            if (first_use[array] < 0) first_use[array] = index;
+            last_use[array] = index;
+        };
+        const instruction_t &instruction = program_.instructions_[index];
+        use(instruction.array);
+        for_each_location(instruction.operands,
+                          [&](int location) { use(program_.locations_[location].array); });
+    }
+
+    const auto is_sole_view = [&](const program_builder_t::external_t &external) {
+        const auto shares_buffer = [&](const program_builder_t::external_t &other) {
+            return other.kind == external.kind && other.tensor.buffer == external.tensor.buffer;
+        };
+        return external.kind == array_t::kind_t::memory &&
+               std::ranges::count_if(externals, shares_buffer) == 1;
+    };
+    for (int output = 0; output < count; ++output) {
+        if (externals[output].stored < 0 || !is_sole_view(externals[output])) continue;
+        for (int input = 0; input < count; ++input) {
+            if (externals[input].stored >= 0 || last_use[input] > first_use[output]) continue;
+            const tensor_t &from = externals[input].tensor;
+            const tensor_t &to = externals[output].tensor;
+            if (!from.constant && from.same_layout(to) && is_sole_view(externals[input]))
+                program_.inplace_pairs_.push_back({from.buffer, to.buffer});
+        }
+    }
+}
+
+/// Prefetches hide behind arithmetic, so each goes to the instruction that has the most time to
+/// spare for one. Null once all have as many as they can issue.
+program_assembler_t::prefetch_host_t *program_assembler_t::best_prefetch_host() {
+    constexpr int max_prefetches = std::extent_v<decltype(simd::operands_t::ahead)>;
+    // A second one competes with the first, and hides only behind thrice as much arithmetic.
+    const auto spare_time = [](const prefetch_host_t &host) {
+        return host.prefetches == 0 ? host.cycles : host.cycles / 3;
+    };
+    // Of equals the last is best: it leaves the least time for the lines to be evicted again.
+    prefetch_host_t *best = nullptr;
+    for (prefetch_host_t &host : prefetch_hosts_)
+        if (host.prefetches < max_prefetches && (!best || spare_time(host) >= spare_time(*best)))
+            best = &host;
+    return best;
+}
+
+/// Run a block at a time, a program would leave memory idle while it computes and wait for it
+/// afterwards. So its instructions fetch the next block of each array that is too large to be in L2
+/// already.
+void program_assembler_t::assign_prefetches() {
+    for (int array = 0; array < std::ssize(program_.arrays_); ++array) {
+        const auto &external = source_.externals_[array];
+        const bool is_contiguous_memory = external.kind == array_t::kind_t::memory &&
+                                          is_direct(array) && !location_in(array).narrow;
+        if (!is_contiguous_memory || external.tensor.size() < source_.machine_.l2_block_floats())
+            continue;
+
+        prefetch_host_t *host = best_prefetch_host();
+        if (host == nullptr) return;
+        const int next_block = static_cast<int>(program_.locations_.size());
+        program_.locations_.push_back({.array = array, .is_prefetch = true});
+        program_.instructions_[host->instruction].operands.ahead[host->prefetches] = next_block;
+        ++host->prefetches;
+    }
+}
+
+} // namespace graft
