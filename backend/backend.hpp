@@ -15,7 +15,7 @@ class partitioner_t;
 
 struct compile_request_t : core::port_lists_t {
     dnnl_engine_t engine = nullptr;
-    std::shared_ptr<core::owner_t> owner;
+    std::shared_ptr<core::owner_t> owner = std::make_shared<core::owner_t>();
     int cores = 0; ///< To plan for, in place of the threads that there are.
 };
 
@@ -27,12 +27,12 @@ struct execute_request_t {
     const_dnnl_graph_tensor_t scratchpad; ///< May be null.
 };
 
-/// What a compile came to, for people to read.
+/// What the compile of a segment came to, for people to read.
 struct summary_t {
     std::string kernels;
     int64_t packed_bytes = 0;
     std::string declined;      ///< Why the backend handed the partition on, if it did.
-    std::vector<step_t> steps; ///< The loops of a warm execute. Only Graft's kernels have any.
+    std::vector<step_t> steps; ///< The loops of a warm execute.
 };
 
 /// A compiled partition. Any number of threads may use it at once.
@@ -45,7 +45,8 @@ public:
     virtual logical_tensor_t query(size_t id) const = 0;
     virtual std::span<const dnnl_graph_inplace_pair_t> inplace_pairs() const = 0;
     virtual int64_t scratchpad_bytes() const = 0;
-    virtual summary_t summary() const { return {}; }
+    /// One for each segment. Only Graft's own backend has any.
+    virtual std::vector<summary_t> summaries() const { return {}; }
 
     /// Whether it runs on the constants that were handed over, in place of the caller's.
     virtual bool takes_handovers() const { return false; }

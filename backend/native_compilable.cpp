@@ -48,20 +48,21 @@ public:
         return bytes == 0 ? 0 : bytes + cache_line;
     }
 
-    summary_t summary() const override {
+    std::vector<summary_t> summaries() const override {
         const bool caches_constants = constant_cache_t::instance().enabled();
-        summary_t result;
+        std::vector<summary_t> all;
         for (const auto &stage : compiled_.stages()) {
-            result.kernels += text(result.kernels.empty() ? "" : ",", stage.plan->kernel_names());
-            if (result.declined.empty()) result.declined = stage.plan->declined;
+            summary_t summary{.kernels = stage.plan->kernel_names(),
+                              .declined = stage.plan->declined};
             for (const auto &kernel : stage.plan->sequence.kernels()) {
                 for (const packed_input_t &input : kernel->packed_inputs())
-                    result.packed_bytes += input.bytes();
+                    summary.packed_bytes += input.bytes();
                 for (const step_t &step : kernel->usual_steps(caches_constants))
-                    result.steps.push_back(step);
+                    summary.steps.push_back(step);
             }
+            all.push_back(std::move(summary));
         }
-        return result;
+        return all;
     }
 
     bool takes_handovers() const override { return true; }

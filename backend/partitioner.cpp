@@ -52,33 +52,42 @@ void log_partition(const partition_t &partition) {
     std::string line = text("partition ", partition.id, " backend=", partition.backend, " ops=");
     for (const char *separator = ""; const node_t &node : partition.graph.nodes)
         line += text(std::exchange(separator, ","), name_of(node.kind()), ':', node.op->id);
-    print_line(text(line, partition.patterns.empty() ? "" : " patterns=", partition.patterns,
+    const std::string patterns = partition.patterns();
+    print_line(text(line, patterns.empty() ? "" : " patterns=", patterns,
                     partition.compilable ? "" : " unsupported"));
 }
 
 } // namespace
+
+std::string partition_t::patterns() const {
+    std::string all;
+    for (const segment_t &segment : segments)
+        all.append(all.empty() || segment.patterns.empty() ? "" : ",").append(segment.patterns);
+    return all;
+}
 
 size_t next_object_id() {
     static std::atomic<size_t> next = 100000;
     return next++;
 }
 
-std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse,
-                                                                const cpu_t &cpu) {
+std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph,
+                                                                policy_t policy, const cpu_t &cpu) {
     adopt_isa_limit();
     auto backends = selected_backends();
     if (graph.settings.engine_kind != dnnl_cpu || !cpu.has_plain_memory)
         backends = {make_stock_backend()};
     const bool has_stock = std::ranges::count(backends, "stock", &backend_t::name) > 0;
-    partitioner_t partitioner(graph, cpu, fuse, has_stock);
+    partitioner_t partitioner(graph, cpu, policy, has_stock);
     for (const auto &backend : backends)
         backend->claim(partitioner);
     return partitioner.finish();
 }
 
-partitioner_t::partitioner_t(const graph_t &graph, const cpu_t &cpu, bool fuse, bool has_stock)
-    : graph_(graph), cpu_(cpu), fuse_(fuse), has_stock_(has_stock),
-      units_(filter_with_stock(graph, fuse)), unit_of_(graph.nodes.size()),
+partitioner_t::partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy,
+                             bool has_stock)
+    : graph_(graph), cpu_(cpu), policy_(policy), has_stock_(has_stock),
+      units_(filter_with_stock(graph, policy != policy_t::debug)), unit_of_(graph.nodes.size()),
       groups_(graph, nodes_of(units_)), claims_(units_.size()), reasons_(graph.nodes.size()),
       substitutes_(units_.size()) {
     for (int node = 0; node < graph.node_count(); ++node)
@@ -91,37 +100,47 @@ std::vector<int> partitioner_t::free_groups() const {
     return groups;
 }
 
-void partitioner_t::take(int group, const backend_t &backend,
-                         std::shared_ptr<const compilable_t> compilable, std::string patterns) {
-    if (substitutes_[group]) {
-        graph_t ops = graph_.subgraph(span_of(groups_.members(group)));
+void partitioner_t::take(std::vector<taken_t> groups, const backend_t &backend,
+                         std::shared_ptr<const compilable_t> compilable) {
+    const int first = groups[0].group;
+    if (substitutes_[first]) {
+        graph_t ops = graph_.subgraph(span_of(groups_.members(first)));
         compilable = std::make_shared<with_substitute_t>(std::move(ops), std::move(compilable),
-                                                         substitutes_[group]);
+                                                         substitutes_[first]);
     }
-    claims_[group] = {backend.name(), std::move(compilable), std::move(patterns)};
+    for (const taken_t &taken : groups)
+        claims_[taken.group] = {backend.name(), compilable};
+    claims_[first].groups = std::move(groups);
 }
 
 std::vector<std::shared_ptr<const partition_t>> partitioner_t::finish() const {
     const bool is_verbose = verbose();
     std::vector<std::shared_ptr<const partition_t>> partitions;
-    const auto add = [&](std::span<const int> nodes, const claim_t &claim) {
-        partition_t partition{
-            next_object_id(), graph_.subgraph(nodes), {nodes.begin(), nodes.end()},
-            claim.backend,    claim.compilable,       claim.patterns};
-        for (const int node : nodes)
+    const auto add = [&](partition_t partition) {
+        partition.id = next_object_id();
+        partition.graph = graph_.subgraph(partition.nodes);
+        for (const int node : partition.nodes)
             partition.reasons.push_back(reasons_[node]);
         if (is_verbose) log_partition(partition);
         partitions.push_back(std::make_shared<partition_t>(std::move(partition)));
     };
+
     for (const int group : groups_.in_order()) {
-        indices_t nodes = groups_.members(group);
-        if (claims_[group].compilable) {
-            add(span_of(nodes), claims_[group]);
-            continue;
+        const claim_t &claim = claims_[group];
+        if (!claim.compilable) {
+            indices_t nodes = groups_.members(group);
+            std::ranges::sort(nodes);
+            for (const int node : nodes)
+                add({.nodes = {node}, .segments = {{1}}});
+        } else if (!claim.groups.empty()) {
+            partition_t partition{.backend = claim.backend, .compilable = claim.compilable};
+            for (const taken_t &taken : claim.groups) {
+                const indices_t &members = groups_.members(taken.group);
+                partition.nodes.insert(partition.nodes.end(), members.begin(), members.end());
+                partition.segments.push_back({members.size(), taken.patterns});
+            }
+            add(std::move(partition));
         }
-        std::ranges::sort(nodes);
-        for (const int &node : nodes)
-            add({&node, 1}, {"none"});
     }
     return partitions;
 }

@@ -9,33 +9,48 @@
 namespace graft {
 
 struct partition_t {
+    /// So many of `nodes` that are compiled together.
+    struct segment_t {
+        size_t node_count;
+        std::string patterns;
+    };
+
     size_t id = 0;
     graph_t graph;
     std::vector<int> nodes; ///< In the whole graph.
     std::string_view backend = "none";
     std::shared_ptr<const compilable_t> compilable; ///< Null if no backend runs it.
-    std::string patterns;
+    std::vector<segment_t> segments;                ///< One, unless the policy is `largest`.
     std::vector<std::string> reasons; ///< For each of `nodes`, why Graft left it, if it did.
+
+    /// Those of all segments, with commas.
+    std::string patterns() const;
+};
+
+enum class policy_t : uint8_t {
+    debug,   ///< Each op alone.
+    fusion,  ///< A partition for each fused subgraph. Programs assert how many they get.
+    largest, ///< As few as can be.
 };
 
 /// Graphs and partitions draw from one counter.
 size_t next_object_id();
 
 /// Every op in exactly one partition, and the partitions in dependency order.
-std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &graph, bool fuse,
-                                                                const cpu_t &cpu = this_cpu());
+std::vector<std::shared_ptr<const partition_t>>
+make_partitions(const graph_t &graph, policy_t policy, const cpu_t &cpu = this_cpu());
 
 /// The state of one partitioning, as the backends see it. The groups start out as stock's
 /// partitions. A backend may merge free groups but cannot split one, so no subgraph ever comes back
 /// in more pieces than stock makes of it.
 class partitioner_t {
 public:
-    partitioner_t(const graph_t &graph, const cpu_t &cpu, bool fuse, bool has_stock);
+    partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy, bool has_stock);
 
     const graph_t &graph() const { return graph_; }
     const cpu_t &cpu() const { return cpu_; }
-    /// False under policy `debug`, where groups must stay as they are.
-    bool fuses() const { return fuse_; }
+    /// Under `debug`, groups must stay as they are.
+    policy_t policy() const { return policy_; }
     /// Whether stock's graph backend may run anything.
     bool has_stock() const { return has_stock_; }
     groups_t &groups() { return groups_; }
@@ -55,8 +70,15 @@ public:
         substitutes_[group] = std::move(substitute);
     }
 
-    void take(int group, const backend_t &backend, std::shared_ptr<const compilable_t> compilable,
-              std::string patterns = {});
+    struct taken_t {
+        int group;
+        std::string patterns;
+    };
+
+    /// Makes one partition of the groups. They follow each other in `groups().in_order()`, with
+    /// nothing but Ends between them.
+    void take(std::vector<taken_t> groups, const backend_t &backend,
+              std::shared_ptr<const compilable_t> compilable);
 
     std::vector<std::shared_ptr<const partition_t>> finish() const;
 
@@ -64,12 +86,12 @@ private:
     struct claim_t {
         std::string_view backend;
         std::shared_ptr<const compilable_t> compilable;
-        std::string patterns;
+        std::vector<taken_t> groups; ///< Only in the claim of the first.
     };
 
     const graph_t &graph_;
     cpu_t cpu_;
-    bool fuse_;
+    policy_t policy_;
     bool has_stock_;
     std::vector<stock_unit_t> units_;
     std::vector<int> unit_of_;

@@ -1,6 +1,6 @@
 add_library(graft_benchmarks STATIC
     limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp targets.cpp)
-target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_highway)
+target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_core)
 set_source_files_properties(limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GRAFT_BUILD_TOOLS)

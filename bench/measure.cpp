@@ -15,7 +15,7 @@
 namespace graft::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(job_t, file, shapes, mode, seconds, check,
-                                                by_partition)
+                                                by_partition, wants_largest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(products_t, operations, allows_winograd)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(work_t, ops, kinds, seconds, fastest_seconds, products, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(measurement_t, problem, whole, partitions, error,
@@ -166,7 +166,9 @@ measurement_t measure(const job_t &job, api::partition::policy policy) {
 json_t measure_job(const json_t &request) {
     const auto job = request.get<job_t>();
     try {
-        return measure(job, api::partition::policy::fusion);
+        const bool has_graft = dlsym(RTLD_DEFAULT, "graft_last_error") != nullptr;
+        return measure(job, job.wants_largest && has_graft ? largest_partitions
+                                                           : api::partition::policy::fusion);
     } catch (const dnnl::error &) {
         // Stock cannot compile some of its own fusions.
         return measure(job, api::partition::policy::debug);

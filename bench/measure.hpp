@@ -13,6 +13,7 @@ struct job_t {
     double seconds = 0.5;
     bool check = false; ///< Against the float64 reference.
     bool by_partition = false;
+    bool wants_largest = false; ///< Graft's own policy, on the side that has Graft.
 };
 
 struct work_t {

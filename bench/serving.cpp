@@ -7,6 +7,7 @@
 
 #include <unistd.h>
 
+#include "backend/core/partition.hpp"
 #include "base/failure.hpp"
 #include "graft/runner.hpp"
 #include "harness/builder.hpp"
@@ -153,14 +154,60 @@ double compile_microseconds(const graph_file_t &file) {
     return median(times);
 }
 
-template <int64_t Ops>
-double partitioning_seconds() {
+/// Every partition compiles again for each length, as in a program that does not track what has
+/// changed. The result is the share of one run, in percent.
+double decoder_compile_percent() {
+    graph_file_t file = read_graph(workloads / "models/w4_decoder_step.json");
+    open_inner_shapes(file);
+    runner_t declared(file);
+    declared.run();
+    std::vector<double> run_times(50);
+    for (double &time : run_times)
+        time = seconds_of([&] { declared.run(); });
+
+    const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+    constexpr int64_t declared_length = 1024;
+    constexpr size_t cache_rank = 5;
+    std::vector<double> compile_times;
+    for (int64_t length = declared_length + 1; length < declared_length + 300; ++length) {
+        double seconds = 0;
+        for (const api::partition &partition : declared.partitions()) {
+            std::vector<api::logical_tensor> inputs;
+            for (const api::logical_tensor &port : partition.get_input_ports()) {
+                logical_tensor_t input = declared.storage(port.get_id()).description();
+                dims_t dims = dims_of(input);
+                if (dims.size() == cache_rank && dims[3] == declared_length) {
+                    dims[3] = length;
+                    input = described(input, {input.data_type, dims, dense_strides(dims)});
+                }
+                inputs.emplace_back(input);
+            }
+            const std::vector outputs = partition.get_output_ports();
+            seconds += seconds_of([&] { partition.compile(inputs, outputs, engine); });
+        }
+        compile_times.push_back(seconds);
+    }
+    return 100 * median(compile_times) / median(run_times);
+}
+
+/// Layers of eight ops.
+graph_file_t deep_model(int64_t ops) {
     builder_t g;
     size_t x = g.input({8, 16});
-    for (int64_t ops = 0; ops < Ops; ops += 8)
+    for (int64_t made = 0; made < ops; made += 8)
         x = g.op(Add, {g.op(RMSNorm, {g.gated_mlp(x, 16, 32)}), x});
-    api::graph graph = to_api(g.file());
+    return g.file();
+}
+
+template <int64_t Ops>
+double partitioning_seconds() {
+    api::graph graph = to_api(deep_model(Ops));
     return seconds_of([&] { graph.get_partitions(); });
+}
+
+double core_partitioning_seconds() {
+    graph_file_t file = deep_model(50000);
+    return seconds_of([&] { core::partition_graph(std::move(file.ops), file.settings); });
 }
 
 double sees_new_weights() {
@@ -206,8 +253,10 @@ constexpr case_t cases[] = {
      "stock / 100"},
     {"compile of a new shape, attention", "us",
      [] { return compile_microseconds(decoding_step()); }, "stock / 100"},
+    {"compile of a new length, 4-bit decoder", "% of a run", decoder_compile_percent, "2", false},
     {"partitioning 5,000 ops", "s", partitioning_seconds<5000>, ""},
     {"partitioning 50,000 ops", "s", partitioning_seconds<50000>, "10 times that", false},
+    {"the same in the core alone", "s", core_partitioning_seconds, "1", false},
     {"new weights at a reused address", nullptr, sees_new_weights, "right"},
     {"a second model, one element apart", nullptr, tells_models_apart, "right"},
     {"cache turned off after compile", nullptr, survives_cache_going_off, "right"}};
@@ -225,7 +274,7 @@ std::string figure_of(const case_t &each, const std::filesystem::path &folder,
 } // namespace
 
 void print_serving_table(const std::filesystem::path &folder) {
-    constexpr const char *row = "%-38s %20s %16s   %s\n";
+    constexpr const char *row = "%-38s %20s %18s   %s\n";
     std::printf(row, "serving, constant cache on", "stock", "Graft", "target");
     for (const case_t &each : cases) {
         const std::string stock =

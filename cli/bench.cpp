@@ -121,6 +121,8 @@ void add_bench(CLI::App &app, int &status) {
         ->check(CLI::ExistingDirectory);
     command->add_flag("--partitions", options->job.by_partition,
                       "Time the partitions of workloads too");
+    command->add_flag("--largest", options->job.wants_largest,
+                      "Give Graft its own policy, under which a model is one partition");
     command->add_flag("--demo", options->is_demo, "Run the gated MLP among the workloads");
     command
         ->add_option("--threadpool", options->threadpool_libdnnl,

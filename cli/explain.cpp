@@ -47,6 +47,7 @@ void compile(explanation_t::part_t &part, const dnnl::engine &engine, int cores,
     try {
         part.compiled = partition.compilable->compile(
             {{input_list, output_list}, engine.get(), std::make_shared<core::owner_t>(), cores});
+        part.summaries = part.compiled->summaries();
         for (const logical_tensor_t &port : outputs)
             known[port.id] = part.compiled->query(port.id);
     } catch (const failure_t &failure) {
@@ -63,11 +64,14 @@ struct explain_options_t {
 
 int explain(const std::string &path, const explain_options_t &options, bool has_heading) {
     const graph_file_t file = harness::load_graph(path, options.shapes);
+    const policy_t policy = options.cores > 0 ? policy_t::largest : policy_t::fusion;
     try {
-        const explanation_t explanation(file, options.cores);
+        const explanation_t explanation(file, policy, options.cores);
         if (has_heading && !options.as_dot) std::cout << "== " << printable(path) << '\n';
         options.as_dot ? write_dot(std::cout, explanation) : write_table(std::cout, explanation);
-        if (options.cores > 0) write_prediction(std::cout, explanation, options.cores);
+        if (options.cores > 0)
+            write_prediction(std::cout, explanation, {file, policy_t::fusion, options.cores},
+                             options.cores);
         return std::ranges::any_of(explanation.parts, &explanation_t::part_t::has_failed) ? trouble
                                                                                           : fine;
     } catch (const failure_t &failure) {
@@ -92,10 +96,11 @@ int run(const explain_options_t &options) {
 
 } // namespace
 
-explanation_t::explanation_t(const graph_file_t &file, int cores) : graph(link(file)) {
+explanation_t::explanation_t(const graph_file_t &file, policy_t policy, int cores)
+    : graph(link(file)) {
     static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     std::set<size_t> passed_on;
-    for (const auto &partition : make_partitions(graph, true)) {
+    for (const auto &partition : make_partitions(graph, policy)) {
         parts.emplace_back(partition);
         if (!partition->compilable) continue;
         for (const logical_tensor_t &port : partition->graph.input_ports())
@@ -115,7 +120,8 @@ void add_explain(CLI::App &app, int &status) {
     CLI::Option *dot = command->add_flag("--dot", options->as_dot, "Draw the graph for Graphviz");
     command
         ->add_option("--cores", options->cores,
-                     "Plan for so many cores, and predict how well each step would use them")
+                     "Plan the largest partitions for so many cores, and predict how well each "
+                     "step would use them")
         ->check(CLI::Range(1, 1024))
         ->excludes(dot);
     command->callback([options, &status] { status = run(*options); });

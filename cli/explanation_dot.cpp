@@ -37,7 +37,9 @@ void write_dot(std::ostream &out, const explanation_t &explanation) {
                              : partition.compilable       ? "#c6dbef"
                                                           : "#fcbba1";
         out << "  subgraph cluster_" << index << " {\n    "
-            << label(text(index, ": ", partition.backend), partition.patterns)
+            << label(text(index, ": ", partition.backend),
+                     partition.segments.size() == 1 ? partition.patterns()
+                                                    : text(partition.segments.size(), " segments"))
             << "; style=filled; fillcolor=\"" << colour << "\";\n";
         for (const int node : partition.nodes)
             out << "    op" << node << " ["

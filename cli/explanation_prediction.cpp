@@ -17,51 +17,66 @@ struct predicted_step_t {
     double cycles; ///< Until the step has ended, with the fork if it is the first to need one.
 };
 
-} // namespace
+struct prediction_t {
+    explicit prediction_t(const explanation_t &explanation) {
+        for (size_t index = 0; index < explanation.parts.size(); ++index)
+            if (explanation.parts[index].partition->graph.nodes[0].kind() != kind_t::End)
+                add(index, explanation.parts[index].summaries);
+    }
 
-void write_prediction(std::ostream &out, const explanation_t &explanation, int cores) {
-    std::vector<predicted_step_t> steps;
-    size_t unpredicted = 0;
-    for (size_t index = 0; index < explanation.parts.size(); ++index) {
-        const auto &[partition, compiled, problem, has_failed] = explanation.parts[index];
-        if (partition->graph.nodes[0].kind() == kind_t::End) continue;
-        const summary_t summary = compiled ? compiled->summary() : summary_t{};
-        if (summary.kernels.empty() || !summary.declined.empty()) ++unpredicted;
+    void add(size_t partition, const std::vector<summary_t> &summaries) {
+        const auto is_declined = [](const summary_t &summary) { return !summary.declined.empty(); };
+        if (summaries.empty() || std::ranges::any_of(summaries, is_declined)) ++unpredicted;
 
         bool has_forked = false;
-        for (const step_t &step : summary.steps) {
-            const bool forks =
-                step.loop.split.busy_workers() > 1 && !std::exchange(has_forked, true);
-            steps.push_back(
-                {index, step, step.loop.predicted_cycles() + (forks ? fork_cycles : 0)});
+        for (const summary_t &summary : summaries) {
+            for (const step_t &step : summary.steps) {
+                const bool forks = !has_forked && step.loop.split.busy_workers() > 1;
+                has_forked |= forks;
+                steps.push_back(
+                    {partition, step, step.loop.predicted_cycles() + (forks ? fork_cycles : 0)});
+                work += step.loop.cycles;
+                time += steps.back().cycles;
+            }
         }
     }
 
-    double work = 0;
+    std::vector<predicted_step_t> steps;
+    double work = 0; ///< What one core would take.
     double time = 0;
-    for (const predicted_step_t &each : steps) {
-        work += each.step.loop.cycles;
-        time += each.cycles;
-    }
+    size_t unpredicted = 0; ///< Partitions that Graft does not run in full.
+};
+
+} // namespace
+
+void write_prediction(std::ostream &out, const explanation_t &largest, const explanation_t &fused,
+                      int cores) {
+    const prediction_t prediction(largest);
+    out << "\nThis is a prediction for " << cores << " cores, from a model and not a measurement.\n"
+        << "It counts arithmetic, uneven shares, repeated loads and barriers. It takes each core\n"
+        << "to have memory bandwidth of its own, and the constant cache to be warm.\n";
+    if (prediction.unpredicted > 0)
+        out << "It leaves out what Graft does not run, in " << prediction.unpredicted << " of "
+            << largest.parts.size() << " partitions.\n";
+    if (prediction.steps.empty()) return;
+
     std::vector<std::array<std::string, 7>> rows = {
         {"#", "step", "tasks", "workers", "balance", "efficiency", "share of time"}};
-    for (const auto &[partition, step, cycles] : steps)
+    for (const auto &[partition, step, cycles] : prediction.steps)
         rows.push_back({text(partition), step.name, text(step.loop.split.tasks),
                         text(step.loop.split.busy_workers()), percent(step.loop.balance()),
-                        percent(step.loop.cycles / (cycles * cores)), percent(cycles / time)});
+                        percent(step.loop.cycles / (cycles * cores)),
+                        percent(cycles / prediction.time)});
+    out << '\n';
+    write_columns(out, rows);
 
-    out << "\nThis is a prediction for " << cores << " cores, from a model and not a measurement.\n"
-        << "It counts arithmetic, uneven shares, repeated loads and barriers. It takes each core "
-           "to\n"
-        << "have memory bandwidth of its own, and the constant cache to be warm.\n\n";
-    if (!steps.empty()) {
-        write_columns(out, rows);
-        out << "\nPredicted efficiency on " << cores << " cores: " << percent(work / (time * cores))
-            << ".\n";
+    if (fused.parts.size() > largest.parts.size()) {
+        const prediction_t apart(fused);
+        out << "\nUnder oneDNN's policy `fusion`, which forks for each of " << fused.parts.size()
+            << " partitions, the model gives " << percent(apart.work / (apart.time * cores)) << '.';
     }
-    if (unpredicted > 0)
-        out << "The prediction leaves out what Graft does not run, in " << unpredicted << " of "
-            << explanation.parts.size() << " partitions.\n";
+    out << "\nPredicted efficiency on " << cores
+        << " cores: " << percent(prediction.work / (prediction.time * cores)) << ".\n";
 }
 
 } // namespace graft::cli

@@ -37,22 +37,28 @@ std::string condensed(const std::string &list) {
     return result;
 }
 
-row_t row_of(size_t index, const part_t &part) {
+/// A row for each segment. The first has what belongs to the partition as a whole.
+void add_rows(size_t index, const part_t &part, std::vector<row_t> &rows) {
     const partition_t &partition = *part.partition;
-    row_t row = {text(index), text(partition.backend), condensed(partition.patterns)};
-    auto &[number, backend, pattern, kernel, pairs, packed, scratch, ops] = row;
-    for (const node_t &node : partition.graph.nodes)
-        ops += text(ops.empty() ? "" : " ", name_of(node.kind()), ':', node.op->id);
-    if (part.compiled) {
-        const summary_t summary = part.compiled->summary();
-        kernel = condensed(summary.kernels);
-        if (!summary.kernels.empty()) packed = size_text(summary.packed_bytes);
-        scratch = size_text(part.compiled->scratchpad_bytes());
-        for (const auto &[input, output] : part.compiled->inplace_pairs())
-            pairs += text(pairs.empty() ? "" : ",", input, "->", output);
+    auto next_node = partition.graph.nodes.begin();
+    for (size_t segment = 0; segment < partition.segments.size(); ++segment) {
+        row_t row = {text(index), text(partition.backend),
+                     condensed(partition.segments[segment].patterns)};
+        auto &[number, backend, pattern, kernel, pairs, packed, scratch, ops] = row;
+        for (size_t i = 0; i < partition.segments[segment].node_count; ++i, ++next_node)
+            ops += text(i == 0 ? "" : " ", name_of(next_node->kind()), ':', next_node->op->id);
+        if (!part.summaries.empty()) {
+            kernel = condensed(part.summaries[segment].kernels);
+            packed = size_text(part.summaries[segment].packed_bytes);
+        }
+        if (part.compiled && segment == 0) {
+            scratch = size_text(part.compiled->scratchpad_bytes());
+            for (const auto &[input, output] : part.compiled->inplace_pairs())
+                pairs += text(pairs.empty() ? "" : ",", input, "->", output);
+        }
+        std::ranges::replace(row, std::string(), std::string("-"));
+        rows.push_back(std::move(row));
     }
-    std::ranges::replace(row, std::string(), std::string("-"));
-    return row;
 }
 
 /// The last pattern that can end in the op, which is the one that asks least.
@@ -64,7 +70,7 @@ const char *nearest_pattern(kind_t kind) {
 void write_notes(std::ostream &out, const explanation_t &explanation) {
     bool lacks_shapes = false;
     for (size_t index = 0;
-         const auto &[partition, compiled, problem, has_failed] : explanation.parts) {
+         const auto &[partition, compiled, problem, has_failed, summaries] : explanation.parts) {
         for (size_t i = 0; i < partition->nodes.size() && partition->backend != "graft"; ++i) {
             const op_t &op = *explanation.graph.nodes[partition->nodes[i]].op;
             if (op.kind == kind_t::End) continue;
@@ -74,9 +80,10 @@ void write_notes(std::ostream &out, const explanation_t &explanation) {
                                                   : partition->reasons[i])
                 << ".\n";
         }
-        if (compiled && !compiled->summary().declined.empty())
-            out << "Partition " << index
-                << " needs stock at these shapes: " << compiled->summary().declined << ".\n";
+        for (const summary_t &summary : summaries)
+            if (!summary.declined.empty())
+                out << "Partition " << index << " needs stock at these shapes: " << summary.declined
+                    << ".\n";
         if (has_failed)
             out << "Partition " << index << " does not compile: " << printable(problem) << ".\n";
         else if (!problem.empty() && !std::exchange(lacks_shapes, true))
@@ -91,9 +98,11 @@ void write_notes(std::ostream &out, const explanation_t &explanation) {
 void write_table(std::ostream &out, const explanation_t &explanation) {
     std::vector<row_t> rows = {
         {"#", "backend", "pattern", "kernel", "in place", "packed", "scratch", "ops"}};
-    size_t ops = 0, taken = 0;
-    for (const part_t &part : explanation.parts) {
-        rows.push_back(row_of(rows.size() - 1, part));
+    size_t ops = 0;
+    size_t taken = 0;
+    for (size_t index = 0; index < explanation.parts.size(); ++index) {
+        const part_t &part = explanation.parts[index];
+        add_rows(index, part, rows);
         const size_t count =
             part.partition->graph.nodes[0].kind() == kind_t::End ? 0 : part.partition->nodes.size();
         ops += count;

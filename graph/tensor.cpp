@@ -132,6 +132,13 @@ tensor_t tensor_t::sliced(int64_t axis) const {
     return view;
 }
 
+tensor_t tensor_t::batches() const {
+    tensor_t view = *this;
+    view.dims.resize(dims.size() - 2);
+    view.strides.resize(dims.size() - 2);
+    return view;
+}
+
 tensor_t tensor_t::broadcast_to(const dims_t &shape) const {
     tensor_t view = *this;
     view.dims = shape;

@@ -94,6 +94,8 @@ struct tensor_t {
     tensor_t unsqueezed(int64_t axis) const;
     /// Without `axis`, at its index 0.
     tensor_t sliced(int64_t axis) const;
+    /// Of matrices: where each begins.
+    tensor_t batches() const;
     /// Repeated to fill `shape`. Every axis that had size one gets stride zero.
     tensor_t broadcast_to(const dims_t &shape) const;
     /// Nothing if no strides can describe the elements in the new shape.

@@ -6,26 +6,38 @@
 
 #include "constant_cache/handed_constants.hpp"
 #include "graph/tensor.hpp"
+#include "kernels/scratch.hpp"
 #include "runtime/threads.hpp"
 
 namespace graft {
+
+/// Where a tensor's first element is. Cached plans are many, so a kernel keeps just this of a
+/// tensor whose shape it has no more use for.
+struct origin_t {
+    origin_t() = default;
+    explicit origin_t(const tensor_t &tensor)
+        : buffer(tensor.buffer), bytes(bytes_of(tensor.type, tensor.offset)) {}
+
+    int buffer = -1;
+    int64_t bytes = 0;
+};
 
 /// The addresses of one execute. Kernels hold none of their own, so threads can share them.
 struct frame_t {
     static constexpr size_t max_packed = 3;
 
     small_vector_t<std::byte *, 64> buffers;
-    std::byte *scratch = nullptr; ///< Aligned to a cache line. Kernels use it in turn.
-    int64_t scratch_bytes = 0;
+    scratch_t scratch;
     const scratch_pool_t *memory = nullptr; ///< Its allocator holds the packed constants too.
     constant_cache_t::owner_t *owner = nullptr;
     const handed_constants_t *handed = nullptr; ///< Null unless some have been handed over.
     /// What the running kernel got from the constant cache: all that it packs, or nothing.
     std::array<std::shared_ptr<const buffer_t>, max_packed> packed;
+    /// With those, what the next kernel is likely to get. It is only for prefetching.
+    std::span<const std::byte> upcoming;
 
-    std::byte *at(const tensor_t &tensor) const {
-        return buffers[tensor.buffer] + bytes_of(tensor.type, tensor.offset);
-    }
+    std::byte *at(origin_t origin) const { return buffers[origin.buffer] + origin.bytes; }
+    std::byte *at(const tensor_t &tensor) const { return at(origin_t(tensor)); }
     bool has_packed() const { return packed[0] != nullptr; }
 };
 

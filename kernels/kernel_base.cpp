@@ -1,5 +1,7 @@
 #include "kernels/kernel_base.hpp"
 
+#include "kernels/weight_history.hpp"
+
 namespace graft {
 
 refusal_t kernel_base_t::compile(const context_t &context) {
@@ -46,9 +48,17 @@ steps_t kernel_base_t::usual_steps(bool caches_constants) const {
     return usual;
 }
 
-worker_scratch_t kernel_base_t::reserve_scratch(int64_t bytes, int workers) {
-    const worker_scratch_t scratch{scratch_bytes_, round_up(bytes, cache_line), workers};
-    scratch_bytes_ += scratch.stride * workers;
+shared_scratch_t kernel_base_t::reserve_shared(int64_t bytes, int64_t slots) {
+    const shared_scratch_t scratch{scratch_size_.shared_bytes, round_up(bytes, cache_line), slots};
+    scratch_size_.shared_bytes += scratch.slot_bytes * slots;
+    return scratch;
+}
+
+private_scratch_t kernel_base_t::reserve_private(int64_t bytes, int workers) {
+    const private_scratch_t scratch{scratch_size_.private_bytes, round_up(bytes, cache_line),
+                                    workers};
+    scratch_size_.private_bytes += scratch.bytes;
+    scratch_size_.workers = std::max(scratch_size_.workers, workers);
     return scratch;
 }
 
@@ -70,8 +80,15 @@ bool kernel_base_t::fetch_packed(const call_t &call) const {
                 frame.packed[i] = packed_inputs_[i].fetch(key, frame, threads);
                 if (frame.packed[i]) continue;
                 frame.packed = {};
-                break;
+                return;
             }
+            // A smaller tensor is in L2 already, or else takes little time to arrive.
+            constexpr int64_t least_noted_bytes = 64 * 1024;
+            const buffer_t &first = *frame.packed[0];
+            frame.upcoming = {};
+            if (first.size() >= least_noted_bytes)
+                frame.upcoming =
+                    note_and_predict({first.data(), static_cast<size_t>(first.size())});
         } catch (...) {
             // A queued step has nobody to tell, and the kernel can do without.
             frame.packed = {};

@@ -31,21 +31,6 @@ struct access_t {
 };
 using accesses_t = small_vector_t<access_t, 4>;
 
-/// Bytes of scratch for each worker.
-struct worker_scratch_t {
-    int64_t offset = 0;
-    int64_t stride = 0;
-    int workers = 0; ///< Zero if it was never reserved.
-
-    template <class T = std::byte>
-    T *of(const frame_t &frame, int worker) const {
-        GRAFT_ASSERT(worker >= 0 && worker < workers);
-        GRAFT_ASSERT(offset + workers * stride <= frame.scratch_bytes);
-        GRAFT_ASSERT(is_aligned(frame.scratch, cache_line));
-        return reinterpret_cast<T *>(frame.scratch + offset + worker * stride);
-    }
-};
-
 /// One parallel loop of a kernel, as the plan describes it.
 struct step_t {
     /// Whether it runs may depend on the kernel getting its packed constants from the cache.
@@ -82,7 +67,7 @@ public:
     /// Any one of them may be used. Several may if they have no buffer in common.
     const inplace_pairs_t &get_inplace_pairs() const { return inplace_pairs_; }
 
-    int64_t scratch_bytes() const { return scratch_bytes_; }
+    const scratch_size_t &scratch_size() const { return scratch_size_; }
     /// All that it may run, in their order.
     const steps_t &steps() const { return steps_; }
     /// Those that run once the constant cache is warm, or while it is off.
@@ -105,7 +90,10 @@ protected:
     void will_access(const accesses_t &reads, const accesses_t &writes);
     /// `readers` is the number of workers that share out the packed tensor when they read it.
     void will_pack(std::unique_ptr<const packer_t> packer, int readers);
-    worker_scratch_t reserve_scratch(int64_t bytes, int workers = 1);
+    shared_scratch_t reserve_shared(int64_t bytes, int64_t slots = 1);
+    private_scratch_t reserve_private(int64_t bytes, int workers);
+    /// For a kernel that runs another one. It comes before any reservation of its own.
+    void will_host(const kernel_base_t &other) { scratch_size_.cover(other.scratch_size_); }
     /// Returns the loop's split, for execute_impl to run it with.
     split_t will_run(const char *name, const loop_t &loop,
                      step_t::when_t when = step_t::when_t::always);
@@ -121,7 +109,7 @@ private:
     inplace_pairs_t inplace_pairs_;
     accesses_t reads_, writes_;
     std::vector<packed_input_t> packed_inputs_;
-    int64_t scratch_bytes_ = 0;
+    scratch_size_t scratch_size_;
     steps_t steps_;
 };
 

@@ -12,7 +12,8 @@ namespace {
 
 recipe_t recipe_of(const packer_t &packer) {
     signature_t signature;
-    signature.reserve(32);
+    // Enough for a matrix.
+    signature.reserve(10);
     packer.describe(signature);
     for (const tensor_t &source : packer.sources())
         append(signature, source);
@@ -55,7 +56,7 @@ packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int reade
     : packer_(std::move(packer)), recipe_(recipe_of(*packer_)), bytes_(packer_->packed_bytes()),
       readers_(readers) {
     for (const tensor_t &tensor : packer_->sources()) {
-        source_t source{tensor, {}};
+        source_t source{origin_t(tensor), bytes_of(tensor.type, 1), {}};
         // Steps of the golden ratio fall evenly, and into no pattern of rows or columns.
         const auto last = static_cast<double>(tensor.size() - 1);
         double position = 0;
@@ -72,7 +73,7 @@ packed_input_t::packed_input_t(std::unique_ptr<const packer_t> packer, int reade
 constant_key_t packed_input_t::key(const frame_t &frame) const {
     constant_key_t::addresses_t addresses;
     for (const source_t &source : sources_)
-        addresses.push_back(frame.at(source.tensor));
+        addresses.push_back(frame.at(source.origin));
     return {recipe_, addresses};
 }
 
@@ -101,8 +102,8 @@ std::shared_ptr<const buffer_t> packed_input_t::pack(const frame_t &frame,
 uint64_t packed_input_t::sample(const frame_t &frame) const {
     size_t hash = 0;
     for (const source_t &source : sources_) {
-        const std::byte *data = frame.at(source.tensor);
-        const int64_t size = bytes_of(source.tensor.type, 1);
+        const std::byte *data = frame.at(source.origin);
+        const int64_t size = source.element_bytes;
         std::array<std::byte, samples * 4> elements{};
         for (size_t i = 0; i < samples; ++i) {
             const std::byte *element = data + source.sampled_bytes[i];
@@ -118,9 +119,8 @@ uint64_t packed_input_t::sample(const frame_t &frame) const {
 
 uint64_t packed_input_t::hash_contents(const frame_t &frame, const threads_t &threads) const {
     size_t hash = 0;
-    for (const source_t &source : sources_)
-        boost::hash_combine(hash,
-                            hash_tensor(frame.at(source.tensor), source.tensor, readers_, threads));
+    for (const tensor_t &source : packer_->sources())
+        boost::hash_combine(hash, hash_tensor(frame.at(source), source, readers_, threads));
     return hash;
 }
 

@@ -42,8 +42,9 @@ private:
     static constexpr size_t samples = 16;
 
     struct source_t {
-        tensor_t tensor;
-        std::array<int64_t, samples> sampled_bytes;
+        origin_t origin;
+        int64_t element_bytes;
+        std::array<int64_t, samples> sampled_bytes; ///< From the origin.
     };
 
     uint64_t sample(const frame_t &frame) const;

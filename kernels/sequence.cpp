@@ -6,7 +6,6 @@ namespace graft {
 
 refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
     std::vector<lifetime_t> lifetimes(context.tensors.size());
-    int64_t work_bytes = 0;
     for (int index = 0; index < std::ssize(kernels_); ++index) {
         const auto touch = [&](const access_t &access) {
             lifetime_t &lifetime = lifetimes[access.buffer];
@@ -17,7 +16,7 @@ refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
         };
         std::ranges::for_each(kernels_[index]->reads(), touch);
         std::ranges::for_each(kernels_[index]->writes(), touch);
-        work_bytes = std::max(work_bytes, kernels_[index]->scratch_bytes());
+        will_host(*kernels_[index]);
     }
 
     literals_ = context.literals;
@@ -30,8 +29,7 @@ refusal_t sequence_kernel_t::compile_impl(const context_t &context) {
 
     std::vector<detail::lifetime *> buffers(temporaries_.size());
     std::ranges::transform(temporaries_, buffers.begin(), [](lifetime_t &each) { return &each; });
-    reserve_scratch(work_bytes);
-    arena_ = reserve_scratch(detail::lay_out(std::move(buffers)));
+    arena_ = reserve_shared(detail::lay_out(std::move(buffers)));
     return nullptr;
 }
 
@@ -50,7 +48,7 @@ inplace_pairs_t sequence_kernel_t::prepare_inplace_pairs_impl() const {
 void sequence_kernel_t::execute_impl(const call_t &call) const {
     frame_t &frame = call.frame();
     for (const lifetime_t &temporary : temporaries_)
-        frame.buffers[temporary.buffer] = arena_.of(frame, 0) + temporary.offset;
+        frame.buffers[temporary.buffer] = arena_.in(frame.scratch) + temporary.offset;
     for (const auto &[buffer, data] : literals_)
         frame.buffers[buffer] = static_cast<std::byte *>(const_cast<void *>(data.get()));
     for (const auto &kernel : kernels_)

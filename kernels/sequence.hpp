@@ -28,7 +28,7 @@ private:
     std::vector<lifetime_t> ports_; ///< By buffer.
     std::vector<lifetime_t> temporaries_;
     std::vector<literal_t> literals_;
-    worker_scratch_t arena_;
+    shared_scratch_t arena_;
 };
 
 } // namespace graft

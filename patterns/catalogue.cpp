@@ -47,6 +47,12 @@ pattern_t gated_mlp() {
             lower_gated_mlp};
 }
 
+/// As the projections to queries, keys and values.
+pattern_t sibling_matmuls() {
+    return {"sibling_matmuls", linear(any()), with_siblings_then_any(elementwise),
+            lower_sibling_matmuls};
+}
+
 pattern_t matmul() {
     return {"matmul", linear(any()), then_any(elementwise), lower_matmul};
 }
@@ -129,9 +135,10 @@ pattern_t view() {
 } // namespace
 
 const pattern_list_t &patterns() {
-    static const auto &list = *new pattern_list_t(
-        {attention(), gated_mlp(), matmul(), inverted_residual(), residual_block(), convolution(),
-         pooling(), rows(), grouped_dequantize(), integers(), gather(), view()});
+    static const auto &list =
+        *new pattern_list_t({attention(), gated_mlp(), sibling_matmuls(), matmul(),
+                             inverted_residual(), residual_block(), convolution(), pooling(),
+                             rows(), grouped_dequantize(), integers(), gather(), view()});
     return list;
 }
 

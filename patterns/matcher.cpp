@@ -1,6 +1,7 @@
 #include "patterns/matcher.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/op_classes.hpp"
 #include "patterns/search.hpp"
@@ -12,6 +13,9 @@ namespace {
 constexpr size_t max_grown_ops = 48;
 /// Of a value that a great many ops read, only so many count as neighbours.
 constexpr size_t max_neighbours = 64;
+
+/// A kernel has room for so many packed weights.
+constexpr size_t max_siblings = frame_t::max_packed;
 
 void insert_sorted(indices_t &nodes, int node) {
     const auto position = std::ranges::lower_bound(nodes, node);
@@ -77,8 +81,10 @@ void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
     for (size_t position = 0; position < roots.size(); ++position) {
         const pattern_t &pattern = list.all()[position];
         if (pattern.lower == nullptr && scope_ == scope_t::partition) continue;
+        const bool needs_siblings = pattern.growth.way == growth_t::way_t::siblings;
+        if (needs_siblings && scope_ == scope_t::graph) continue;
         for (const int root : roots[position]) {
-            if (!available_[root]) continue;
+            if (!available_[root] || (needs_siblings && siblings_of(root).empty())) continue;
             match_t match;
             const auto miss =
                 search(graph_, available_, pattern.formula, root, [&](const match_t &core) {
@@ -86,6 +92,7 @@ void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
                     switch (pattern.growth.way) {
                     case growth_t::way_t::epilogue: return grow_epilogue(pattern, match, judge);
                     case growth_t::way_t::region: return grow_region(pattern, match, judge);
+                    case growth_t::way_t::siblings: return grow_siblings(pattern, match, judge);
                     default: return check(pattern, match, judge);
                     }
                 });
@@ -130,6 +137,44 @@ refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, jud
         remove_from(match.nodes, grown.back());
     }
     return check(pattern, match, judge);
+}
+
+/// The later ops of the node's kind that are still available, and have the same first input.
+indices_t matcher_t::siblings_of(int node) const {
+    const int source = graph_.nodes[node].inputs[0];
+    indices_t siblings;
+    for (const int reader : graph_.values[source].consumers)
+        if (reader > node && available_[reader] && graph_.nodes[reader].inputs[0] == source &&
+            graph_.nodes[reader].kind() == graph_.nodes[node].kind())
+            add_once(siblings, reader);
+    return siblings;
+}
+
+/// Adds each sibling's own match, with its epilogue, for as long as the kernel agrees.
+refusal_t matcher_t::grow_siblings(const pattern_t &pattern, match_t &match, judge_t judge) const {
+    const auto accept_all = [](const pattern_t &, const match_t &) { return refusal_t{}; };
+    const indices_t siblings = siblings_of(match.nodes.back());
+    if (const refusal_t refusal = grow_epilogue(pattern, match, accept_all)) return refusal;
+
+    size_t count = 1;
+    refusal_t refusal = "no other op reads its source alike";
+    for (const int sibling : siblings) {
+        if (count == max_siblings) break;
+        search(graph_, available_, pattern.formula, sibling, [&](const match_t &core) {
+            match_t own = core;
+            refusal = grow_epilogue(pattern, own, accept_all);
+            if (refusal != nullptr) return refusal;
+            match_t larger = match;
+            for (const int node : own.nodes)
+                insert_sorted(larger.nodes, node);
+            refusal = check(pattern, larger, judge);
+            if (refusal != nullptr) return refusal;
+            match = std::move(larger);
+            ++count;
+            return refusal;
+        });
+    }
+    return count > 1 ? nullptr : refusal;
 }
 
 /// The kernel is asked once for the whole region, and op by op only if it declines that.
@@ -197,6 +242,25 @@ void matcher_t::report(const pattern_t &pattern, int root, int node,
                        const std::string &reason) const {
     print_line(text("pattern ", pattern.name, " at ", *graph_.nodes[root].op, " refuses ",
                     *graph_.nodes[node].op, ": ", reason));
+}
+
+void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<const int> among) {
+    const auto is_product = [&](int node) { return ops::products.has(graph.nodes[node].kind()); };
+    std::map<int, indices_t> products_by_source;
+    for (const int group : among) {
+        const indices_t &members = groups.members(group);
+        if (std::ranges::count_if(members, is_product) != 1) continue;
+        const int product = *std::ranges::find_if(members, is_product);
+        if (graph.nodes[product].kind() == kind_t::MatMul)
+            products_by_source[graph.nodes[product].inputs[0]].push_back(product);
+    }
+    for (const auto &[source, products] : products_by_source) {
+        for (size_t first = 0; first + 1 < products.size(); first += max_siblings) {
+            const auto siblings =
+                span_of(products).subspan(first, std::min(max_siblings, products.size() - first));
+            if (groups.obstacle(siblings) == nullptr) groups.merge(siblings);
+        }
+    }
 }
 
 std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,

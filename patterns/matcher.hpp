@@ -29,6 +29,8 @@ public:
 private:
     refusal_t check(const pattern_t &pattern, const match_t &match, judge_t judge) const;
     refusal_t grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const;
+    indices_t siblings_of(int node) const;
+    refusal_t grow_siblings(const pattern_t &pattern, match_t &match, judge_t judge) const;
     refusal_t grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const;
     indices_t grow(const pattern_t &pattern, match_t &match,
                    function_ref_t<refusal_t(const match_t &)> objection) const;
@@ -48,5 +50,9 @@ private:
 /// ops are touched. Returns the name of each match's pattern at its first node, and null elsewhere.
 std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,
                                        const std::vector<bool> &supported);
+
+/// Among the given groups, merges those that are each one MatMul of the same source, as the
+/// queries, keys and values of attention are. One kernel can then run them all.
+void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<const int> among);
 
 } // namespace graft

@@ -10,7 +10,7 @@ namespace graft {
 
 /// How a match takes in further ops once its formula is found.
 struct growth_t {
-    enum class way_t : uint8_t { none, epilogue, region };
+    enum class way_t : uint8_t { none, epilogue, region, siblings };
 
     way_t way = way_t::none;
     kinds_t kinds;
@@ -24,6 +24,12 @@ constexpr growth_t then_any(kinds_t kinds) {
 /// All ops of these kinds that it is connected to, with as many results as that takes.
 constexpr growth_t and_connected(kinds_t kinds) {
     return {growth_t::way_t::region, kinds};
+}
+
+/// Further matches of the formula on the same source, each with such an epilogue. This only groups
+/// ops that share a segment already.
+constexpr growth_t with_siblings_then_any(kinds_t kinds) {
+    return {growth_t::way_t::siblings, kinds};
 }
 
 struct pattern_t {

@@ -36,9 +36,8 @@ double barrier_cycles(int workers) {
 }
 
 int workers_for(double cycles, int cores) {
-    // A loop may have to fork by itself, which takes some 6,000 cycles, and its data has to reach
-    // the other cores. A smaller job gains nothing.
-    constexpr double least_job = 24'000;
+    // Two workers save half of a job, and the loop may have to fork by itself to get them.
+    const double least_job = 2 * (fork_cycles + barrier_cycles(2));
     // One more worker has to take over more than the barrier costs.
     constexpr double least_share = 4000;
     if (cycles < least_job) return 1;

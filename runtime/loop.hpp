@@ -17,6 +17,10 @@ struct split_t {
     int busy_workers() const { return static_cast<int>(std::clamp<int64_t>(tasks, 1, workers)); }
     /// The worker's own tasks are those from here to the next worker's first.
     int64_t first_task_of(int worker) const { return tasks * worker / workers; }
+    /// Whether the next task is the worker's own. After a stolen task it is not.
+    bool has_own_task_after(int64_t task, int worker) const {
+        return task >= first_task_of(worker) && task + 1 < first_task_of(worker + 1);
+    }
 
     bool operator==(const split_t &) const = default;
 };

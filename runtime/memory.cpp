@@ -2,9 +2,7 @@
 
 #include <bit>
 
-#include <sys/mman.h>
-
-#include "base/failure.hpp"
+#include "runtime/huge_pages.hpp"
 
 namespace graft {
 namespace {
@@ -19,18 +17,14 @@ constexpr int64_t least_mapped_bytes = 128 << 10;
 allocator_t::block_t allocator_t::allocate(int64_t size) const {
     if (size < least_mapped_bytes)
         return {static_cast<std::byte *>(::operator new(size, std::align_val_t{cache_line})), size};
-    void *data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) fail(dnnl_out_of_memory, "the system refused ", size, " bytes");
-    // Streaming packed weights from huge pages is a quarter faster. The system may ignore this.
-    madvise(data, size, MADV_HUGEPAGE);
-    return {static_cast<std::byte *>(data), size};
+    return {map_pages(size), size};
 }
 
 void allocator_t::free(const block_t &block) const {
     if (block.size < least_mapped_bytes)
         ::operator delete(block.data, std::align_val_t{cache_line});
     else
-        munmap(block.data, block.size);
+        unmap_pages(block.data, block.size);
 }
 
 scratch_pool_t::~scratch_pool_t() {
@@ -54,7 +48,9 @@ scratch_pool_t::lease_t scratch_pool_t::lease(int64_t size) {
 
 void scratch_pool_t::give_back(buffer_t *buffer) {
     const int64_t size = buffer->size();
-    if (idle_bytes_.fetch_add(size, std::memory_order_relaxed) + size <= max_idle_bytes) {
+    const int64_t others = idle_bytes_.fetch_add(size, std::memory_order_relaxed);
+    // One buffer stays whatever its size, or a large model would fault its pages in on every run.
+    if (others == 0 || others + size <= max_idle_bytes) {
         for (auto &slot : idle_) {
             buffer_t *empty = nullptr;
             if (slot.compare_exchange_strong(empty, buffer, std::memory_order_release)) return;

@@ -14,6 +14,12 @@ dnnl_graph_graph &still_open(dnnl_graph_graph_t graph) {
     return *graph;
 }
 
+/// As with stock, any other number stands for `debug`.
+policy_t policy_of(int number) {
+    if (number == graft_partition_policy_largest) return policy_t::largest;
+    return number == dnnl_graph_partition_policy_fusion ? policy_t::fusion : policy_t::debug;
+}
+
 } // namespace
 
 dnnl_graph_graph::dnnl_graph_graph(dnnl_engine_kind_t engine_kind)
@@ -31,10 +37,10 @@ void dnnl_graph_graph::finalize() {
     if (!finalized) finalized = graph_t::link(ops, settings);
 }
 
-void dnnl_graph_graph::filter(bool fuse) {
+void dnnl_graph_graph::filter(policy_t policy) {
     if (!finalized) fail(dnnl_invalid_graph, "the graph is not finalized");
     dump_graph(id, *finalized);
-    partitions = make_partitions(*finalized, fuse);
+    partitions = make_partitions(*finalized, policy);
     report_to_exec(partitions);
 }
 
@@ -96,7 +102,7 @@ dnnl_status_t dnnl_graph_graph_filter(dnnl_graph_graph_t graph,
                                       dnnl_graph_partition_policy_t policy) {
     return guarded([&] {
         if (graph == nullptr) fail(dnnl_invalid_graph, "graph is null");
-        graph->filter(policy == dnnl_graph_partition_policy_fusion);
+        graph->filter(policy_of(policy));
     });
 }
 

@@ -21,7 +21,7 @@ struct dnnl_graph_graph {
 
     void add(const graft::op_t &op);
     void finalize();
-    void filter(bool fuse);
+    void filter(graft::policy_t policy);
 };
 
 struct dnnl_graph_partition {

@@ -37,7 +37,7 @@ dnnl_status_t dnnl_graph_partition_create_with_op(dnnl_graph_partition_t *partit
         dnnl_graph_graph graph(ekind);
         graph.add(deref(op, "op"));
         graph.finalize();
-        graph.filter(true);
+        graph.filter(policy_t::fusion);
         result = new dnnl_graph_partition{graph.partitions.at(0)};
     });
 }

@@ -18,7 +18,7 @@ void compiled_partition_t::finish(int64_t arena_bytes) {
     int most_workers = 1;
     bool has_foreign_kernels = false;
     for (const stage_t &stage : stages_) {
-        work_bytes_ = std::max(work_bytes_, stage.plan->sequence.scratch_bytes());
+        work_size_.cover(stage.plan->sequence.scratch_size());
         shared_steps += stage.plan->shared_steps;
         most_workers = std::max(most_workers, stage.plan->most_workers);
         has_foreign_kernels |= !stage.plan->declined.empty();
@@ -40,9 +40,7 @@ void compiled_partition_t::execute(const threads_t &threads, const arguments_t &
     if (style == threads_t::style_t::queue) return enqueue(threads, arguments, addresses);
 
     scratch_pool_t::lease_t lease;
-    if (arguments.scratch == nullptr && scratch_bytes() > 0)
-        lease = memory_->lease(scratch_bytes());
-    std::byte *scratch = lease ? lease->data() : arguments.scratch;
+    const scratch_t scratch = find_scratch(arguments, lease);
 
     const auto run_stages = [&](const threads_t &workers) {
         frame_t frame;
@@ -61,9 +59,7 @@ void compiled_partition_t::enqueue(const threads_t &threads, const arguments_t &
                                    const addresses_t &addresses) const {
     const auto queued = std::make_shared<queued_call_t>();
     queued->keep_alive = arguments.keep_alive;
-    if (arguments.scratch == nullptr && scratch_bytes() > 0)
-        queued->lease = memory_->lease(scratch_bytes());
-    std::byte *scratch = queued->lease ? queued->lease->data() : arguments.scratch;
+    const scratch_t scratch = find_scratch(arguments, queued->lease);
 
     queued->frames.resize(stages_.size());
     for (size_t index = 0; index < stages_.size(); ++index) {
@@ -101,6 +97,20 @@ void compiled_partition_t::find_addresses(const arguments_t &arguments,
     if (handed) check_handed(*handed, addresses);
 }
 
+/// The arena follows what the result describes.
+scratch_t compiled_partition_t::find_scratch(const arguments_t &arguments,
+                                             scratch_pool_t::lease_t &lease) const {
+    if (arguments.scratch != nullptr || scratch_bytes() == 0)
+        return {arguments.scratch, work_size_};
+    // The partitions of a model lease one buffer in turn. Few kernels need more than this for a
+    // worker, so its private part is in the same place for nearly all of them.
+    constexpr int64_t usual_private_bytes = 512 * 1024;
+    scratch_size_t size = work_size_;
+    if (size.workers > 1) size.private_bytes = std::max(size.private_bytes, usual_private_bytes);
+    lease = memory_->lease(size.bytes() + arena_bytes_);
+    return {lease->data(), size};
+}
+
 /// That is enough for packing, whose sources are always ports.
 void compiled_partition_t::bind_ports(const stage_t &stage, const addresses_t &addresses,
                                       frame_t &frame) const {
@@ -111,12 +121,12 @@ void compiled_partition_t::bind_ports(const stage_t &stage, const addresses_t &a
 }
 
 void compiled_partition_t::bind(const stage_t &stage, const addresses_t &addresses,
-                                std::byte *scratch, frame_t &frame) const {
+                                const scratch_t &scratch, frame_t &frame) const {
     bind_ports(stage, addresses, frame);
+    std::byte *arena = scratch.data + scratch.size.bytes();
     for (const binding_t &binding : stage.bindings)
-        if (binding.port < 0) frame.buffers[binding.buffer] = scratch + binding.offset;
-    frame.scratch = scratch + arena_bytes_;
-    frame.scratch_bytes = work_bytes_;
+        if (binding.port < 0) frame.buffers[binding.buffer] = arena + binding.offset;
+    frame.scratch = scratch;
     frame.owner = &owner_->cached;
     frame.handed = owner_->handed.any() ? &owner_->handed : nullptr;
 }

@@ -61,7 +61,7 @@ public:
     std::span<const dnnl_graph_inplace_pair_t> inplace_pairs() const {
         return span_of(inplace_pairs_);
     }
-    int64_t scratch_bytes() const { return arena_bytes_ + work_bytes_; }
+    int64_t scratch_bytes() const { return arena_bytes_ + work_size_.bytes(); }
 
     /// On threads of the style `queue`, it returns once all steps are queued.
     void execute(const threads_t &threads, const arguments_t &arguments) const;
@@ -87,8 +87,9 @@ private:
     void find_addresses(const arguments_t &arguments, addresses_t &addresses) const;
     void check_handed(const handed_constants_t::reader_t &handed,
                       const addresses_t &addresses) const;
+    scratch_t find_scratch(const arguments_t &arguments, scratch_pool_t::lease_t &lease) const;
     void bind_ports(const stage_t &stage, const addresses_t &addresses, frame_t &frame) const;
-    void bind(const stage_t &stage, const addresses_t &addresses, std::byte *scratch,
+    void bind(const stage_t &stage, const addresses_t &addresses, const scratch_t &scratch,
               frame_t &frame) const;
     void enqueue(const threads_t &threads, const arguments_t &arguments,
                  const addresses_t &addresses) const;
@@ -96,9 +97,9 @@ private:
     small_vector_t<bound_port_t, 6> ports_;
     small_vector_t<stage_t, 1> stages_;
     small_vector_t<dnnl_graph_inplace_pair_t, 2> inplace_pairs_;
-    int64_t arena_bytes_ = 0; ///< For the tensors between the stages.
-    int64_t work_bytes_ = 0;  ///< For each stage in turn.
-    int team_size_ = 1;       ///< One if a team would gain nothing.
+    int64_t arena_bytes_ = 0;  ///< For the tensors between the stages.
+    scratch_size_t work_size_; ///< For each stage in turn.
+    int team_size_ = 1;        ///< One if a team would gain nothing.
     std::shared_ptr<scratch_pool_t> memory_;
     std::shared_ptr<owner_t> owner_;
     /// How many handovers the plans are known to suit. Accessed atomically.

@@ -53,13 +53,15 @@ public:
         temporaries_.reserve(temporaries);
         states_.reserve(edges_.size());
 
+        const position_index_t inputs(lists, true);
+        const position_index_t outputs(lists, false);
         for (const edge_t &edge : edges_) {
             if (edge.role == role_t::temporary) {
                 states_.push_back({&temporaries_.emplace_back(left_open(edge.declared))});
                 continue;
             }
             const bool is_input = edge.role == role_t::input;
-            const size_t position = lists.position_of(edge.declared.id, is_input);
+            const size_t position = (is_input ? inputs : outputs).position_of(edge.declared.id);
             const logical_tensor_t &given = *(is_input ? lists.inputs : lists.outputs)[position];
             check_complete(given, is_input);
             const int port = static_cast<int>(result_.ports_.size());

@@ -43,6 +43,9 @@ std::vector<share_t> partition_graph(std::vector<op_t> ops, const graph_settings
     groups_t groups(graph);
     find_fusions(graph, groups, supported);
 
+    for (const phase_t &phase : groups.in_phases(supported))
+        join_sibling_products(graph, groups, phase.joined);
+
     std::vector<share_t> shares;
     for (const phase_t &phase : groups.in_phases(supported)) {
         std::vector<graph_t> segments;

@@ -28,7 +28,7 @@ struct plan_t {
 /// words of its ports.
 struct plan_key_t {
     std::shared_ptr<const signature_t> structure;
-    small_vector_t<int64_t, 96> words;
+    signature_t words;
     size_t hash = 0;
 
     bool operator==(const plan_key_t &other) const {

@@ -34,6 +34,21 @@ size_t port_lists_t::position_of(size_t id, bool is_input) const {
     return found - list.begin();
 }
 
+position_index_t::position_index_t(const port_lists_t &lists, bool is_input)
+    : lists_(lists), is_input_(is_input) {
+    const auto list = is_input ? lists.inputs : lists.outputs;
+    sorted_.reserve(list.size());
+    for (const logical_tensor_t *tensor : list)
+        sorted_.emplace_back(tensor->id, sorted_.size());
+    std::ranges::sort(sorted_);
+}
+
+size_t position_index_t::position_of(size_t id) const {
+    const auto found = std::ranges::lower_bound(sorted_, std::pair(id, size_t{0}));
+    const bool is_there = found != sorted_.end() && found->first == id;
+    return is_there ? found->second : lists_.position_of(id, is_input_);
+}
+
 void check_complete(const logical_tensor_t &given, bool is_input) {
     const char *role = is_input ? "input " : "output ";
     require(given.data_type != dnnl_data_type_undef, role, given.id, " has no data type");

@@ -16,6 +16,19 @@ struct port_lists_t {
     size_t position_of(size_t id, bool is_input) const;
 };
 
+/// Answers `position_of` for one of the lists, which may have all the weights of a model.
+class position_index_t {
+public:
+    position_index_t(const port_lists_t &lists, bool is_input);
+
+    size_t position_of(size_t id) const;
+
+private:
+    const port_lists_t &lists_;
+    bool is_input_;
+    small_vector_t<std::pair<size_t, size_t>> sorted_; ///< Ids and their positions.
+};
+
 /// An input or an output of a segment, in one compile.
 struct port_t {
     int value;

@@ -114,21 +114,20 @@ plan_key_t segment_t::key_for(const ports_t &ports, const plan_options_t &option
     const machine_t &machine = options.machine;
     // Only a relaxed mode has kernels whose choice depends on the cache.
     const bool cache_matters = graph_.settings.fpmath != dnnl_fpmath_mode_strict;
-    plan_key_t key{.structure = structure_,
-                   .words = {machine.cores, machine.l1_bytes, machine.l2_bytes,
-                             cache_matters && options.caches_constants ? 1 : 0}};
+    small_vector_t<int64_t, 128> words = {machine.cores, machine.l1_bytes, machine.l2_bytes,
+                                          cache_matters && options.caches_constants ? 1 : 0};
     for (const port_t &port : ports) {
         const logical_tensor_t &given = *port.given;
         const int rank = std::max(given.ndims, 0);
-        key.words.insert(key.words.end(),
-                         {given.data_type, given.ndims, given.layout_type, given.property});
-        key.words.insert(key.words.end(), given.dims, given.dims + rank);
+        words.insert(words.end(),
+                     {given.data_type, given.ndims, given.layout_type, given.property});
+        words.insert(words.end(), given.dims, given.dims + rank);
         if (given.layout_type == dnnl_graph_layout_type_strided)
-            key.words.insert(key.words.end(), given.layout.strides, given.layout.strides + rank);
+            words.insert(words.end(), given.layout.strides, given.layout.strides + rank);
     }
-    key.hash = structure_hash_;
-    boost::hash_combine(key.hash, hash_of(span_of(key.words)));
-    return key;
+    size_t hash = structure_hash_;
+    boost::hash_combine(hash, hash_of(span_of(words)));
+    return {structure_, {words.begin(), words.end()}, hash};
 }
 
 std::shared_ptr<const plan_t> segment_t::make_plan(const ports_t &ports,
@@ -169,7 +168,7 @@ void segment_t::log_plan(const plan_t &plan, const ports_t &ports, const plan_op
             packs += text(packs.empty() ? " packs=" : ",", std::hex, input.recipe().hash);
     }
     print_line(text("compile ", *graph_.nodes.back().op, " kernels=", plan.kernel_names(), tasks,
-                    " scratch=", plan.sequence.scratch_bytes(), " hash=", std::hex,
+                    " scratch=", plan.sequence.scratch_size().bytes(), " hash=", std::hex,
                     key_for(ports, options).hash, packs,
                     was_cached ? " cache=hit" : " cache=miss"));
 }

@@ -35,7 +35,7 @@ public:
             const indices_t &nodes = partitioner.groups().members(group);
             const stock_unit_t &unit = partitioner.unit_of(nodes[0]);
             if (unit.handle && unit.nodes.size() == nodes.size())
-                partitioner.take(group, *this,
+                partitioner.take({{group}}, *this,
                                  std::make_shared<stock_compilable_t>(partitioner.graph(), unit));
         }
     }

@@ -21,7 +21,7 @@ public:
         auto inputs = pointers_to(inputs_.tensors);
         auto outputs = pointers_to(outputs_.tensors);
         executable_ = std::make_unique<stock_executable_t>(
-            unit.handle, compile_request_t{{inputs, outputs}, engine});
+            unit.handle, compile_request_t{{inputs, outputs}, engine, nullptr});
         for (logical_tensor_t &output : outputs_.tensors)
             output = query(output.id);
     }
@@ -45,7 +45,7 @@ private:
             will_read(context.tensors[buffer]);
         for (const int buffer : outputs_.buffers)
             will_write(context.tensors[buffer]);
-        reserve_scratch(executable_->scratchpad_bytes());
+        scratchpad_ = reserve_shared(executable_->scratchpad_bytes());
         return nullptr;
     }
 
@@ -67,12 +67,14 @@ private:
         // A plan with foreign kernels forms no team, so these are the stream's own threads.
         const auto &threads = dynamic_cast<const stream_threads_t &>(call.threads());
         executable_->execute({threads.stream(), inputs, outputs,
-                              scratch_bytes() == 0
+                              scratch_size().bytes() == 0
                                   ? nullptr
-                                  : wrap(byte_vector(scratch_bytes()), call.frame().scratch)});
+                                  : wrap(byte_vector(scratch_size().bytes()),
+                                         scratchpad_.in(call.frame().scratch))});
     }
 
     dnnl_engine_t engine_;
+    shared_scratch_t scratchpad_;
     ports_t inputs_, outputs_;
     std::unique_ptr<stock_executable_t> executable_;
 };

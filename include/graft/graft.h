@@ -16,6 +16,11 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
+/** A policy for dnnl_graph_graph_filter, cast to dnnl_graph_partition_policy_t. Neighbouring ops
+ * that Graft runs become one partition, however many they are. A whole model then forks its threads
+ * once and keeps its inner tensors in scratch. Mark each inner tensor that you need with an End. */
+enum { graft_partition_policy_largest = 0x4700 }; /* NOLINT(performance-enum-size): a C header */
+
 /** The counters of Graft's constant cache. They leave out oneDNN's own cache. */
 struct graft_constant_cache_statistics {
     uint64_t hits;       /**< Uses of a tensor that was packed before, since the process began. */

@@ -10,6 +10,10 @@
 
 namespace graft {
 
+/// For dnnl::graph::graph::get_partitions.
+inline constexpr auto largest_partitions =
+    static_cast<dnnl::graph::partition::policy>(graft_partition_policy_largest);
+
 /// One of Graft's extra ops, as dnnl::graph::op takes it.
 constexpr dnnl::graph::op::kind op_kind(graft_op_kind kind) {
     return static_cast<dnnl::graph::op::kind>(kind);

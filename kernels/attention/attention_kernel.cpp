@@ -56,7 +56,8 @@ range_t attention_kernel_t::rows_of(int64_t row_task) const {
 
 simd::softmax_state_t attention_kernel_t::state_at(const frame_t &frame, int64_t slot) const {
     const int64_t stride = round_up(value_size_, panel_cols_);
-    auto *weighted = states_.of<float>(frame, static_cast<int>(slot));
+    float *weighted = key_parts_ > 1 ? partial_states_.in<float>(frame.scratch, slot)
+                                     : states_.in<float>(frame.scratch, static_cast<int>(slot));
     float *peaks = weighted + task_rows_ * stride;
     return {peaks, peaks + task_rows_, weighted, stride};
 }
@@ -73,13 +74,14 @@ attention_kernel_t::block_t attention_kernel_t::block_at(int64_t task, int64_t k
 
 void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker) const {
     const range_t rows = rows_of(index / key_parts_), keys = keys_of(index);
-    const task_t task{.frame = frame,
-                      .worker = worker,
-                      .first_row = rows.begin,
-                      .queries = queries_.of<float>(frame, worker),
-                      .scores = {scores_.of<float>(frame, worker), block_keys_ + panel_cols_},
-                      .state = state_at(frame, key_parts_ > 1 ? index : worker),
-                      .program_scratch = program_scratch_.of(frame, worker)};
+    const task_t task{
+        .frame = frame,
+        .worker = worker,
+        .first_row = rows.begin,
+        .queries = queries_.in<float>(frame.scratch, worker),
+        .scores = {scores_.in<float>(frame.scratch, worker), block_keys_ + panel_cols_},
+        .state = state_at(frame, key_parts_ > 1 ? index : worker),
+        .program_scratch = program_scratch_.in(frame.scratch, worker)};
     load_queries_.run(frame, task.program_scratch, rows, {0, head_size_},
                       std::array{tile_t{task.queries, head_size_}});
     std::fill_n(task.state.peaks, rows.size, -std::numeric_limits<float>::infinity());
@@ -116,12 +118,13 @@ void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, cons
         }
         const int64_t skipped = live.begin - block.range.begin;
         if (keys == nullptr)
-            keys = keys_.stage(task.frame, block.keys, key_scratch_.of(task.frame, task.worker));
+            keys = keys_.stage(task.frame, block.keys,
+                               key_scratch_.in(task.frame.scratch, task.worker));
         score(task, strip, keys + keys_.gemm().offset(0, skipped), live,
               values_ahead.part(i, std::ssize(strips)));
         if (values == nullptr)
-            values =
-                values_.stage(task.frame, block.values, value_scratch_.of(task.frame, task.worker));
+            values = values_.stage(task.frame, block.values,
+                                   value_scratch_.in(task.frame.scratch, task.worker));
         weigh(task, strip, values + values_.gemm().offset(skipped, 0), live.size,
               keys_ahead.part(i++, std::ssize(strips)));
     }
@@ -166,7 +169,7 @@ void attention_kernel_t::score(const task_t &task, range_t strip, const std::byt
                            .cols = live.size,
                            .depth = head_size_,
                            .ahead = ahead},
-                          key_scratch_.of(task.frame, task.worker));
+                          key_scratch_.in(task.frame.scratch, task.worker));
     if (modifies_scores_)
         modify_scores_.run(task.frame, task.program_scratch,
                            {task.first_row + strip.begin, strip.size}, live, {&task.scores, 1});
@@ -187,12 +190,12 @@ void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byt
                              .depth = count,
                              .accumulate = true,
                              .ahead = ahead},
-                            value_scratch_.of(task.frame, task.worker));
+                            value_scratch_.in(task.frame.scratch, task.worker));
 }
 
 void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,
                                 const simd::softmax_state_t &state) const {
-    std::byte *scratch = program_scratch_.of(frame, worker);
+    std::byte *scratch = program_scratch_.in(frame.scratch, worker);
     softmax_.normalize(state, rows.size, inf_as_zero_);
     store_result_.run(frame, scratch, rows, {0, value_size_},
                       std::array{tile_t{state.weighted, state.stride}});

@@ -86,7 +86,9 @@ private:
     split_t split_;
     split_t merging_;
 
-    worker_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
+    private_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
+    shared_scratch_t
+        partial_states_; ///< In place of `states_` if keys are shared out: for each task.
 };
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels);

@@ -58,16 +58,19 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
                          block_keys_);
     values_ = plan_operand(context, order, problem_->values, problem_->value_quantization,
                            block_keys_, value_size_);
-    key_scratch_ = reserve_scratch(keys_.scratch_bytes(), split_.workers);
-    value_scratch_ = reserve_scratch(values_.scratch_bytes(), split_.workers);
-    const auto reserve_floats = [&](int64_t count, int64_t copies) {
-        return reserve_scratch(bytes_of(dnnl_f32, count), static_cast<int>(copies));
-    };
-    queries_ = reserve_floats(task_rows_ * head_size_, split_.workers);
-    scores_ = reserve_floats(strip_rows * (block_keys_ + panel_cols_), split_.workers);
-    states_ = reserve_floats(task_rows_ * (round_up(value_size_, panel_cols_) + 2),
-                             key_parts_ > 1 ? split_.tasks : split_.workers);
-    program_scratch_ = reserve_scratch(
+    key_scratch_ = reserve_private(keys_.scratch_bytes(), split_.workers);
+    value_scratch_ = reserve_private(values_.scratch_bytes(), split_.workers);
+    queries_ = reserve_private(bytes_of(dnnl_f32, task_rows_ * head_size_), split_.workers);
+    scores_ = reserve_private(bytes_of(dnnl_f32, strip_rows * (block_keys_ + panel_cols_)),
+                              split_.workers);
+    // A row's state is its weighted values, its peak and its sum.
+    const int64_t state_bytes =
+        bytes_of(dnnl_f32, task_rows_ * (round_up(value_size_, panel_cols_) + 2));
+    if (key_parts_ > 1)
+        partial_states_ = reserve_shared(state_bytes, split_.tasks);
+    else
+        states_ = reserve_private(state_bytes, split_.workers);
+    program_scratch_ = reserve_private(
         std::max({load_queries_.scratch_bytes(), modify_scores_.scratch_bytes(),
                   store_result_.scratch_bytes(), store_statistics_.scratch_bytes()}),
         split_.workers);
@@ -162,12 +165,13 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     const int64_t tasks_per_worker = may_skip_keys_ ? 8 : 4;
     const int64_t wanted_tasks = workers == 1 ? 1 : tasks_per_worker * workers;
     const int64_t wanted_rows = std::min(rows_in_l2, groups * group_rows_ / wanted_tasks);
-    // Small tasks are still better than idle workers.
-    const int64_t rows_per_worker = groups * group_rows_ / workers;
-    const int64_t least_rows =
-        rows_per_worker < efficient_task_rows ? strip_rows : efficient_task_rows;
-    const int64_t most_rows = std::clamp(wanted_rows, least_rows, max_task_rows);
+    const int64_t most_rows = std::clamp(wanted_rows, efficient_task_rows, max_task_rows);
     task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
+    // Smaller tasks are still better than idle workers.
+    const int64_t workers_per_group = workers / groups;
+    if (ceil_div(group_rows_, task_rows_) < workers_per_group)
+        task_rows_ =
+            std::min(task_rows_, std::max(ceil_div(group_rows_, workers_per_group), strip_rows));
     tasks_per_group_ = ceil_div(group_rows_, task_rows_);
     packs_ = task_rows_ > strip_rows;
 
@@ -188,9 +192,22 @@ void attention_kernel_t::split_work(const machine_t &machine) {
 
 /// With too few tasks to go round, as in decoding, the keys are shared out too (flash decoding).
 void attention_kernel_t::split_keys(int64_t row_tasks, int workers) {
-    const bool has_few_tasks = row_tasks < 4 * workers;
-    const int64_t parts = has_few_tasks ? workers / std::gcd<int64_t>(row_tasks, workers) : 1;
-    part_keys_ = round_up(std::max(ceil_div(key_count_, parts), least_part_keys), panel_cols_);
+    part_keys_ = round_up(key_count_, panel_cols_);
+    const auto predicted_cycles = [&](int64_t part_keys) {
+        const int64_t parts = ceil_div(key_count_, part_keys);
+        const loop_t loop{.split = {workers, row_tasks * parts},
+                          .task_cycles = cycles_of(task_rows_, std::min(part_keys, key_count_))};
+        return loop.predicted_cycles() + (parts > 1 ? barrier_cycles(workers) : 0);
+    };
+    // As many parts as fill one round, and the fewest that give all workers the same number.
+    const int64_t to_fill = std::max<int64_t>(workers / row_tasks, 1);
+    const int64_t to_even_out =
+        row_tasks < 4 * workers ? workers / std::gcd<int64_t>(row_tasks, workers) : 1;
+    for (const int64_t parts : {to_fill, to_even_out}) {
+        const int64_t keys =
+            round_up(std::max(ceil_div(key_count_, parts), least_part_keys), panel_cols_);
+        if (predicted_cycles(keys) < predicted_cycles(part_keys_)) part_keys_ = keys;
+    }
     key_parts_ = ceil_div(key_count_, part_keys_);
 }
 

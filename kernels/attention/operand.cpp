@@ -6,7 +6,7 @@ attention_operand_t::attention_operand_t(const tensor_t &tensor,
                                          const std::optional<quantization_t> &quantization,
                                          int64_t depth, int64_t cols, int64_t rows, bool packs,
                                          const machine_t &machine)
-    : groups_(tensor.sliced(-1).sliced(-1)), source_(matrix_t::of(tensor)),
+    : groups_(tensor.batches()), source_(matrix_t::of(tensor)),
       decodes_columns_(source_.depth_stride < source_.col_stride) {
     matrix_t block = {source_.type, depth, cols, source_.depth_stride, source_.col_stride};
     int64_t decoded_bytes = 0;

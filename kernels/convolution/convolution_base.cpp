@@ -16,8 +16,8 @@ void convolution_base_t::add_filter(const context_t &context, const filter_t &fi
     const loop_t packing = loop_t::of_items(packer.tasks(), 1, cycles, workers);
     filters_.push_back(
         {.packer = packer,
-         .weights = reserve_scratch(packer.packed_bytes()),
-         .bias = reserve_scratch(bytes_of(dnnl_f32, filter.outputs() + panel_cols())),
+         .weights = reserve_shared(packer.packed_bytes()),
+         .bias = reserve_shared(bytes_of(dnnl_f32, filter.outputs() + panel_cols())),
          .packing = will_run("pack filter", packing, step_t::when_t::unless_packed)});
 }
 
@@ -45,7 +45,7 @@ void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const
     call.once([this, fetched](frame_t &frame, const threads_t &) {
         if (!fetched) frame.packed = {};
         for (const prepared_t &each : filters_) {
-            auto *bias = each.bias.of<float>(frame, 0);
+            auto *bias = each.bias.in<float>(frame.scratch);
             std::fill_n(bias + each.packer.filter().outputs(), panel_cols(), 0.0F);
             each.packer.filter().load_bias(frame, bias);
         }
@@ -53,7 +53,7 @@ void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const
     for (const prepared_t &each : filters_)
         call.parallel_for_if([](const frame_t &frame) { return !frame.has_packed(); }, each.packing,
                              [&each](const frame_t &frame, int64_t task, int) {
-                                 each.packer.pack(frame, each.weights.of(frame, 0), task);
+                                 each.packer.pack(frame, each.weights.in(frame.scratch), task);
                              });
 }
 

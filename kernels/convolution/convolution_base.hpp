@@ -26,17 +26,17 @@ protected:
     const filter_packer_t &packer(size_t filter = 0) const { return filters_[filter].packer; }
     const float *weights(const frame_t &frame, size_t filter = 0) const;
     const float *uncached_weights(const frame_t &frame, size_t filter = 0) const {
-        return filters_[filter].weights.of<float>(frame, 0);
+        return filters_[filter].weights.in<float>(frame.scratch);
     }
     const float *bias(const frame_t &frame, size_t filter = 0) const {
-        return filters_[filter].bias.of<float>(frame, 0);
+        return filters_[filter].bias.in<float>(frame.scratch);
     }
 
 private:
     struct prepared_t {
         filter_packer_t packer;
-        worker_scratch_t weights;
-        worker_scratch_t bias;
+        shared_scratch_t weights;
+        shared_scratch_t bias;
         split_t packing;
     };
 

@@ -29,10 +29,10 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     const int workers = will_run(name(), tiling_.loop()).workers;
     will_cache_filters(workers);
 
-    scratch_ = reserve_scratch(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
+    scratch_ = reserve_private(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
     if (!finishing_) {
-        tile_ = reserve_scratch(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
-        epilogue_scratch_ = reserve_scratch(epilogue_.scratch_bytes(), workers);
+        tile_ = reserve_private(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
+        epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
     }
     return nullptr;
 }
@@ -52,15 +52,16 @@ void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) c
     const auto [group, pixels, cols] = tiling_.tile(task);
     GRAFT_ASSERT(pixels.size <= tiling_.tile_rows());
     const range_t channels = {group * convolver_.cols() + cols.begin, cols.size};
-    const tile_t tile = {finishing_ ? nullptr : tile_.of<float>(frame, worker),
+    const tile_t tile = {finishing_ ? nullptr : tile_.in<float>(frame.scratch, worker),
                          tiling_.tile_stride()};
     const simd::finish_t finish =
         finishing_ ? finishing_->in(frame, bias(frame)).from(pixels.begin, channels.begin)
                    : simd::finish_t{bias(frame) + channels.begin, tile.data, tile.stride};
     convolver_.run(image_.at(frame.at(problem_.source)), group, pixels, cols, weights(frame),
-                   finish, scratch_.of(frame, worker));
+                   finish, scratch_.in(frame.scratch, worker));
     if (!finishing_)
-        epilogue_.run(frame, epilogue_scratch_.of(frame, worker), pixels, channels, {&tile, 1});
+        epilogue_.run(frame, epilogue_scratch_.in(frame.scratch, worker), pixels, channels,
+                      {&tile, 1});
 }
 
 } // namespace graft

@@ -30,7 +30,7 @@ private:
     tiling_t tiling_;
     std::optional<finishing_t> finishing_;
     row_program_t epilogue_;
-    worker_scratch_t scratch_, tile_, epilogue_scratch_;
+    private_scratch_t scratch_, tile_, epilogue_scratch_;
 };
 
 } // namespace graft

@@ -82,10 +82,10 @@ void inverted_residual_kernel_t::reserve_buffers() {
 
     const int64_t ring_pixels = ring_.ring * width.input;
     const int64_t filtered_pixels = step_rows_ * width.output;
-    ring_scratch_ = reserve_scratch(bytes_of(dnnl_f32, ring_pixels * channels), split_.workers);
+    ring_scratch_ = reserve_private(bytes_of(dnnl_f32, ring_pixels * channels), split_.workers);
     filtered_scratch_ =
-        reserve_scratch(bytes_of(dnnl_f32, filtered_pixels * channels), split_.workers);
-    scratch_ = reserve_scratch(std::max({convolvers_[expand].scratch_bytes(ring_pixels),
+        reserve_private(bytes_of(dnnl_f32, filtered_pixels * channels), split_.workers);
+    scratch_ = reserve_private(std::max({convolvers_[expand].scratch_bytes(ring_pixels),
                                          convolvers_[depthwise].scratch_bytes(filtered_pixels),
                                          convolvers_[project].scratch_bytes(filtered_pixels)}),
                                split_.workers);
@@ -101,12 +101,12 @@ void inverted_residual_kernel_t::execute_impl(const call_t &call) const {
 void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
     const window_axis_t &height = problems_[depthwise].window.axes[1];
     const window_axis_t &width = problems_[depthwise].window.axes[2];
-    auto *const ring = ring_scratch_.of<float>(frame, worker);
-    auto *const filtered = filtered_scratch_.of<float>(frame, worker);
+    auto *const ring = ring_scratch_.in<float>(frame.scratch, worker);
+    auto *const filtered = filtered_scratch_.in<float>(frame.scratch, worker);
     const auto run = [&](stage_t stage, const image_t &image, range_t pixels,
                          const simd::finish_t &finish) {
         convolvers_[stage].run(image, 0, pixels, {0, convolvers_[stage].cols()},
-                               weights(frame, stage), finish, scratch_.of(frame, worker));
+                               weights(frame, stage), finish, scratch_.in(frame.scratch, worker));
     };
     const auto into = [&](stage_t stage, float *rows) {
         return simd::finish_t{.bias = bias(frame, stage),

@@ -35,7 +35,7 @@ private:
     int64_t band_rows_ = 0, bands_ = 0, step_rows_ = 0;
     split_t split_;
 
-    worker_scratch_t ring_scratch_, filtered_scratch_, scratch_;
+    private_scratch_t ring_scratch_, filtered_scratch_, scratch_;
 };
 
 } // namespace graft

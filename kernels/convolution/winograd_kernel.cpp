@@ -74,9 +74,9 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     input_stride_ = round_up(filter.inputs(), panel_cols());
     input_point_ = staggered(task_tiles_ * input_stride_);
     product_point_ = staggered(task_tiles_ * task_cols_);
-    table_scratch_ = reserve_scratch(table_.scratch_bytes(task_tiles_), workers);
-    inputs_ = reserve_scratch(bytes_of(dnnl_f32, points * input_point_), workers);
-    products_ = reserve_scratch(bytes_of(dnnl_f32, points * product_point_), workers);
+    table_scratch_ = reserve_private(table_.scratch_bytes(task_tiles_), workers);
+    inputs_ = reserve_private(bytes_of(dnnl_f32, points * input_point_), workers);
+    products_ = reserve_private(bytes_of(dnnl_f32, points * product_point_), workers);
     return nullptr;
 }
 
@@ -126,12 +126,12 @@ void winograd_kernel_t::execute_impl(const call_t &call) const {
 void winograd_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) const {
     const range_t tiles = range_t::block(task / col_tasks_, task_tiles_, tile_count_);
     const range_t cols = range_t::block(task % col_tasks_, task_cols_, problem_.filter.outputs());
-    auto *const inputs = inputs_.of<float>(frame, worker);
-    auto *const products = products_.of<float>(frame, worker);
+    auto *const inputs = inputs_.in<float>(frame.scratch, worker);
+    auto *const products = products_.in<float>(frame.scratch, worker);
     const int64_t depth = problem_.filter.inputs(), points = tiles_.taps();
 
-    const simd::gathered_t pixels =
-        table_.fill(image_.at(frame.at(problem_.source)), tiles, table_scratch_.of(frame, worker));
+    const simd::gathered_t pixels = table_.fill(image_.at(frame.at(problem_.source)), tiles,
+                                                table_scratch_.in(frame.scratch, worker));
     for (int64_t i = 0; i < tiles.size; ++i)
         transforms_.input(pixels.runs + i, pixels.stride, depth, inputs + i * input_stride_,
                           input_point_);

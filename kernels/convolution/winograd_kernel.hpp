@@ -39,7 +39,7 @@ private:
     int64_t input_stride_ = 0, input_point_ = 0, product_point_ = 0;
     split_t split_;
 
-    worker_scratch_t table_scratch_, inputs_, products_;
+    private_scratch_t table_scratch_, inputs_, products_;
 };
 
 } // namespace graft

@@ -85,6 +85,14 @@ void decoder_t::parameter_t::read(const std::byte *data, range_t groups, range_t
     if (matrix_.type == dnnl_s32) convert_s32({panels, static_cast<size_t>(floats)});
 }
 
+void decoder_t::parameter_t::prefetch(const std::byte *data, range_t cols) const {
+    const bool is_one_piece = matrix_.depth_stride == 1 && matrix_.col_stride == matrix_.depth;
+    if (!is_one_piece || cols_per_element_ > 1) return;
+    const int64_t end = matrix_.offset(0, std::min(cols.end(), matrix_.cols));
+    for (int64_t byte = matrix_.offset(0, cols.begin); byte < end; byte += cache_line)
+        __builtin_prefetch(data + byte, 0, 2);
+}
+
 decoder_t::decoder_t(const matrix_t &codes, const quantization_t &quantization,
                      arithmetic_t arithmetic)
     : codes_(codes), arithmetic_(arithmetic), scales_(quantization.scales, codes.cols),
@@ -168,6 +176,12 @@ decoder_t::staged_t decoder_t::stage(const simd::product_t &block, bool is_packe
                            reinterpret_cast<uint32_t *>(rest));
     else
         std::fill_n(zero_points, groups.size * padded_cols, 0.0F);
+    // The microkernel prefetches the next block's codes, and knows nothing of its parameters.
+    if (k + block.depth == codes_.depth) {
+        const range_t next_cols = {cols.end(), cols.size};
+        scales_.prefetch(parameters.scales, next_cols);
+        if (zero_points_) zero_points_->prefetch(parameters.zero_points, next_cols);
+    }
     return {codes, rest};
 }
 

@@ -35,6 +35,7 @@ public:
 
     arithmetic_t arithmetic() const { return arithmetic_; }
     parameters_t parameters_at(const frame_t &frame, int64_t first_col) const;
+    bool decodes_in_registers(int64_t rows) const;
     int64_t block_depth(int64_t rows) const;
     int64_t scratch_bytes(int64_t kc, int64_t nc) const;
 
@@ -52,6 +53,8 @@ private:
         /// Into f32 panels, `groups.size` rows each. `scratch` is as large as they are.
         void read(const std::byte *data, range_t groups, range_t cols, float *panels,
                   uint32_t *scratch) const;
+        /// All groups of those columns, where they lie in one piece.
+        void prefetch(const std::byte *data, range_t cols) const;
 
     private:
         tensor_t tensor_;
@@ -72,7 +75,6 @@ private:
 
     staged_t stage(const simd::product_t &block, bool is_packed, const parameters_t &parameters,
                    int64_t k, int64_t col, std::byte *scratch) const;
-    bool decodes_in_registers(int64_t rows) const;
     int64_t most_groups(int64_t depth) const;
 
     matrix_t codes_;

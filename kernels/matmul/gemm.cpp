@@ -86,7 +86,8 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows, const machine_t &
     if (decoder) {
         decoder_ = std::move(decoder);
         kc_ = std::min(decoder_->block_depth(rows), round_up(b.depth, kc_unit));
-        nc_ = std::min(nc_, usual_nc);
+        // Each block prepares its rows of A anew, which shows when there is little else to do.
+        nc_ = std::min(nc_, decoder_->decodes_in_registers(rows) ? 2 * usual_nc : usual_nc);
         prefetches_next_block_ = true;
         return;
     }
@@ -173,7 +174,7 @@ simd::lookahead_t gemm_t::next_block(const gemm_job_t &job, int64_t k, int64_t c
         corner = job.b + offset(k + kc_, col);
     else if (col + nc_ < job.cols)
         corner = job.b + offset(job.first_k, col + nc_);
-    if (corner == nullptr) return {};
+    if (corner == nullptr) return job.ahead;
 
     const int64_t depth = std::min(kc_, depth_left > 0 ? depth_left : job.depth);
     const int64_t cols = std::min(nc_, job.cols - col);

@@ -20,8 +20,8 @@ struct gemm_job_t {
     int64_t first_k = 0; ///< Where the job's `depth` begins. A and B point at k = 0.
     bool accumulate = false;
     const std::byte *next_b = nullptr; ///< Where this thread's next job is likely to start.
-    simd::lookahead_t ahead;
-    parameters_t parameters; ///< Of a quantized B.
+    simd::lookahead_t ahead;           ///< What to prefetch at the end if there is no such job.
+    parameters_t parameters;           ///< Of a quantized B.
 };
 
 class gemm_t {
@@ -48,6 +48,7 @@ public:
 
     /// NC. A job is best this wide.
     int64_t block_cols() const { return nc_; }
+    int64_t block_bytes() const { return bytes_of(b_.type, kc_ * nc_); }
     int64_t scratch_bytes() const;
     /// The bytes from the corner of B to an element. If B is packed, `col` starts a panel.
     int64_t offset(int64_t k, int64_t col) const {

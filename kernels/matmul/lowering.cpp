@@ -3,6 +3,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/matmul/matmul_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -128,7 +129,32 @@ refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &
         integers.dims = source->dims;
         source = integers;
     }
-    return emit<matmul_kernel_t>(context, kernels, match.nodes, *source, arithmetic);
+    return emit<matmul_kernel_t>(context, kernels,
+                                 matmul_problem_t{match.nodes, *source, arithmetic});
+}
+
+refusal_t lower_sibling_matmuls(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    // With more rows a barrier is nothing beside the work, and several tiles would crowd L2.
+    constexpr int64_t max_rows = 128;
+    const tensor_t *first_weights = nullptr;
+    for (const int node : match.nodes) {
+        if (context.op(node).kind != kind_t::MatMul) continue;
+        const weight_source_t source = trace_weights(context.graph, match.nodes, node);
+        const tensor_t &weights = context.tensors[source.value];
+        if (first_weights == nullptr) first_weights = &weights;
+        const bool is_dequantized =
+            !source.is_quantized() || ops::dequantizers.has(context.op(source.dequantizer()).kind);
+        if (!weights.constant || !is_dequantized || !weights.same_layout(*first_weights))
+            return "the weights are not constants of one type and shape";
+        if (weights.rank() != 2 ||
+            context.output(node).size() > max_rows * context.output(node).dim(-1))
+            return "the products are large enough to run one by one";
+        for (const int input : context.graph.nodes[node].inputs)
+            if (input != context.graph.nodes[node].inputs[1] &&
+                match.has(context.graph.values[input].producer))
+                return "one product needs the result of another";
+    }
+    return lower_matmul(context, match, kernels);
 }
 
 refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {

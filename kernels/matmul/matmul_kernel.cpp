@@ -44,46 +44,65 @@ const std::byte *matmul_kernel_t::weights_at(const variant_t &variant, const fra
                                              size_t index,
                                              const tiling_t::tile_range_t &range) const {
     const weights_t &weights = weights_[index];
-    const std::byte *data =
-        variant.is_packed ? frame.packed[index]->data() : frame.at(weights.tensor);
-    const dims_t &strides =
-        variant.is_packed ? weights.packed_batch_strides : weights.batch_strides;
-    const int64_t matrix = offset_of(range.batch, batch_dims_, strides);
-    return data + bytes_of(weights.tensor.type, matrix) +
-           variant.gemms[index].offset(0, range.cols.begin);
+    const std::byte *matrix =
+        variant.is_packed ? frame.packed[index]->data() : frame.at(weights.origin);
+    if (batches_) {
+        const auto &strides =
+            variant.is_packed ? batches_->packed_strides : batches_->weight_strides;
+        matrix += bytes_of(weights.type, offset_of(range.batch, batches_->dims, strides[index]));
+    }
+    return matrix + variant.gemms[index].offset(0, range.cols.begin);
 }
 
+/// The slot is the worker, or with split-K the task.
 matmul_kernel_t::tiles_t matmul_kernel_t::tiles_at(const variant_t &variant, const frame_t &frame,
                                                    int64_t slot) const {
-    auto *first = tiles_.of<float>(frame, static_cast<int>(slot));
+    float *first = variant.tiling.k_parts() > 1
+                       ? partial_tiles_.in<float>(frame.scratch, slot)
+                       : tiles_.in<float>(frame.scratch, static_cast<int>(slot));
     tiles_t tiles{};
     for (size_t i = 0; i < weights_.size(); ++i)
         tiles[i] = {first + i * variant.tiling.tile_floats(), variant.tiling.tile_stride()};
     return tiles;
 }
 
+/// A block of the worker's own share of the packed tensor that is likely to be read next.
+simd::lookahead_t matmul_kernel_t::opening_of_next_kernel(const variant_t &variant,
+                                                          const frame_t &frame, int worker) {
+    if (!variant.is_packed || frame.upcoming.empty()) return {};
+    const int64_t share = std::ssize(frame.upcoming) / variant.tiling.loop().split.workers;
+    return {.first = frame.upcoming.data() + worker * share,
+            .runs = 1,
+            .run_bytes = std::min(share, variant.gemms[0].block_bytes())};
+}
+
 void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, int64_t task,
                                int worker) const {
     const tiling_t &tiling = variant.tiling;
+    const split_t &split = tiling.loop().split;
     const bool splits_k = tiling.k_parts() > 1;
     const int64_t tile = splits_k ? task / tiling.k_parts() : task;
     const range_t k_range = splits_k ? tiling.k_part(task % tiling.k_parts()) : range_t{0, depth_};
     const tiling_t::tile_range_t range = tiling.tile(tile);
     GRAFT_ASSERT(range.rows.size <= tiling.tile_rows() && range.cols.begin % panel_cols() == 0);
 
+    if (split.workers > 1) epilogue_.prefetch_vectors(frame, range.cols);
     const tiles_t tiles = tiles_at(variant, frame, splits_k ? task : worker);
-    const float *source = reinterpret_cast<const float *>(frame.at(source_)) +
-                          offset_of(range.batch, batch_dims_, source_batch_strides_) +
-                          range.rows.begin * source_stride_;
+    const auto *source = reinterpret_cast<const float *>(frame.at(source_));
+    source += range.rows.begin * source_stride_;
+    if (batches_) source += offset_of(range.batch, batches_->dims, batches_->source_strides);
     const int64_t run = k_range.size > max_single_run ? run_depth : k_range.size;
 
     for (size_t i = 0; i < weights_.size(); ++i) {
-        // What this worker reads next: the other weight, or else the first one of the next tile.
+        // What this worker reads next: the other weight, the next tile's, or the next kernel's.
         const std::byte *next_b = nullptr;
+        simd::lookahead_t next_kernel;
         if (i + 1 < weights_.size())
             next_b = weights_at(variant, frame, i + 1, range) +
                      variant.gemms[i + 1].offset(k_range.begin, 0);
-        else if (!splits_k && tile + 1 < tiling.tiles())
+        else if (!split.has_own_task_after(task, worker))
+            next_kernel = opening_of_next_kernel(variant, frame, worker);
+        else if (!splits_k)
             next_b = weights_at(variant, frame, 0, tiling.tile(tile + 1));
 
         const decoder_t *decoder = weights_[i].decoder.get();
@@ -99,13 +118,14 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
                  .depth = std::min(run, k_range.end() - first_k),
                  .first_k = first_k,
                  .next_b = next_b,
+                 .ahead = next_kernel,
                  .parameters =
                      decoder ? decoder->parameters_at(frame, range.cols.begin) : parameters_t{}},
-                gemm_scratch_.of(frame, worker));
+                gemm_scratch_.in(frame.scratch, worker));
         };
         multiply_run(k_range.begin, tiles[i]);
         for (int64_t k = k_range.begin + run; k < k_range.end(); k += run) {
-            const tile_t term{run_tile_.of<float>(frame, worker), tiles[i].stride};
+            const tile_t term{run_tile_.in<float>(frame.scratch, worker), tiles[i].stride};
             multiply_run(k, term);
             add_tile(term, tiles[i], range.rows.size, range.cols.size);
         }
@@ -131,7 +151,7 @@ void matmul_kernel_t::run_epilogue(const frame_t &frame, int worker,
                                    const tiling_t::tile_range_t &range,
                                    const tiles_t &tiles) const {
     const range_t rows = {range.batch * rows_ + range.rows.begin, range.rows.size};
-    epilogue_.run(frame, epilogue_scratch_.of(frame, worker), rows, range.cols, tiles);
+    epilogue_.run(frame, epilogue_scratch_.in(frame.scratch, worker), rows, range.cols, tiles);
 }
 
 } // namespace graft

@@ -7,25 +7,41 @@
 
 namespace graft {
 
+struct matmul_problem_t {
+    /// The MatMuls, what dequantizes their weights, and their epilogue, in dependency order.
+    indices_t nodes;
+    /// Their common left operand as f32 [..., M, K] with contiguous rows, which hold blocks if the
+    /// arithmetic is in integers.
+    tensor_t source;
+    arithmetic_t arithmetic;
+};
+
 /// Computes one tile of each product in scratch, and runs the epilogue on them while they are in
 /// cache. The result is written once and never read, so it may share memory with a residual.
 class matmul_kernel_t final : public kernel_base_t {
 public:
-    /// `nodes` are the MatMuls, what dequantizes their weights, and their epilogue, in dependency
-    /// order. `source` is their common left operand as f32 [..., M, K] with contiguous rows, which
-    /// hold blocks if the arithmetic is in integers.
-    matmul_kernel_t(indices_t nodes, tensor_t source, arithmetic_t arithmetic)
-        : nodes_(std::move(nodes)), source_(std::move(source)), arithmetic_(arithmetic) {}
+    /// The problem is needed until the kernel is compiled.
+    explicit matmul_kernel_t(const matmul_problem_t &problem) : problem_(&problem) {}
 
     const char *name() const override;
 
 private:
     struct weights_t {
-        tensor_t tensor;
-        std::shared_ptr<const decoder_t> decoder; ///< If the tensor holds codes.
-        dims_t batch_strides;
-        dims_t packed_batch_strides;
+        origin_t origin;
+        data_type_t type;
+        std::shared_ptr<const decoder_t> decoder; ///< If they are codes.
     };
+
+    /// Where the matrices of one of several batches are. Most products have just one.
+    struct batches_t {
+        dims_t dims;
+        dims_t source_strides;
+        std::array<dims_t, frame_t::max_packed> weight_strides;
+        std::array<dims_t, frame_t::max_packed> packed_strides;
+    };
+
+    /// The weights as [..., K, N].
+    using matrices_t = small_vector_t<tensor_t, frame_t::max_packed>;
 
     /// One way to do the work: with packed weights, or without.
     struct variant_t {
@@ -40,11 +56,12 @@ private:
     // Compiling, in matmul_plan.cpp.
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
-    refusal_t add_weights(const context_t &context, int product, const weight_source_t &source);
+    refusal_t add_weights(const context_t &context, int product, const weight_source_t &source,
+                          matrices_t &matrices);
     refusal_t compile_epilogue(const context_t &context, const indices_t &products,
                                const indices_t &epilogue);
-    void fold_batches(const dims_t &batches);
-    variant_t make_variant(bool is_packed, const machine_t &machine);
+    void fold_batches(const matrices_t &matrices);
+    variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);
     void reserve_buffers();
 
     // Executing.
@@ -52,6 +69,8 @@ private:
     const std::byte *weights_at(const variant_t &variant, const frame_t &frame, size_t index,
                                 const tiling_t::tile_range_t &range) const;
     tiles_t tiles_at(const variant_t &variant, const frame_t &frame, int64_t slot) const;
+    static simd::lookahead_t opening_of_next_kernel(const variant_t &variant, const frame_t &frame,
+                                                    int worker);
     void multiply(const variant_t &variant, const frame_t &frame, int64_t task, int worker) const;
     void add_up_parts(const variant_t &variant, const frame_t &frame, int64_t tile,
                       int worker) const;
@@ -63,12 +82,10 @@ private:
     static constexpr int64_t max_single_run = 16384;
     static constexpr int64_t run_depth = 2048;
 
-    indices_t nodes_;
-    tensor_t source_;
-    arithmetic_t arithmetic_;
+    const matmul_problem_t *problem_;
+    origin_t source_;
     small_vector_t<weights_t, 1> weights_;
-    dims_t batch_dims_;
-    dims_t source_batch_strides_;
+    std::unique_ptr<const batches_t> batches_; ///< Null if there is one.
     int64_t source_stride_ = 0;
     int64_t rows_ = 0;
     int64_t cols_ = 0;
@@ -77,10 +94,11 @@ private:
     variant_t direct_;
     variant_t cached_; ///< Without gemms unless the weights may be packed.
 
-    worker_scratch_t tiles_; ///< A slot for each worker, or with split-K for each task.
-    worker_scratch_t run_tile_;
-    worker_scratch_t gemm_scratch_;
-    worker_scratch_t epilogue_scratch_;
+    private_scratch_t tiles_;
+    shared_scratch_t partial_tiles_; ///< In their place with split-K, for each task.
+    private_scratch_t run_tile_;
+    private_scratch_t gemm_scratch_;
+    private_scratch_t epilogue_scratch_;
 };
 
 } // namespace graft

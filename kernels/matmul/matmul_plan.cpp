@@ -9,12 +9,8 @@
 namespace graft {
 namespace {
 
-tensor_t batches_of(const tensor_t &matrices) {
-    return matrices.sliced(-1).sliced(-1);
-}
-
 bool matrices_begin_on_bytes(const tensor_t &matrices) {
-    const tensor_t batches = batches_of(matrices);
+    const tensor_t batches = matrices.batches();
     return std::ranges::all_of(batches.broadcast_to(batches.dims).strides, [&](int64_t stride) {
         return stride * bits_of(matrices.type) % 8 == 0;
     });
@@ -36,16 +32,18 @@ double cycles_per_weight(data_type_t type) {
 } // namespace
 
 const char *matmul_kernel_t::name() const {
-    return weights_.size() > 1 ? "gated_matmul" : "matmul";
+    if (weights_.size() == 1) return "matmul";
+    return epilogue_.writes().size() > 1 ? "sibling_matmuls" : "gated_matmul";
 }
 
 refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     indices_t products;
-    indices_t epilogue = nodes_;
-    for (const int node : nodes_) {
+    matrices_t matrices;
+    indices_t epilogue = problem_->nodes;
+    for (const int node : problem_->nodes) {
         if (context.op(node).kind != kind_t::MatMul) continue;
-        const weight_source_t source = trace_weights(context.graph, nodes_, node);
-        if (const refusal_t refusal = add_weights(context, node, source)) return refusal;
+        const weight_source_t source = trace_weights(context.graph, problem_->nodes, node);
+        if (const refusal_t refusal = add_weights(context, node, source, matrices)) return refusal;
         products.push_back(node);
         remove_from(epilogue, node);
         for (const int maker : source.ops)
@@ -56,47 +54,49 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
             return "the products differ in shape";
     }
     if (context.output(products[0]).empty()) return "the product is empty";
-    depth_ = source_.dim(-1);
-    cols_ = weights_[0].tensor.dim(-1);
+    source_ = origin_t(problem_->source);
+    depth_ = problem_->source.dim(-1);
+    cols_ = matrices[0].dim(-1);
     if (const refusal_t refusal = compile_epilogue(context, products, epilogue)) return refusal;
-    fold_batches(*broadcast(batches_of(source_).dims, batches_of(weights_[0].tensor).dims));
+    fold_batches(matrices);
 
-    will_read(source_);
+    will_read(problem_->source);
     will_access(epilogue_.reads(), epilogue_.writes());
 
-    direct_ = make_variant(false, context.machine);
+    direct_ = make_variant(matrices, false, context.machine);
     // A few columns would mostly be padding in a panel.
-    const auto is_worth_packing = [&](const weights_t &weights) {
-        return weights.tensor.constant && 2 * cols_ >= panel_cols();
+    const auto is_worth_packing = [&](const tensor_t &weights) {
+        return weights.constant && 2 * cols_ >= panel_cols();
     };
-    if (std::ranges::all_of(weights_, is_worth_packing)) {
-        cached_ = make_variant(true, context.machine);
+    if (std::ranges::all_of(matrices, is_worth_packing)) {
+        cached_ = make_variant(matrices, true, context.machine);
         const int readers = cached_.tiling.loop().split.workers;
-        for (const weights_t &weights : weights_)
-            will_pack(std::make_unique<weights_packer_t>(weights.tensor), readers);
+        for (const tensor_t &weights : matrices)
+            will_pack(std::make_unique<weights_packer_t>(weights), readers);
     }
     reserve_buffers();
+    problem_ = nullptr;
     return nullptr;
 }
 
 refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
-                                       const weight_source_t &source) {
+                                       const weight_source_t &source, matrices_t &matrices) {
     const op_t &op = context.op(product);
     const tensor_t &given = context.tensors[source.value];
-    weights_t &weights = weights_.emplace_back(right_matrix(op, given));
-    will_read(weights.tensor);
+    const tensor_t &weights = matrices.emplace_back(right_matrix(op, given));
+    weights_.push_back({origin_t(weights), weights.type});
+    will_read(weights);
     if (!source.is_quantized()) return nullptr;
 
     if (given.rank() < 2) return "quantized weights are a vector";
     if (given.empty()) return "the product is empty";
-    if (!matrices_begin_on_bytes(weights.tensor))
-        return "a matrix of 4-bit weights begins mid-byte";
+    if (!matrices_begin_on_bytes(weights)) return "a matrix of 4-bit weights begins mid-byte";
 
     quantization_t quantization = quantization_of(context, source.dequantizer());
     bool is_shared = true;
     quantization.rearrange([&](const tensor_t &tensor) {
         tensor_t matrix = right_matrix(op, tensor);
-        is_shared &= batches_of(matrix).size() == 1;
+        is_shared &= matrix.batches().size() == 1;
         while (matrix.rank() > 2)
             matrix = matrix.sliced(0);
         return matrix;
@@ -104,8 +104,8 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
     if (!is_shared) return "each matrix of the weights has scales of its own";
     will_read(quantization.scales);
     if (quantization.zero_points) will_read(*quantization.zero_points);
-    weights.decoder =
-        std::make_shared<decoder_t>(matrix_t::of(weights.tensor), quantization, arithmetic_);
+    weights_.back().decoder =
+        std::make_shared<decoder_t>(matrix_t::of(weights), quantization, problem_->arithmetic);
     return nullptr;
 }
 
@@ -130,53 +130,60 @@ refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indi
     }
     for (const int node : epilogue)
         if (const refusal_t refusal = region.add(node)) return refusal;
-    region.store_results(span_of(nodes_));
+    region.store_results(span_of(problem_->nodes));
     return builder.build(epilogue_, dims, identity_order(std::ssize(dims)));
 }
 
 /// Batch axes that only the source has become more rows, where its strides allow.
-void matmul_kernel_t::fold_batches(const dims_t &batches) {
-    const auto strides_over_rows = [&](const tensor_t &tensor, int64_t row_stride) {
-        dims_t strides = tensor.broadcast_to(batches).strides;
+void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
+    // To begin with, the rows are one more batch axis, along which the weights stand still.
+    const tensor_t &source = problem_->source;
+    const dims_t outer = *broadcast(source.batches().dims, matrices[0].batches().dims);
+    const auto strides_with_rows = [&](const tensor_t &corners, int64_t row_stride) {
+        dims_t strides = corners.broadcast_to(outer).strides;
         strides.push_back(row_stride);
         return strides;
     };
-    batch_dims_ = batches;
-    batch_dims_.push_back(source_.dim(-2));
-    source_batch_strides_ = strides_over_rows(batches_of(source_), source_.stride(-2));
-    small_vector_t<dims_t *> lists = {&source_batch_strides_};
-    for (weights_t &weights : weights_) {
-        weights.batch_strides = strides_over_rows(batches_of(weights.tensor), 0);
-        weights.packed_batch_strides =
-            strides_over_rows(weights_packer_t::packed_batches(weights.tensor), 0);
-        lists.insert(lists.end(), {&weights.batch_strides, &weights.packed_batch_strides});
+    batches_t batches;
+    batches.dims = outer;
+    batches.dims.push_back(source.dim(-2));
+    batches.source_strides = strides_with_rows(source.batches(), source.stride(-2));
+    small_vector_t<dims_t *> lists = {&batches.source_strides};
+    for (size_t i = 0; i < matrices.size(); ++i) {
+        batches.weight_strides[i] = strides_with_rows(matrices[i].batches(), 0);
+        batches.packed_strides[i] =
+            strides_with_rows(weights_packer_t::packed_batches(matrices[i]), 0);
+        lists.insert(lists.end(), {&batches.weight_strides[i], &batches.packed_strides[i]});
     }
-    merge_axes(batch_dims_, {lists.data(), lists.size()});
+    merge_axes(batches.dims, span_of(lists));
 
     rows_ = 1;
-    const auto is_shared = [](const weights_t &weights) {
-        return weights.packed_batch_strides.back() == 0;
+    const auto stands_still = [](const dims_t &strides) {
+        return strides.empty() || strides.back() == 0;
     };
-    if (batch_dims_.empty() || !std::ranges::all_of(weights_, is_shared)) return;
-    rows_ = batch_dims_.back();
-    source_stride_ = source_batch_strides_.back();
-    batch_dims_.pop_back();
+    if (!batches.dims.empty() && std::ranges::all_of(batches.packed_strides, stands_still)) {
+        rows_ = batches.dims.back();
+        source_stride_ = batches.source_strides.back();
+        batches.dims.pop_back();
+    }
+    if (!batches.dims.empty()) batches_ = std::make_unique<batches_t>(batches);
 }
 
-matmul_kernel_t::variant_t matmul_kernel_t::make_variant(bool is_packed, const machine_t &machine) {
+matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matrices, bool is_packed,
+                                                         const machine_t &machine) {
     variant_t variant{.is_packed = is_packed};
-    product_work_t work{.batches = product(batch_dims_),
+    product_work_t work{.batches = batches_ ? product(batches_->dims) : 1,
                         .rows = rows_,
                         .cols = cols_,
                         .depth = depth_,
-                        .depth_unit = depth_unit_of(arithmetic_),
+                        .depth_unit = depth_unit_of(problem_->arithmetic),
                         .cycles_per_source = sizeof(float) * cycles_per_byte,
                         .cycles_per_result = epilogue_.cycles_per_element()};
-    for (const weights_t &weights : weights_) {
-        const matrix_t matrix = matrix_t::of(weights.tensor);
+    for (size_t i = 0; i < matrices.size(); ++i) {
+        const matrix_t matrix = matrix_t::of(matrices[i]);
         const gemm_t::route_t route =
             is_packed ? gemm_t::route_t::packed : gemm_t::direct_route(matrix, rows_, machine);
-        variant.gemms.emplace_back(route, matrix, rows_, machine, weights.decoder);
+        variant.gemms.emplace_back(route, matrix, rows_, machine, weights_[i].decoder);
         work.cycles_per_term += cycles_per_multiply_add;
         work.cycles_per_weight += cycles_per_weight(matrix.type);
     }
@@ -192,22 +199,23 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(bool is_packed, const m
 /// Enough for either variant, since only execute knows which one runs.
 void matmul_kernel_t::reserve_buffers() {
     int workers = 1;
-    int64_t slots = 1;
+    int64_t partial_sums = 0;
     int64_t tile_bytes = 0;
     int64_t gemm_bytes = 0;
     for (const variant_t *variant : {&direct_, &cached_}) {
         const tiling_t &tiling = variant->tiling;
         const split_t split = tiling.loop().split;
         workers = std::max(workers, split.workers);
-        slots = std::max(slots, tiling.k_parts() > 1 ? split.tasks : split.workers);
+        if (tiling.k_parts() > 1) partial_sums = std::max(partial_sums, split.tasks);
         tile_bytes = std::max(tile_bytes, bytes_of(dnnl_f32, tiling.tile_floats()));
         for (const gemm_t &gemm : variant->gemms)
             gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes());
     }
-    tiles_ = reserve_scratch(tile_bytes * std::ssize(weights_), static_cast<int>(slots));
-    if (depth_ > max_single_run) run_tile_ = reserve_scratch(tile_bytes, workers);
-    gemm_scratch_ = reserve_scratch(gemm_bytes, workers);
-    epilogue_scratch_ = reserve_scratch(epilogue_.scratch_bytes(), workers);
+    tiles_ = reserve_private(tile_bytes * std::ssize(weights_), workers);
+    partial_tiles_ = reserve_shared(tile_bytes * std::ssize(weights_), partial_sums);
+    if (depth_ > max_single_run) run_tile_ = reserve_private(tile_bytes, workers);
+    gemm_scratch_ = reserve_private(gemm_bytes, workers);
+    epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
 }
 
 inplace_pairs_t matmul_kernel_t::prepare_inplace_pairs_impl() const {

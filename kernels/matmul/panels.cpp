@@ -1,7 +1,10 @@
 #include "kernels/matmul/panels.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
+#include "base/assert.hpp"
 #include "kernels/simd/microkernels.hpp"
 
 namespace graft {
@@ -11,6 +14,23 @@ namespace {
 simd::lookahead_t runs_of(const std::byte *first, int64_t runs, int64_t bytes, int64_t stride) {
     if (bytes != stride) return {first, runs, bytes, stride};
     return {first, 1, runs * bytes, 0};
+}
+
+/// So many codes, `stride` elements apart, with the first in the low bits.
+uint32_t word_of_codes(const std::byte *data, int64_t first_bit, int64_t stride, int64_t count,
+                       int64_t bits) {
+    static_assert(std::endian::native == std::endian::little);
+    uint32_t word = 0;
+    if (stride == 1 && count * bits == 32 && first_bit % 8 == 0) {
+        std::memcpy(&word, data + first_bit / 8, sizeof(word));
+        return word;
+    }
+    const uint32_t mask = (1U << bits) - 1;
+    for (int64_t code = 0; code < count; ++code) {
+        const int64_t bit = first_bit + code * stride * bits;
+        word |= (std::to_integer<uint32_t>(data[bit >> 3]) >> (bit & 7) & mask) << code * bits;
+    }
+    return word;
 }
 
 } // namespace
@@ -72,38 +92,50 @@ code_packer_t::code_packer_t(const matrix_t &matrix)
 
 void code_packer_t::pack(const std::byte *data, int64_t first, int64_t depth, int64_t cols,
                          uint32_t *panels, int64_t panel_stride) const {
-    const int64_t bits = bits_of(matrix_.type), per_word = 32 / bits;
-    int64_t done_words = 0, done_cols = 0;
+    const int64_t bits = bits_of(matrix_.type);
+    const int64_t per_word = 32 / bits;
+    const int64_t whole_words = depth / per_word;
     const std::byte *corner = data + first * bits / 8;
-    if (first * bits % 8 == 0 && matrix_.depth_stride == 1 && matrix_.col_stride % per_word == 0 &&
-        reinterpret_cast<uintptr_t>(corner) % sizeof(float) == 0) {
-        // The columns are made of whole words already, which are carried bit for bit as if f32.
-        done_words = depth / per_word;
-        done_cols = cols;
-        whole_words_.pack(corner, done_words, cols, reinterpret_cast<float *>(panels),
-                          panel_stride);
-    } else if (first * bits % 8 == 0 && matrix_.col_stride == 1 &&
-               matrix_.depth_stride * bits % 8 == 0) {
-        done_words = depth / per_word;
-        done_cols = cols / panel_cols_ * panel_cols_;
-        microkernels_.gather_words(corner, matrix_.offset(1, 0), done_words, cols / panel_cols_,
-                                   panels, panel_stride);
-    }
+    const bool begins_on_byte = first * bits % 8 == 0;
+    const part_t part{data, first, depth, cols, panels, panel_stride};
 
-    const uint32_t mask = (1U << bits) - 1;
-    for (int64_t word = done_cols < cols ? 0 : done_words; word * per_word < depth; ++word) {
-        for (int64_t col = word < done_words ? done_cols : 0; col < cols; col += panel_cols_) {
-            uint32_t *words = panels + col / panel_cols_ * panel_stride + word * panel_cols_;
-            std::fill_n(words, panel_cols_, 0);
-            for (int64_t code = 0; code < std::min(per_word, depth - word * per_word); ++code) {
-                int64_t bit = (first + (word * per_word + code) * matrix_.depth_stride +
-                               col * matrix_.col_stride) *
-                              bits;
-                for (int64_t lane = 0; lane < std::min(panel_cols_, cols - col);
-                     ++lane, bit += matrix_.col_stride * bits)
-                    words[lane] |= (std::to_integer<uint32_t>(data[bit >> 3]) >> (bit & 7) & mask)
-                                   << code * bits;
-            }
+    if (begins_on_byte && matrix_.depth_stride == 1 && matrix_.col_stride % per_word == 0 &&
+        is_aligned(corner, sizeof(float))) {
+        // The columns are made of whole words already, which are carried bit for bit as if f32.
+        whole_words_.pack(corner, whole_words, cols, reinterpret_cast<float *>(panels),
+                          panel_stride);
+        pack_by_column(part, whole_words, 0);
+    } else if (begins_on_byte && matrix_.col_stride == 1 && matrix_.depth_stride * bits % 8 == 0) {
+        const int64_t whole_panels = cols / panel_cols_;
+        microkernels_.gather_words(corner, matrix_.offset(1, 0), whole_words, whole_panels, panels,
+                                   panel_stride);
+        pack_by_column(part, whole_words, 0);
+        pack_by_column(part, 0, whole_panels * panel_cols_);
+    } else {
+        pack_by_column(part, 0, 0);
+    }
+}
+
+/// The words from `first_word` on, of the columns from `first_col` on, which begins a panel.
+void code_packer_t::pack_by_column(const part_t &part, int64_t first_word,
+                                   int64_t first_col) const {
+    const int64_t bits = bits_of(matrix_.type);
+    const int64_t per_word = 32 / bits;
+    const int64_t words = ceil_div(part.depth, per_word);
+    if (first_word == words) return;
+
+    for (int64_t col = first_col; col < part.cols; col += panel_cols_) {
+        const int64_t lanes = std::min(panel_cols_, part.cols - col);
+        uint32_t *panel = part.panels + col / panel_cols_ * part.panel_stride;
+        for (int64_t word = first_word; word < words; ++word) {
+            uint32_t *to = panel + word * panel_cols_;
+            const int64_t k = word * per_word;
+            const int64_t count = std::min(per_word, part.depth - k);
+            int64_t element = part.first + k * matrix_.depth_stride + col * matrix_.col_stride;
+            for (int64_t lane = 0; lane < lanes; ++lane, element += matrix_.col_stride)
+                to[lane] =
+                    word_of_codes(part.data, element * bits, matrix_.depth_stride, count, bits);
+            std::fill(to + lanes, to + panel_cols_, 0);
         }
     }
 }

@@ -68,6 +68,18 @@ public:
               int64_t panel_stride) const;
 
 private:
+    /// The arguments of `pack`.
+    struct part_t {
+        const std::byte *data;
+        int64_t first;
+        int64_t depth;
+        int64_t cols;
+        uint32_t *panels;
+        int64_t panel_stride;
+    };
+
+    void pack_by_column(const part_t &part, int64_t first_word, int64_t first_col) const;
+
     matrix_t matrix_;
     int64_t panel_cols_ = 0;
     panel_packer_t whole_words_;

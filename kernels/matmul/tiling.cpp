@@ -24,7 +24,7 @@ public:
     tiling_search_t(const product_work_t &work, const machine_t &machine) : work_(work) {
         // Each block of rows reads all of B again, but its tile of C has to stay in L2 beside B.
         const int64_t max_rows = machine.l2_block_floats() * 3 / 8 / usual_nc;
-        largest_ = {.rows = rows_for(ceil_div(work.rows, max_rows)),
+        largest_ = {.rows = std::min(work.rows, even_block(work.rows, max_rows, mr)),
                     .cols = cols_for(ceil_div(work.cols, work.best_cols)),
                     .depth = work.depth};
         uncut_cycles_ = work.uncut_cycles();
@@ -82,8 +82,9 @@ public:
     }
 
 private:
+    /// The microkernel evens out the height of its strips, so any number from MR up suits it.
     int64_t rows_for(int64_t row_blocks) const {
-        return std::min(work_.rows, round_up(ceil_div(work_.rows, row_blocks), mr));
+        return std::min(work_.rows, std::max(ceil_div(work_.rows, row_blocks), mr));
     }
 
     /// The widest microkernel takes four panels, so a tile that has as many has whole fours.

@@ -6,11 +6,11 @@
 
 namespace graft {
 
-/// Packs [..., K, N] into [..., N / panel, K, panel], in the weights' own type. Every number of
+/// Packs [..., K, N] into [..., N / NR, K, NR], in the weights' own type. Every number of
 /// rows reads this one layout, so all batch sizes share the entry.
 class weights_packer_t final : public packer_t {
 public:
-    explicit weights_packer_t(const tensor_t &weights);
+    explicit weights_packer_t(tensor_t weights) : weights_(std::move(weights)) {}
 
     /// Where each matrix of the packed form starts, as a tensor over the batch axes.
     static tensor_t packed_batches(const tensor_t &weights);
@@ -23,11 +23,7 @@ public:
 
 private:
     tensor_t weights_;
-    tensor_t batches_;
-    matrix_t matrix_;
-    int64_t panel_cols_;
-    panel_packer_t to_panels_;
-    simd::converter_t converter_;
+    int64_t nr_ = panel_cols();
 };
 
 } // namespace graft

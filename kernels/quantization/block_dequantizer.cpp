@@ -14,8 +14,7 @@ int64_t group_along(int64_t axis, const tensor_t &codes, const quantization_t &q
 } // namespace
 
 block_dequantizer_t::source_t::source_t(const tensor_t &tensor)
-    : batches_(tensor.sliced(-1).sliced(-1)),
-      row_stride_(tensor.dim(-2) == 1 ? 0 : tensor.stride(-2)),
+    : batches_(tensor.batches()), row_stride_(tensor.dim(-2) == 1 ? 0 : tensor.stride(-2)),
       col_stride_(tensor.dim(-1) == 1 ? 0 : tensor.stride(-1)),
       converter_(simd::converter_for(tensor.type)) {}
 

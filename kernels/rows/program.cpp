@@ -71,6 +71,17 @@ void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, 
     }
 }
 
+void row_program_t::prefetch_vectors(const frame_t &frame, range_t cols) const {
+    for (const array_t &array : arrays_) {
+        if (array.kind != array_t::kind_t::memory || array.row_stride != 0 || array.col_stride != 1)
+            continue;
+        const std::byte *first =
+            address_in(frame, array, {.outer = 0, .row = 0, .col = cols.begin});
+        for (int64_t byte = 0; byte < cols.size * array.element_bits / 8; byte += cache_line)
+            __builtin_prefetch(first + byte);
+    }
+}
+
 void row_program_t::reduce_part(const frame_t &frame, std::byte *scratch, int64_t row,
                                 range_t blocks, double *totals) const {
     GRAFT_ASSERT(blocks.end() <= shareable_blocks());

@@ -38,6 +38,9 @@ public:
 
     void run(const frame_t &frame, std::byte *scratch, range_t rows, range_t cols,
              std::span<const tile_t> tiles = {}) const;
+    /// Asks for what `run` will read of the vectors along the columns, such as a bias. In a model
+    /// they have long left the caches, and are too short for the hardware to see them coming.
+    void prefetch_vectors(const frame_t &frame, range_t cols) const;
 
     // Several workers can share the reductions of one long row. Each reduces some of its blocks,
     // and then one of them combines their totals and runs the last block.

@@ -16,7 +16,7 @@ refusal_t rows_kernel_t::compile_impl(const context_t &context) {
         share_out_reductions(cycles, workers);
     else
         share_out_blocks(cycles, workers);
-    scratch_ = reserve_scratch(program_.scratch_bytes(), split_.workers);
+    scratch_ = reserve_private(program_.scratch_bytes(), split_.workers);
     return nullptr;
 }
 
@@ -57,13 +57,13 @@ void rows_kernel_t::share_out_reductions(double cycles, int workers) {
                               .task_cycles = block_cycles * static_cast<double>(task_blocks_)});
     const int finishers = workers_for(block_cycles * static_cast<double>(rows), workers);
     finishing_ = will_run("row totals", {.split = {finishers, rows}, .task_cycles = block_cycles});
-    totals_ = reserve_scratch(tasks * program_.totals_per_part() * int64_t{sizeof(double)});
+    totals_ = reserve_shared(tasks * program_.totals_per_part() * int64_t{sizeof(double)});
 }
 
 void rows_kernel_t::execute_impl(const call_t &call) const {
     if (task_blocks_ > 0) return reduce_in_parts(call);
     call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
-        program_.run(frame, scratch_.of(frame, worker),
+        program_.run(frame, scratch_.in(frame.scratch, worker),
                      range_t::block(task / tasks_per_row_, task_rows_, program_.rows()),
                      range_t::block(task % tasks_per_row_, task_cols_, program_.cols()));
     });
@@ -73,14 +73,15 @@ void rows_kernel_t::reduce_in_parts(const call_t &call) const {
     call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int worker) {
         const range_t blocks =
             range_t::block(task % tasks_per_row_, task_blocks_, program_.shareable_blocks());
-        double *totals = totals_.of<double>(frame, 0) + task * program_.totals_per_part();
-        program_.reduce_part(frame, scratch_.of(frame, worker), task / tasks_per_row_, blocks,
-                             totals);
+        double *totals = totals_.in<double>(frame.scratch) + task * program_.totals_per_part();
+        program_.reduce_part(frame, scratch_.in(frame.scratch, worker), task / tasks_per_row_,
+                             blocks, totals);
     });
     call.parallel_for(finishing_, [this](const frame_t &frame, int64_t row, int worker) {
         const auto per_row = static_cast<size_t>(tasks_per_row_ * program_.totals_per_part());
-        const std::span<const double> totals(totals_.of<double>(frame, 0) + row * per_row, per_row);
-        program_.finish_row(frame, scratch_.of(frame, worker), row, totals);
+        const std::span<const double> totals(totals_.in<double>(frame.scratch) + row * per_row,
+                                             per_row);
+        program_.finish_row(frame, scratch_.in(frame.scratch, worker), row, totals);
     });
 }
 

@@ -31,12 +31,12 @@ private:
     int64_t task_rows_ = 0;
     int64_t task_cols_ = 0;
     int64_t tasks_per_row_ = 1;
-    worker_scratch_t scratch_;
+    private_scratch_t scratch_;
 
     // Only where the reductions of a row are shared out.
     int64_t task_blocks_ = 0;
     split_t finishing_;
-    worker_scratch_t totals_;
+    shared_scratch_t totals_;
 };
 
 /// Any connected region of elementwise ops, and of reductions, softmaxes and norms along rows.

@@ -43,6 +43,21 @@ private:
         fixed_[value] = true;
     }
 
+    /// As after attention, where the heads come together again. No strides could describe such a
+    /// reshape, so it stays dense and the kernel before it writes transposed.
+    bool is_reshape_of_transposed_result(const node_t &node) const {
+        const int transpose = graph_.values[node.inputs[0]].producer;
+        if (node.kind() != kind_t::StaticReshape || transpose == no_node ||
+            graph_.nodes[transpose].kind() != kind_t::StaticTranspose)
+            return false;
+        const int maker = graph_.values[graph_.nodes[transpose].inputs[0]].producer;
+        if (maker == no_node || graph_.nodes[maker].kind() != kind_t::MatMul) return false;
+
+        const std::optional<tensor_t> transposed =
+            view_of_input(context_, transpose, context_.input(transpose, 0));
+        return transposed && !transposed->reshaped(context_.tensors[node.outputs[0]].dims);
+    }
+
     /// Where a result has its place already, whatever feeds it is written straight there.
     void write_through(int node) {
         const node_t &found = graph_.nodes[node];
@@ -52,7 +67,10 @@ private:
             for (size_t i = 0; i < blocks.size(); ++i)
                 if (context_.input(node, i).type == blocks[i].type)
                     settle(found.inputs[i], blocks[i]);
-        } else if (ops::views.has(found.kind()) && fixed_[found.outputs[0]]) {
+            return;
+        }
+        if (is_reshape_of_transposed_result(found)) fixed_[found.outputs[0]] = true;
+        if (ops::views.has(found.kind()) && fixed_[found.outputs[0]]) {
             settle(found.inputs[0], view_of_result(context_, node, context_.output(node)));
         }
     }

@@ -28,8 +28,9 @@ private:
         will_read(from_);
         will_write(detour_);
         will_write(to_);
-        reserve_scratch(std::max({straight_[0]->scratch_bytes(), roundabout_[0]->scratch_bytes(),
-                                  roundabout_[1]->scratch_bytes()}));
+        for (const kernel_list_t *copies : {&straight_, &roundabout_})
+            for (const auto &copy : *copies)
+                will_host(*copy);
         return nullptr;
     }
 

@@ -178,7 +178,7 @@ public:
     void claim(partitioner_t &partitioner) const override {
         for (const int group : partitioner.free_groups())
             if (partitioner.graph().nodes[partitioner.groups().members(group)[0]].kind() == Tanh)
-                partitioner.take(group, *this, std::make_shared<refusing_t>());
+                partitioner.take({{group}}, *this, std::make_shared<refusing_t>());
     }
 
 private:

@@ -114,7 +114,7 @@ TEST(Routing, StockRunsEverythingUnderTheSyclRuntime) {
     g.op(ReLU, {g.linear(g.input({8, 8}), 8, 8)});
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
     const cpu_t sycl = cpu_t::of(dnnl_cpu_isa_avx2, DNNL_RUNTIME_SYCL);
-    const auto partitions = make_partitions(linked(g.file()), true, sycl);
+    const auto partitions = make_partitions(linked(g.file()), policy_t::fusion, sycl);
     ASSERT_EQ(partitions.size(), 1);
     EXPECT_EQ(partitions[0]->backend, "stock");
 }
@@ -130,7 +130,7 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
         std::string_view name() const override { return "throwing"; }
         void claim(partitioner_t &partitioner) const override {
             for (const int group : partitioner.free_groups())
-                partitioner.take(group, *this, std::make_shared<throwing_t>());
+                partitioner.take({{group}}, *this, std::make_shared<throwing_t>());
         }
         std::shared_ptr<const executable_t> compile(const compile_request_t &) const override {
             call_stock(
@@ -140,7 +140,7 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     };
     register_backend(std::make_shared<throwing_t>());
     const scoped_setting_t chosen("GRAFT_BACKENDS", "graft,throwing,stock");
-    const auto partition = make_partitions(linked(g.file()), true, zen4).at(0);
+    const auto partition = make_partitions(linked(g.file()), policy_t::fusion, zen4).at(0);
     EXPECT_EQ(partition->backend, "throwing");
 
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
@@ -148,7 +148,7 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     auto inputs = pointers_to(sources);
     const logical_tensor_t *output = &g[y];
     const auto compiled = partition->compilable->compile({inputs, {&output, 1}, engine.get()});
-    EXPECT_THAT(compiled->summary().kernels, HasSubstr("matmul"));
+    EXPECT_THAT(compiled->summaries().at(0).kernels, HasSubstr("matmul"));
 }
 
 std::string fault_of(const builder_t &g) {
