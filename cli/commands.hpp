@@ -15,6 +15,7 @@ void add_bench(CLI::App &app, int &status);
 /// `program` is what follows "--".
 void add_exec(CLI::App &app, const std::vector<std::string> &program, int &status);
 void add_info(CLI::App &app);
+void add_ops(CLI::App &app);
 
 /// What the child process of `check` does.
 harness::json_t check_job(const harness::json_t &request);

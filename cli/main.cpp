@@ -1,7 +1,7 @@
 // The `graft` command. docs/command.md is its manual.
 //
-// It has Graft's core inside, for `explain`, but not its C entry points. So as a client of the
-// Graph API it runs on stock, or on the libgraft.so that a parent has preloaded.
+// It has Graft's core and backends inside, for `explain`, but not its C entry points. So as a
+// client of the Graph API it runs on stock, or on the libgraft.so that a parent has preloaded.
 #include <iostream>
 
 #include "base/failure.hpp"
@@ -71,6 +71,7 @@ int run(int argc, char **argv) {
     add_bench(app, status);
     add_exec(app, program, status);
     add_info(app);
+    add_ops(app);
     add_jobs(app);
     try {
         app.parse(argc, argv);

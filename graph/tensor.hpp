@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <boost/container/static_vector.hpp>
 #include <oneapi/dnnl/dnnl_graph_types.h>
@@ -114,6 +115,16 @@ bool same_description(const logical_tensor_t &first, const logical_tensor_t &sec
 void describe(logical_tensor_t &port, const tensor_t &tensor);
 /// Likewise for a copy.
 logical_tensor_t described(logical_tensor_t port, const tensor_t &tensor);
+/// A list as compile takes it.
+inline std::vector<const logical_tensor_t *>
+pointers_to(const std::vector<logical_tensor_t> &tensors) {
+    std::vector<const logical_tensor_t *> pointers;
+    pointers.reserve(tensors.size());
+    for (const logical_tensor_t &tensor : tensors)
+        pointers.push_back(&tensor);
+    return pointers;
+}
+
 /// A vector of bytes that belongs to no graph.
 logical_tensor_t byte_vector(int64_t size);
 

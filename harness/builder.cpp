@@ -1,6 +1,7 @@
 #include "harness/builder.hpp"
 
 #include "base/failure.hpp"
+#include "graph/op_classes.hpp"
 
 namespace graft::harness {
 
@@ -49,7 +50,7 @@ size_t builder_t::op(kind_t kind, const std::vector<size_t> &inputs, const attri
         added.inputs.push_back({.id = id});
     if (type == dnnl_data_type_undef) type = tensors_[inputs.at(kind == Select ? 1 : 0)].data_type;
     if (kind == GenIndex) type = dnnl_s32;
-    if (kind == GreaterEqual) type = dnnl_boolean;
+    if (ops::comparisons.has(kind)) type = dnnl_boolean;
     if (kind != End) added.outputs.push_back({.id = add_tensor(type)});
     ops_.push_back(added);
     return tensors_.back().id;
@@ -58,6 +59,23 @@ size_t builder_t::op(kind_t kind, const std::vector<size_t> &inputs, const attri
 size_t builder_t::statistic() {
     ops_.back().outputs.push_back({.id = add_tensor(dnnl_f32)});
     return tensors_.back().id;
+}
+
+std::vector<size_t> builder_t::split(size_t x, size_t parts, const attributes_t &attributes) {
+    std::vector<size_t> outputs = {op(ops::Split, {x}, attributes)};
+    while (outputs.size() < parts) {
+        outputs.push_back(add_tensor(tensors_[x].data_type));
+        ops_.back().outputs.push_back({.id = outputs.back()});
+    }
+    return outputs;
+}
+
+size_t builder_t::slice(size_t x, int64_t axis, int64_t start, int64_t end, int64_t stride) {
+    return op(ops::Slice, {x},
+              {{attr_t::axes, shape_t{axis}},
+               {extra_attr::starts, shape_t{start}},
+               {extra_attr::ends, shape_t{end}},
+               {attr_t::strides, shape_t{stride}}});
 }
 
 size_t builder_t::linear(size_t x, int64_t depth, int64_t cols) {

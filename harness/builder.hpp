@@ -25,6 +25,8 @@ public:
     /// Gives the last op a further output, of type f32.
     size_t statistic();
 
+    std::vector<size_t> split(size_t x, size_t parts, const attributes_t &attributes);
+    size_t slice(size_t x, int64_t axis, int64_t start, int64_t end, int64_t stride = 1);
     size_t linear(size_t x, int64_t depth, int64_t cols);
     size_t gated_mlp(size_t x, int64_t width, int64_t hidden);
     size_t softmax(size_t x, const char *mode = "none", data_type_t type = dnnl_data_type_undef);

@@ -23,11 +23,11 @@ constexpr double gelu_floor = 1e-8;
 constexpr double winograd_error = 1e-4; // Relative to the largest result.
 
 /// They only move elements.
-constexpr kinds_t movers = {ops::views, Concat};
+constexpr kinds_t movers = {ops::views, ops::partial_views, ops::assemblies, ops::Gather};
 /// Each output is one of the inputs or a constant, but for its sign.
 constexpr kinds_t choosers = {Abs, ReLU, Maximum, Minimum, Select, MaxPool, ReduceMax, ReduceMin};
 /// Their outputs change in steps.
-constexpr kinds_t steppers = {Round, GreaterEqual, TypeCast, ops::quantizers};
+constexpr kinds_t steppers = {Round, ops::comparisons, TypeCast, ops::quantizers};
 
 /// The relative error of that many roundings to f32.
 double roundings(const op_instance_t &instance, double count) {
@@ -373,6 +373,18 @@ std::vector<output_error_t> arithmetic_errors(const op_instance_t &instance) {
     return {{.carried = variation(instance), .own = elementwise_rounding(instance)}};
 }
 
+/// Each error goes where its element goes, and padding has none.
+std::vector<output_error_t> moved_errors(const op_instance_t &instance) {
+    op_t op = instance.op;
+    op.attributes.erase(extra_attr::value);
+    array_list_t inputs = input_errors(instance);
+    if (op.kind == ops::Gather) inputs[1] = instance.inputs[1].value;
+    std::vector<output_error_t> errors;
+    for (array_t &carried : apply_op(op, inputs))
+        errors.push_back({.carried = std::move(carried), .own = scalar(0)});
+    return errors;
+}
+
 bool is_16_bit_float(data_type_t type) {
     return type == dnnl_bf16 || type == dnnl_f16;
 }
@@ -382,6 +394,11 @@ bool is_16_bit_float(data_type_t type) {
 std::vector<output_error_t> errors_of(const op_instance_t &instance) {
     const op_t &op = instance.op;
     if (op.kind == GenIndex) return {{.carried = scalar(0), .own = scalar(0)}};
+    const auto is_exact_integer = [&](size_t input) {
+        return !is_float(op.inputs[input].data_type) && is_zero(instance.inputs[input].error);
+    };
+    if (ops::binary.has(op.kind) && is_exact_integer(0) && is_exact_integer(1))
+        return {{.carried = scalar(0), .own = scalar(0)}};
     if (steppers.has(op.kind)) return {step_error(instance)};
 
     const bool computes = !movers.has(op.kind) && !choosers.has(op.kind);
@@ -389,7 +406,7 @@ std::vector<output_error_t> errors_of(const op_instance_t &instance) {
     if (computes)
         errors = arithmetic_errors(instance);
     else if (movers.has(op.kind))
-        errors = {{.carried = apply_op(op, input_errors(instance))[0], .own = scalar(0)}};
+        errors = moved_errors(instance);
     else
         errors = {{.carried = variation(instance), .own = scalar(0)}};
 

@@ -13,6 +13,13 @@ struct interval_t {
 };
 
 interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &tensor) {
+    if (op.kind == op_kind(graft_op_gather) && index == 1) {
+        const dims_t source = dims_of(op.inputs[0]);
+        const int64_t given = op.has(attr_t::axis) ? op.get<int64_t>(attr_t::axis) : 0;
+        const int64_t axis = given < 0 ? given + std::ssize(source) : given;
+        const bool is_known = axis >= 0 && axis < std::ssize(source) && source[axis] > 0;
+        return {0, is_known ? static_cast<double>(source[axis] - 1) : 0, true};
+    }
     switch (tensor.data_type) {
     case dnnl_boolean: return {0, 1, true};
     case dnnl_u4: return {0, 15, true};

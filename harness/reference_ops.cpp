@@ -7,6 +7,7 @@
 
 #include "base/containers.hpp"
 #include "base/failure.hpp"
+#include "graph/names.hpp"
 #include "harness/array_math.hpp"
 
 namespace graft::harness {
@@ -18,12 +19,6 @@ using enum kind_t;
 
 int64_t rank_of(const array_t &array) {
     return std::ssize(array.shape);
-}
-
-int64_t from_front(int64_t axis, const array_t &array) {
-    if (axis < -rank_of(array) || axis >= rank_of(array))
-        lacks_meaning("an axis that is not there");
-    return axis < 0 ? axis + rank_of(array) : axis;
 }
 
 array_t gather(const array_t &source, const shape_t &shape, const shape_t &strides) {
@@ -97,9 +92,12 @@ std::function<double(double)> unary_function(const op_t &op) {
     case Sqrt: return [](double x) { return std::sqrt(x); };
     case Square: return [](double x) { return x * x; };
     case Tanh: return [](double x) { return std::tanh(x); };
-    case TypeCast: return [&op](double x) { return rounded_to(op.outputs[0].data_type, x); };
-    default: return nullptr;
+    case TypeCast: return [&op](double x) { return cast_to(op.outputs[0].data_type, x); };
+    default: break;
     }
+    const std::string_view name = name_of(op.kind);
+    if (name == "LogicalNot") return std::logical_not<double>();
+    return nullptr;
 }
 
 std::function<double(double, double)> binary_function(kind_t kind) {
@@ -114,8 +112,17 @@ std::function<double(double, double)> binary_function(kind_t kind) {
     case SquaredDifference: return [](double x, double y) { return (x - y) * (x - y); };
     case GreaterEqual: return [](double x, double y) { return x >= y ? 1.0 : 0.0; };
     case PReLU: return [](double x, double slope) { return x < 0 ? x * slope : x; };
-    default: return nullptr;
+    default: break;
     }
+    const std::string_view name = name_of(kind);
+    if (name == "Equal") return std::equal_to<double>();
+    if (name == "NotEqual") return std::not_equal_to<double>();
+    if (name == "Less") return std::less<double>();
+    if (name == "LessEqual") return std::less_equal<double>();
+    if (name == "Greater") return std::greater<double>();
+    if (name == "LogicalAnd") return std::logical_and<double>();
+    if (name == "LogicalOr") return std::logical_or<double>();
+    return nullptr;
 }
 
 double fold(row_t row, double start, const std::function<double(double, double)> &step) {
@@ -359,6 +366,19 @@ array_t quantization(const op_t &op, const inputs_t &inputs) {
 
 } // namespace
 
+int64_t from_front(int64_t axis, const array_t &array) {
+    if (axis < -rank_of(array) || axis >= rank_of(array))
+        lacks_meaning("an axis that is not there");
+    return axis < 0 ? axis + rank_of(array) : axis;
+}
+
+double cast_to(data_type_t type, double value) {
+    if (type == dnnl_boolean) return value != 0 ? 1 : 0;
+    if (type != dnnl_s32 && type != dnnl_s64) return rounded_to(type, value);
+    const double limit = type == dnnl_s32 ? 0x1p31 : 0x1p63;
+    return std::isnan(value) ? 0 : std::clamp(std::trunc(value), -limit, limit - 1);
+}
+
 shape_t common_shape(shape_t first, shape_t second) {
     if (first.size() < second.size()) std::swap(first, second);
     std::transform(second.rbegin(), second.rend(), first.rbegin(), first.rbegin(),
@@ -429,7 +449,7 @@ std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
             order.push_back(-1 - std::ssize(order));
         return {transpose(source, order)};
     }
-    default: fail(dnnl_unimplemented, "the reference lacks ", op);
+    default: return evaluate_movement(op, inputs);
     }
 }
 

@@ -21,6 +21,11 @@ op_t as_meant(op_t op, const std::vector<op_t> &all_ops,
 /// A later input of BiasAdd, PReLU, BatchNormInference or a norm, shaped to broadcast to the first.
 array_t aligned_with(const array_t &data, const op_t &op, array_t parameter);
 
+/// An axis that may count from the end.
+int64_t from_front(int64_t axis, const array_t &array);
+/// What a TypeCast makes of the number.
+double cast_to(data_type_t type, double value);
+
 /// The shape that both broadcast to.
 shape_t common_shape(shape_t first, shape_t second);
 /// The strides with which `source` is read when it is broadcast to that shape.
@@ -41,6 +46,8 @@ array_t combine(const array_t &first, const array_t &second, const Function &fun
 
 array_t transpose(const array_t &source, const shape_t &order);
 
+/// Slice, Split, Expand, Pad or Gather. Fails with `unimplemented` for any other op.
+std::vector<array_t> evaluate_movement(const op_t &op, const std::vector<const array_t *> &inputs);
 /// Convolution, MaxPool or AvgPool.
 array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inputs);
 

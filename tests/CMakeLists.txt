@@ -22,13 +22,20 @@ add_executable(graft_internal_tests ${sources})
 target_link_libraries(graft_internal_tests PRIVATE graft_api graft_backends graft_test_support)
 target_compile_options(graft_internal_tests PRIVATE -fno-sanitize=enum)
 
-# Apart from the others, since ThreadSanitizer builds only these.
+# The core alone, on threads and memory of the tests' own.
+add_executable(graft_core_tests core/core_test.cpp)
+target_link_libraries(graft_core_tests PRIVATE graft_core graft_reference GTest::gmock_main)
+target_compile_definitions(graft_core_tests PRIVATE GRAFT_WORKLOADS="${PROJECT_BINARY_DIR}/workloads")
+add_dependencies(graft_core_tests graft_workloads)
+
+# Apart from the others, since ThreadSanitizer builds only these and the core's.
 file(GLOB sources CONFIGURE_DEPENDS threads/*_test.cpp)
 add_executable(graft_thread_tests ${sources})
 target_link_libraries(graft_thread_tests PRIVATE graft graft_test_support)
 
 gtest_discover_tests(graft_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 gtest_discover_tests(graft_internal_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
+gtest_discover_tests(graft_core_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 gtest_discover_tests(graft_thread_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit
     TEST_FILTER -Threadpool.*)
 
@@ -59,6 +66,8 @@ target_link_libraries(graft_fuzz_target PRIVATE graft_graph)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_cli.py ${PROJECT_BINARY_DIR})
+add_test(NAME structure COMMAND Python3::Interpreter
+    ${CMAKE_CURRENT_SOURCE_DIR}/structure/test_structure.py ${PROJECT_BINARY_DIR} ${CMAKE_NM} ${CMAKE_READELF})
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/run.sh
     ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
 add_test(NAME exports COMMAND bash -c

@@ -76,6 +76,33 @@ TEST(Convolution, EveryRankFormatAndPadding) {
             }
 }
 
+TEST(Convolution, NarrowGroupsOfEveryShape) {
+    for (const auto &[inputs, outputs, groups] : {std::array<int64_t, 3>{1, 2, 37},
+                                                  {2, 1, 50},
+                                                  {2, 2, 9},
+                                                  {3, 5, 21},
+                                                  {7, 3, 11},
+                                                  {8, 8, 17},
+                                                  {4, 4, 2}}) {
+        builder_t g;
+        const size_t x = g.input({2, 5, 9, inputs * groups});
+        const size_t sum = g.convolution(x, inputs * groups, outputs * groups, 3, 1, groups);
+        g.op(ReLU, {g.op(Add, {sum, g.input({2, 5, 9, outputs * groups})})});
+        g.op(Tanh, {g.convolution(x, inputs * groups, outputs * groups, 1, 2, groups)});
+        expect_right_every_way(g);
+    }
+}
+
+TEST(Convolution, ANaNStaysInItsOwnGroup) {
+    builder_t g;
+    const size_t x = g.input({1, 3, 4, 24});
+    g.convolution(x, 24, 24, 3, 1, 12);
+    std::vector<double> pixel(24, 0.5);
+    pixel[5] = NAN;
+    pixel[20] = HUGE_VAL;
+    expect_right_every_way(g, {[&](const runner_t &runner) { runner.set(x, pixel); }});
+}
+
 TEST(Convolution, GroupsOfEveryWidth) {
     struct layer_t {
         int64_t inputs, outputs, groups;
@@ -83,7 +110,7 @@ TEST(Convolution, GroupsOfEveryWidth) {
     };
     for (const auto &[inputs, outputs, groups, kernels] : {layer_t{43, 43, 43, "depthwise"},
                                                            {6, 70, 2, "convolution"},
-                                                           {32, 32, 8, "narrow_groups"}})
+                                                           {32, 32, 16, "narrow_groups"}})
         for (const int64_t stride : {1, 2}) {
             builder_t g;
             relu6(g, batch_norm(g,

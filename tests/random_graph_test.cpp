@@ -1,3 +1,4 @@
+#include "graft/graft.hpp"
 #include "tests/support/random_graph.hpp"
 
 #include "graft/graft.hpp"
@@ -14,6 +15,14 @@ TEST(RandomGraphs, MatchTheReferenceInNoMorePartitionsThanStock) {
         const size_t pieces = runner_t(g.file()).partitions().size();
         const scoped_setting_t stock("GRAFT_BACKENDS", "stock");
         EXPECT_LE(pieces, runner_t(g.file()).partitions().size());
+    });
+}
+
+TEST(RandomGraphs, MatchTheReferenceInTheLargestPartitions) {
+    check_property([] {
+        const graph_file_t file = draw_graph().builder.file();
+        runner_t runner(file, {.policy = largest_partitions, .guarded = true, .in_place = true});
+        expect_right(file, runner, {.may_cancel = true});
     });
 }
 

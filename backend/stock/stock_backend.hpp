@@ -10,16 +10,6 @@ namespace graft {
 
 std::shared_ptr<const backend_t> make_stock_backend();
 
-/// A list as the C API takes it.
-inline std::vector<const logical_tensor_t *>
-pointers_to(const std::vector<logical_tensor_t> &tensors) {
-    std::vector<const logical_tensor_t *> pointers;
-    pointers.reserve(tensors.size());
-    for (const logical_tensor_t &tensor : tensors)
-        pointers.push_back(&tensor);
-    return pointers;
-}
-
 class stock_executable_t final : public executable_t {
 public:
     stock_executable_t(std::shared_ptr<dnnl_graph_partition> partition,

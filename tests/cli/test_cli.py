@@ -106,6 +106,25 @@ class Command(unittest.TestCase):
         )
         self.expect(graft("explain", self.mixed(), GRAFT_BACKENDS="graft"), 0, "is unsupported")
 
+    def test_explain_predicts_for_other_core_counts(self):
+        for model in ("bert_base", "resnet50", "w4_decoder_step"):
+            result = graft("explain", "--cores", "64", BUILD / f"workloads/models/{model}.json")
+            self.expect(result, 0, "prediction for 64 cores", r"\n0 +(matmul|convolution) +\d+ +[56]\d ")
+            efficiency = int(result.stdout.rsplit("on 64 cores: ")[-1].split("%")[0])
+            self.assertTrue(70 <= efficiency < 100, f"{model}: {efficiency}%")
+        self.expect(graft("explain", "--cores=1", self.mixed()), 0, "in 1 of 2 partitions")
+        self.expect(graft("explain", "--cores=0", self.mixed()), 2, "not in range")
+
+    def test_extra_ops_are_read_explained_and_checked(self):
+        table, rows = tensor(0, [9, 8]), tensor(2, [3, 8])
+        sides = {"pads_begin": ("s64[]", [0, 1]), "pads_end": ("s64[]", [1, 0])}
+        gather = op(0, "Gather", [table, tensor(1, [3], "s64")], [rows])
+        pad = op(1, "Pad", [rows], [tensor(3, [4, 9])], value=("f32", 2.5), **sides)
+        file = self.save([gather, pad])
+        self.expect(graft("explain", file), 0, "Graft takes 2 of 2 ops")
+        self.expect(graft("check", file), 0, "1 ok")
+        self.expect(self.bench("--largest", file), 0, "Gather")
+
     def test_unknown_shapes_ask_for_the_option(self):
         file = self.mixed(rows=None)
         self.expect(graft("explain", file), 0, "tensor 0 has an unknown shape.*--shape")

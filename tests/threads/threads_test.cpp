@@ -119,6 +119,26 @@ TEST(Threads, PlansForManyWorkersGiveTheRightValues) {
     }
 }
 
+TEST(Threads, ProductsWithFewOutputsSplitAlongK) {
+    const scoped_threads_t scoped(5);
+    for (const dnnl_fpmath_mode_t fpmath : {dnnl_fpmath_mode_strict, dnnl_fpmath_mode_any}) {
+        for (const int64_t rows : {1, 5}) {
+            builder_t g;
+            g.settings.fpmath = fpmath;
+            constexpr int64_t depth = 96 * 211;
+            const size_t x = g.input({rows, depth});
+            g.op(Tanh, {g.linear(x, depth, 7)});
+            g.op(MatMul,
+                 {g.typed(dnnl_bf16, {rows, depth}), g.constant({depth, 8}, {}, dnnl_bf16)});
+            g.op(MatMul, {x, g.grouped(dnnl_u4, {depth, 8}, {96, 1}, dnnl_u4)});
+            g.op(MatMul, {x, g.grouped(dnnl_s8, {depth, 8}, {depth, 1}, no_type)});
+            EXPECT_THAT(log_of(g), Not(HasSubstr("tasks=1/5 ")));
+            // So few results may all be small beside the terms that were rounded to 8 bits.
+            expect_right_every_way(g, {.may_cancel = fpmath == dnnl_fpmath_mode_any});
+        }
+    }
+}
+
 TEST(Threads, AForkedChildRunsItsParentsPartitionsOnOneThread) {
     api::set_constant_tensor_cache(1);
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
