@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t max_attribute = int64_t{1} << 28;
 
 /// One value for each spatial axis. A list that is missing or empty is all `otherwise`. Stock
-/// ignores further values, and its own default for the dilations of MaxPool has some.
+/// oneDNN ignores further values, and its own default for the dilations of MaxPool has some.
 dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_t otherwise) {
     if (!op.has(name) || op.get<std::vector<int64_t>>(name).empty()) return dims_t(rank, otherwise);
     const auto &values = op.get<std::vector<int64_t>>(name);
@@ -24,9 +24,11 @@ dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_
     return {values.begin(), values.begin() + rank};
 }
 
+/// The SAME modes pad for ceil(input / stride) outputs, and differ in which end gets the odd one.
 void apply_auto_pad(const std::string &mode, window_axis_t &axis) {
     if (mode == "None") return;
-    const int64_t reach = (ceil_div(axis.input, axis.stride) - 1) * axis.stride + axis.span();
+    const int64_t outputs = ceil_div(axis.input, axis.stride);
+    const int64_t reach = (outputs - 1) * axis.stride + axis.span();
     const int64_t total = mode == "VALID" ? 0 : std::max<int64_t>(reach - axis.input, 0);
     axis.pad_begin = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
     axis.pad_end = total - axis.pad_begin;
@@ -77,20 +79,30 @@ window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) 
     const auto pads = [&](attr_t name) {
         return auto_pad == "None" ? per_axis(op, name, rank, -max_attribute, 0) : dims_t(rank, 0);
     };
-    const dims_t input = permuted(source, channels_last(op, rank + 2)),
-                 kernel = convolves ? permuted(weights, outputs_last(op, rank + 2))
-                                    : per_axis(op, attr_t::kernel, rank, 1, 0),
-                 strides = per_axis(op, attr_t::strides, rank, 1, 1),
-                 dilations = per_axis(op, attr_t::dilations, rank, 1, 1),
-                 pads_begin = pads(attr_t::pads_begin), pads_end = pads(attr_t::pads_end);
+    const dims_t input = permuted(source, channels_last(op, rank + 2));
+    const dims_t kernel = convolves ? permuted(weights, outputs_last(op, rank + 2))
+                                    : per_axis(op, attr_t::kernel, rank, 1, 0);
+    const dims_t strides = per_axis(op, attr_t::strides, rank, 1, 1);
+    const dims_t dilations = per_axis(op, attr_t::dilations, rank, 1, 1);
+    const dims_t pads_begin = pads(attr_t::pads_begin);
+    const dims_t pads_end = pads(attr_t::pads_end);
     const bool rounds_up = !convolves && op.get<std::string>(attr_t::rounding_type) == "ceil";
 
-    for (int64_t i = 0; window_axis_t &axis : std::span(window.axes).last(rank)) {
-        axis = {input[i + 1], 0, kernel[i], strides[i], dilations[i], pads_begin[i], pads_end[i]};
-        ++i;
+    const std::span<window_axis_t> own_axes = std::span(window.axes).last(rank);
+    for (int64_t i = 0; i < rank; ++i) {
+        window_axis_t &axis = own_axes[i];
+        axis = {.input = input[i + 1], // The batch comes first.
+                .output = 0,
+                .kernel = kernel[i],
+                .stride = strides[i],
+                .dilation = dilations[i],
+                .pad_begin = pads_begin[i],
+                .pad_end = pads_end[i]};
         if (axis.kernel < 1 || axis.kernel > max_attribute)
             bad_shape(op, "the kernel cannot have size ", axis.kernel);
         apply_auto_pad(auto_pad, axis);
+
+        // How far the window can move from its first position.
         const int64_t travel = axis.input + axis.pad_begin + axis.pad_end - axis.span();
         // A lone window may hang over the end by less than a stride, if the size is rounded up.
         // Stock's convolution rounds towards zero, which comes to the same.
@@ -108,19 +120,23 @@ window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) 
 dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights) {
     const window_t window = window_of(op, source, weights);
     const dims_t order = channels_last(op, std::ssize(source));
-    int64_t channels = source[order.back()];
+    const int64_t channels = source[order.back()];
+    int64_t result_channels = channels;
     if (op.kind == kind_t::Convolution) {
         const dims_t filter = permuted(weights, outputs_last(op, std::ssize(weights)));
-        const int64_t groups = op.get<int64_t>(attr_t::groups), inputs = filter[window.rank];
-        if (groups < 1 || channels % groups != 0 || channels / groups != inputs ||
-            filter.back() % groups != 0)
+        const int64_t groups = op.get<int64_t>(attr_t::groups);
+        const int64_t group_inputs = filter[window.rank];
+        const int64_t outputs = filter.back();
+        const bool groups_fit = groups >= 1 && channels % groups == 0 &&
+                                channels / groups == group_inputs && outputs % groups == 0;
+        if (!groups_fit)
             bad_shape(op, "weights ", to_text(weights), " in ", groups, " groups do not fit ",
                       channels, " input channels");
-        channels = filter.back();
+        result_channels = outputs;
     }
     dims_t result = window.list(&window_axis_t::output);
     result.insert(result.begin(), source[0]);
-    result.push_back(channels);
+    result.push_back(result_channels);
     return permuted(result, inverse_permutation(order));
 }
 

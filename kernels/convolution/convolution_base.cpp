@@ -7,6 +7,7 @@ namespace graft {
 void convolution_base_t::add_filter(const context_t &context, const filter_t &filter,
                                     filter_packer_t::layout_t layout) {
     filter.for_each_read([&](const tensor_t &tensor) { will_read(tensor); });
+    // Whether Winograd wins depends on the size of the image, and so does the packed layout.
     may_use_winograd_ |= context.graph.settings.fpmath != dnnl_fpmath_mode_strict &&
                          filter.taps() == 3 * 3 && filter.groups == 1;
     const filter_packer_t packer(filter, layout);

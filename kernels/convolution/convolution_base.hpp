@@ -13,8 +13,9 @@ protected:
     /// For compile_impl. Filters are numbered in the order of these calls.
     void add_filter(const context_t &context, const filter_t &filter,
                     filter_packer_t::layout_t layout);
-    /// After the last: all go through the cache, or none.
+    /// Call this after the last `add_filter`. Either all filters go through the cache, or none.
     void will_cache_filters(int readers);
+    /// Declares the residual as read and the result as written.
     void will_finish(const finishing_t &finishing);
     /// A residual may be overwritten unless the kernel reads it for another purpose too.
     inplace_pairs_t pairs_of(const finishing_t &finishing) const;
@@ -35,8 +36,8 @@ protected:
 private:
     struct prepared_t {
         filter_packer_t packer;
-        shared_scratch_t weights;
-        shared_scratch_t bias;
+        shared_scratch_t weights; ///< For an execute that gets none from the cache.
+        shared_scratch_t bias;    ///< Followed by NR zeros, since it is read in whole vectors.
         split_t packing;
     };
 

@@ -3,10 +3,10 @@
 namespace graft {
 namespace {
 
-/// Below so many, a tap alone makes too short an inner loop.
+/// With fewer channels than this, a tap alone makes too short an inner loop.
 constexpr int64_t few_channels = 16;
-/// A filter that works channel by channel goes through its table so fast that this has to stay in
-/// L1, and so it is made for so many pixels at a time.
+/// A filter that works channel by channel reads its indirection buffer so fast that the buffer has
+/// to stay in L1. It is therefore filled for only so many pixels at a time.
 constexpr int64_t table_pixels = 64;
 /// A run of 4 KiB along a row of the result is as long as it needs to be.
 constexpr int64_t widest_block = 1024;
@@ -22,8 +22,9 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
 
     if (form_ == form_t::dense) {
         const window_axis_t &width = window.axes[2];
-        const bool joins_taps = group_inputs_ < few_channels && pixel_stride == group_inputs_ &&
-                                width.kernel > 1 && width.dilation == 1;
+        const bool has_contiguous_taps = pixel_stride == group_inputs_ && width.dilation == 1;
+        const bool joins_taps =
+            group_inputs_ < few_channels && width.kernel > 1 && has_contiguous_taps;
         groups_ = filter.groups;
         table_ = window_table_t(window, group_inputs_, joins_taps);
     } else {
@@ -35,7 +36,7 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     // and the next one share L2 with the source.
     const int64_t wide_block_floats = machine.l2_block_floats() * 3 / 8;
     const int64_t nc = std::clamp(wide_block_floats / depth_, usual_nc, widest_block);
-    gemm_ = gemm_t::blocked({dnnl_f32, depth_, cols_}, nc, machine);
+    gemm_ = gemm_t::blocked({.type = dnnl_f32, .depth = depth_, .cols = cols_}, nc, machine);
 }
 
 filter_packer_t::layout_t convolver_t::layout() const {
@@ -61,6 +62,7 @@ product_work_t convolver_t::work_for(int64_t pixels) const {
 }
 
 int64_t convolver_t::scratch_bytes(int64_t pixels) const {
+    // The indirection buffer comes first, and then C, which carries sums between blocks of K.
     return table_.scratch_bytes(pixels) + bytes_of(dnnl_f32, pixels * gemm_.block_cols());
 }
 
@@ -70,12 +72,14 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
     if (form_ != form_t::dense)
         return run_by_channel(image, pixels, cols, weights, finish, scratch);
 
+    // Each group's columns are padded to whole panels.
+    const int64_t group_first_col = group * round_up(cols_, panel_cols());
     const auto weights_at = [&](int64_t col) {
         return reinterpret_cast<const std::byte *>(weights) +
-               gemm_.offset(0, group * round_up(cols_, panel_cols()) + col);
+               gemm_.offset(0, group_first_col + col);
     };
-    simd::gathered_t windows =
-        table_.fill(image.at(image.data + group * group_inputs_), pixels, scratch);
+    const image_t group_image = image.at(image.data + group * group_inputs_);
+    simd::gathered_t windows = table_.fill(group_image, pixels, scratch);
     auto *sums = reinterpret_cast<float *>(scratch + table_.scratch_bytes(pixels.size));
     const gemm_job_t job{.b = weights_at(cols.begin),
                          .c = sums,
@@ -86,6 +90,7 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
                          .next_b = cols.end() < cols_ ? weights_at(cols.end()) : nullptr};
     gemm_.for_each_block(job, [&](simd::product_t block, int64_t k, int64_t col) {
         const bool is_last = k + block.depth == depth_;
+        // A block of columns is finished before the next begins, so all use the same C.
         block.c = sums;
         windows.first_k = k;
         microkernels_.gathered(block, windows, finish.from(0, col), is_last);
@@ -98,25 +103,27 @@ void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t c
     for (int64_t done = 0; done < pixels.size; done += table_pixels) {
         const range_t part = {pixels.begin + done, std::min(table_pixels, pixels.size - done)};
         if (form_ == form_t::narrow_groups) {
-            microkernels_.narrow_groups({.weights = weights,
-                                         .taps = depth_ / group_inputs_,
-                                         .groups = cols_ / group_outputs_,
-                                         .group_inputs = group_inputs_,
-                                         .group_outputs = group_outputs_,
-                                         .rows = part.size,
-                                         .cols = cols},
-                                        table_.fill(image, part, scratch), finish.from(done, 0));
-            continue;
+            const simd::narrow_groups_t job{.weights = weights,
+                                            .taps = depth_ / group_inputs_,
+                                            .groups = cols_ / group_outputs_,
+                                            .group_inputs = group_inputs_,
+                                            .group_outputs = group_outputs_,
+                                            .rows = part.size,
+                                            .cols = cols};
+            const simd::gathered_t windows = table_.fill(image, part, scratch);
+            microkernels_.narrow_groups(job, windows, finish.from(done, 0));
+        } else {
+            const auto *panels = reinterpret_cast<const std::byte *>(weights);
+            const simd::product_t product{.b = panels + gemm_.offset(0, cols.begin),
+                                          .panel_stride = gemm_.panel_stride(),
+                                          .rows = part.size,
+                                          .cols = cols.size,
+                                          .depth = depth_};
+            // Each column reads the input channel of the same number.
+            const image_t own_channels = image.at(image.data + cols.begin);
+            const simd::gathered_t windows = table_.fill(own_channels, part, scratch);
+            microkernels_.depthwise(product, windows, finish.from(done, 0));
         }
-        const simd::product_t product{.b = reinterpret_cast<const std::byte *>(weights) +
-                                           gemm_.offset(0, cols.begin),
-                                      .panel_stride = gemm_.panel_stride(),
-                                      .rows = part.size,
-                                      .cols = cols.size,
-                                      .depth = depth_};
-        microkernels_.depthwise(product,
-                                table_.fill(image.at(image.data + cols.begin), part, scratch),
-                                finish.from(done, 0));
     }
 }
 

@@ -9,7 +9,7 @@
 namespace graft {
 
 /// An implicit GEMM: the filter's panels times windows that are read where they lie, through an
-/// indirection table and without im2col. A depthwise filter, or one with narrow groups, counts as
+/// indirection buffer and without im2col. A depthwise filter, or one with narrow groups, counts as
 /// one group with a column for each output channel.
 class convolver_t {
 public:
@@ -23,18 +23,20 @@ public:
     product_work_t work_for(int64_t pixels) const;
     int64_t scratch_bytes(int64_t pixels) const;
 
-    /// `finish` is at the first of the pixels and columns, `weights` at the first of all.
+    /// Computes some pixels and columns of one group. `finish` points at the first of these, and
+    /// `weights` at the start of the whole packed filter.
     void run(const image_t &image, int64_t group, range_t pixels, range_t cols,
              const float *weights, const simd::finish_t &finish, std::byte *scratch) const;
 
 private:
     enum class form_t : uint8_t { dense, depthwise, narrow_groups };
 
+    /// For the depthwise form and for narrow groups, which need no blocking of K.
     void run_by_channel(const image_t &image, range_t pixels, range_t cols, const float *weights,
                         const simd::finish_t &finish, std::byte *scratch) const;
 
     form_t form_ = form_t::dense;
-    int64_t groups_ = 1;
+    int64_t groups_ = 1; ///< Those that are products of their own.
     int64_t group_inputs_ = 0;
     int64_t group_outputs_ = 0;
     int64_t depth_ = 0; ///< K: the taps times the inputs of a group.

@@ -9,9 +9,8 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     } else {
         const dims_t &dims = context.tensors[problem_.sum].dims;
         program_builder_t builder(context.machine);
-        if (const refusal_t refusal =
-                add_epilogue(context, problem_, builder, builder.tile(0, dims)))
-            return refusal;
+        const program_builder_t::term_t sum = builder.tile(0, dims);
+        if (const refusal_t refusal = add_epilogue(context, problem_, builder, sum)) return refusal;
         if (const refusal_t refusal = builder.build(epilogue_, dims, problem_.order))
             return refusal;
         will_access(epilogue_.reads(), epilogue_.writes());
@@ -20,7 +19,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
 
     image_ = image_t::like(problem_.source);
     convolver_ =
-        convolver_t(problem_.window, problem_.filter, image_.strides.back(), context.machine);
+        convolver_t(problem_.window, problem_.filter, image_.pixel_stride(), context.machine);
     add_filter(context, problem_.filter, convolver_.layout());
 
     product_work_t work = convolver_.work_for(problem_.pixels());
@@ -29,7 +28,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     const int workers = will_run(name(), tiling_.loop()).workers;
     will_cache_filters(workers);
 
-    scratch_ = reserve_private(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
+    convolver_scratch_ = reserve_private(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
     if (!finishing_) {
         tile_ = reserve_private(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
         epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
@@ -52,13 +51,18 @@ void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) c
     const auto [group, pixels, cols] = tiling_.tile(task);
     GRAFT_ASSERT(pixels.size <= tiling_.tile_rows());
     const range_t channels = {group * convolver_.cols() + cols.begin, cols.size};
+
+    // The microkernel writes the result itself, or else leaves a tile for the row program.
     const tile_t tile = {finishing_ ? nullptr : tile_.in<float>(frame.scratch, worker),
                          tiling_.tile_stride()};
     const simd::finish_t finish =
         finishing_ ? finishing_->in(frame, bias(frame)).from(pixels.begin, channels.begin)
-                   : simd::finish_t{bias(frame) + channels.begin, tile.data, tile.stride};
-    convolver_.run(image_.at(frame.at(problem_.source)), group, pixels, cols, weights(frame),
-                   finish, scratch_.in(frame.scratch, worker));
+                   : simd::finish_t{.bias = bias(frame) + channels.begin,
+                                    .out = tile.data,
+                                    .out_stride = tile.stride};
+    const image_t source = image_.at(frame.at(problem_.source));
+    convolver_.run(source, group, pixels, cols, weights(frame), finish,
+                   convolver_scratch_.in(frame.scratch, worker));
     if (!finishing_)
         epilogue_.run(frame, epilogue_scratch_.in(frame.scratch, worker), pixels, channels,
                       {&tile, 1});

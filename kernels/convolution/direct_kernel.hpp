@@ -28,9 +28,11 @@ private:
     image_t image_;
     convolver_t convolver_;
     tiling_t tiling_;
-    std::optional<finishing_t> finishing_;
-    row_program_t epilogue_;
-    private_scratch_t scratch_, tile_, epilogue_scratch_;
+    std::optional<finishing_t> finishing_; ///< If the epilogue is done in registers.
+    row_program_t epilogue_;               ///< Otherwise.
+    private_scratch_t convolver_scratch_;
+    private_scratch_t tile_; ///< The sums of one task, which `epilogue_` reads.
+    private_scratch_t epilogue_scratch_;
 };
 
 } // namespace graft

@@ -14,11 +14,27 @@ using chunk_t = std::array<float, chunk>;
 /// A task holds so many rows of its panel on the stack.
 constexpr int64_t held_rows = 256;
 
+/// The m of Winograd's F(m, 3), or zero for a layout of direct convolution.
+int64_t winograd_tile_of(filter_packer_t::layout_t layout) {
+    if (layout == filter_packer_t::layout_t::winograd2) return 2;
+    if (layout == filter_packer_t::layout_t::winograd4) return 4;
+    return 0;
+}
+
+/// Converts a part of a per-channel vector to f32. A vector of one element is broadcast.
 void load_channels(const frame_t &frame, const tensor_t &vector, range_t channels, float *to) {
-    const int64_t stride = vector.size() == 1 ? 0 : vector.stride(0),
-                  bit = channels.begin * stride * bits_of(vector.type);
-    simd::converter_for(vector.type)
-        .load({frame.at(vector) + bit / 8, 0, stride, to, 0, 1, channels.size, bit % 8 != 0});
+    const int64_t stride = vector.size() == 1 ? 0 : vector.stride(0);
+    const int64_t first_bit = channels.begin * stride * bits_of(vector.type);
+    const simd::converter_t converter = simd::converter_for(vector.type);
+    converter.load({.data = frame.at(vector) + first_bit / 8,
+                    .row_stride = 0,
+                    .col_stride = stride,
+                    .floats = to,
+                    .floats_stride = 0,
+                    .rows = 1,
+                    .cols = channels.size,
+                    .starts_mid_byte = first_bit % 8 != 0});
+    // The converter carries s32 bit for bit.
     if (vector.type == dnnl_s32) convert_s32({to, static_cast<size_t>(channels.size)});
 }
 
@@ -28,6 +44,7 @@ chunk_t channels_of(const frame_t &frame, const tensor_t &vector, range_t channe
     return values;
 }
 
+/// gamma / sqrt(variance + epsilon)
 chunk_t norm_factors(const frame_t &frame, const filter_t::batch_norm_t &norm, range_t channels) {
     chunk_t factors = channels_of(frame, norm.gamma, channels);
     const chunk_t variances = channels_of(frame, norm.variance, channels);
@@ -73,13 +90,17 @@ void filter_t::load_bias(const frame_t &frame, float *to) const {
         load_channels(frame, *bias, {0, outputs()}, to);
     else
         std::fill_n(to, outputs(), 0.0F);
-    for (int64_t block = 0; norm && block * chunk < outputs(); ++block, to += chunk) {
+    if (!norm) return;
+
+    // The weights take the batch norm's factor, and the rest of it folds into the bias.
+    for (int64_t block = 0; block * chunk < outputs(); ++block) {
         const range_t channels = range_t::block(block, chunk, outputs());
-        const chunk_t factors = norm_factors(frame, *norm, channels),
-                      means = channels_of(frame, norm->mean, channels),
-                      betas = channels_of(frame, norm->beta, channels);
+        const chunk_t factors = norm_factors(frame, *norm, channels);
+        const chunk_t means = channels_of(frame, norm->mean, channels);
+        const chunk_t betas = channels_of(frame, norm->beta, channels);
+        float *const biases = to + channels.begin;
         for (int64_t i = 0; i < channels.size; ++i)
-            to[i] = (to[i] - means[i]) * factors[i] + betas[i];
+            biases[i] = (biases[i] - means[i]) * factors[i] + betas[i];
     }
 }
 
@@ -89,91 +110,131 @@ void filter_t::load_factors(const frame_t &frame, range_t channels, float *zero_
     if (quantization) load_channels(frame, quantization->scales, channels, factors);
     if (quantization && quantization->zero_points)
         load_channels(frame, *quantization->zero_points, channels, zero_points);
-    if (norm)
-        std::transform(factors, factors + channels.size,
-                       norm_factors(frame, *norm, channels).begin(), factors, std::multiplies());
+    if (!norm) return;
+    const chunk_t of_norm = norm_factors(frame, *norm, channels);
+    for (int64_t i = 0; i < channels.size; ++i)
+        factors[i] *= of_norm[i];
 }
 
 filter_packer_t::filter_packer_t(filter_t filter, layout_t layout)
-    : filter_(std::move(filter)), layout_(layout), tile_(layout == layout_t::winograd2   ? 2
-                                                         : layout == layout_t::winograd4 ? 4
-                                                                                         : 0),
+    : filter_(std::move(filter)), layout_(layout), tile_(winograd_tile_of(layout)),
       groups_(layout == layout_t::panels && !filter_.is_depthwise() ? filter_.groups : 1),
       panel_cols_(panel_cols()), panels_(ceil_div(filter_.outputs() / groups_, panel_cols_)),
-      panel_floats_(packed_depth(dnnl_f32, filter_.inputs() * (tile_ > 0 ? 1 : filter_.taps())) *
-                    panel_cols_),
-      converter_(simd::converter_for(filter_.weights.type)), floats_(simd::converter_for(dnnl_f32)),
-      winograd_(simd::winograd_for(tile_)) {}
+      panel_floats_(
+          packed_depth(dnnl_f32, filter_.inputs() * (is_winograd() ? 1 : filter_.taps())) *
+          panel_cols_),
+      weights_converter_(simd::converter_for(filter_.weights.type)),
+      f32_converter_(simd::converter_for(dnnl_f32)), winograd_(simd::winograd_for(tile_)) {}
 
 void filter_packer_t::describe(signature_t &signature) const {
-    const auto bits = [](float value) { return int64_t{std::bit_cast<int32_t>(value)}; };
-    signature.insert(signature.end(), {static_cast<int64_t>(kind_t::Convolution),
-                                       static_cast<int64_t>(layout_), panel_cols_, groups_,
-                                       filter_.norm ? bits(filter_.norm->epsilon) : INT64_MIN});
+    // No float has these bits, so the absence of a batch norm differs from every epsilon.
+    constexpr int64_t no_norm = INT64_MIN;
+    const int64_t epsilon_bits =
+        filter_.norm ? int64_t{std::bit_cast<int32_t>(filter_.norm->epsilon)} : no_norm;
+    signature.insert(signature.end(),
+                     {static_cast<int64_t>(kind_t::Convolution), static_cast<int64_t>(layout_),
+                      panel_cols_, groups_, epsilon_bits});
     if (filter_.static_dequantizer) append_attributes(signature, *filter_.static_dequantizer);
 }
 
 int64_t filter_packer_t::packed_bytes() const {
-    return bytes_of(dnnl_f32, matrix_floats() * (tile_ > 0 ? (tile_ + 2) * (tile_ + 2) : groups_));
+    const int64_t points = (tile_ + 2) * (tile_ + 2);
+    const int64_t matrices = is_winograd() ? points : groups_;
+    return bytes_of(dnnl_f32, matrix_floats() * matrices);
 }
 
-std::pair<int64_t, int64_t> filter_packer_t::load(const frame_t &frame, range_t taps,
-                                                  range_t inputs, range_t channels,
-                                                  float *rows) const {
+filter_packer_t::row_steps_t filter_packer_t::load(const frame_t &frame, range_t taps,
+                                                   range_t inputs, range_t channels,
+                                                   float *rows) const {
     const tensor_t &weights = filter_.weights;
-    const auto load_rows = [&](int64_t tap, int64_t count, int64_t stride, float *to) {
-        const int64_t bit =
-            bits_of(weights.type) * (tap * weights.stride(0) + inputs.begin * weights.stride(1) +
-                                     channels.begin * weights.stride(2));
-        converter_.load({frame.at(weights) + bit / 8, stride, weights.stride(2), to, panel_cols_,
-                         count, channels.size, bit % 8 != 0});
+    const int64_t tap_stride = weights.stride(0);
+    const int64_t input_stride = weights.stride(1);
+    const int64_t channel_stride = weights.stride(2);
+    const auto load_rows = [&](int64_t tap, int64_t count, int64_t row_stride, float *to) {
+        const int64_t first =
+            tap * tap_stride + inputs.begin * input_stride + channels.begin * channel_stride;
+        const int64_t first_bit = first * bits_of(weights.type);
+        weights_converter_.load({.data = frame.at(weights) + first_bit / 8,
+                                 .row_stride = row_stride,
+                                 .col_stride = channel_stride,
+                                 .floats = to,
+                                 .floats_stride = panel_cols_,
+                                 .rows = count,
+                                 .cols = channels.size,
+                                 .starts_mid_byte = first_bit % 8 != 0});
     };
+
     // In [O, I, X] the taps of neighbouring inputs are one run, which transposes in whole vectors.
-    if (weights.stride(0) == 1 && (inputs.size == 1 || weights.stride(1) == taps.size)) {
+    const bool is_one_run = tap_stride == 1 && (inputs.size == 1 || input_stride == taps.size);
+    if (is_one_run) {
         load_rows(taps.begin, inputs.size * taps.size, 1, rows);
-        return {taps.size, 1};
+        return {.per_input = taps.size, .per_tap = 1};
     }
     for (int64_t tap = 0; tap < taps.size; ++tap)
-        load_rows(taps.begin + tap, inputs.size, weights.stride(1),
+        load_rows(taps.begin + tap, inputs.size, input_stride,
                   rows + tap * inputs.size * panel_cols_);
-    return {1, inputs.size};
+    return {.per_input = 1, .per_tap = inputs.size};
 }
 
+/// Loads a block of weights to the stack, and applies the factors on the way into the panel. For
+/// Winograd they go to the stack once more, and the transform writes the panels of all points.
 void filter_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t task) const {
-    const int64_t all_taps = filter_.taps(), all_inputs = filter_.inputs(),
-                  group_outputs = filter_.outputs() / groups_;
-    range_t channels = range_t::block(task % panels_, panel_cols_, group_outputs);
-    channels.begin += task / panels_ * group_outputs;
-    chunk_t zero_points{}, factors{};
-    filter_.load_factors(frame, channels, zero_points.data(), factors.data());
-    const simd::grouped_t by_channel{factors.data(), zero_points.data(), 0, 1, held_rows, 1, 0, 0};
+    const int64_t all_taps = filter_.taps();
+    const int64_t all_inputs = filter_.inputs();
+    const int64_t group_outputs = filter_.outputs() / groups_;
+    const int64_t group = task / panels_;
+    const range_t in_group = range_t::block(task % panels_, panel_cols_, group_outputs);
+    const range_t channels = {group * group_outputs + in_group.begin, in_group.size};
 
+    chunk_t zero_points{};
+    chunk_t factors{};
+    filter_.load_factors(frame, channels, zero_points.data(), factors.data());
+    const simd::grouped_t by_channel{.scales = factors.data(),
+                                     .zero_points = zero_points.data(),
+                                     .row_step = 0,
+                                     .col_step = 1,
+                                     .rows = held_rows,
+                                     .cols = 1,
+                                     .row_phase = 0,
+                                     .col_phase = 0};
+
+    // In the plain layout the tasks share each row, so none may write past its own channels.
     const bool is_plain = layout_ == layout_t::plain;
     const int64_t row_floats = is_plain ? filter_.outputs() : panel_cols_;
-    float *const panel =
-        reinterpret_cast<float *>(packed) + (is_plain ? channels.begin : task * panel_floats_);
-    alignas(cache_line) float loaded[held_rows * chunk], scaled[held_rows * chunk];
+    const int64_t written_cols = is_plain ? channels.size : panel_cols_;
+    const int64_t panel_offset = is_plain ? channels.begin : task * panel_floats_;
+    float *const panel = reinterpret_cast<float *>(packed) + panel_offset;
+
+    alignas(cache_line) float loaded[held_rows * chunk];
+    alignas(cache_line) float scaled[held_rows * chunk];
+    // The columns past the last channel are never loaded, and have to be zero in the panel.
     if (channels.size < panel_cols_) std::fill_n(loaded, held_rows * panel_cols_, 0.0F);
 
-    const int64_t tap_step = std::min(all_taps, held_rows), input_step = held_rows / tap_step;
+    const int64_t tap_step = std::min(all_taps, held_rows);
+    const int64_t input_step = held_rows / tap_step;
     for (int64_t input_block = 0; input_block * input_step < all_inputs; ++input_block) {
         const range_t inputs = range_t::block(input_block, input_step, all_inputs);
+        const int64_t tap_floats = inputs.size * row_floats;
         for (int64_t tap_block = 0; tap_block * tap_step < all_taps; ++tap_block) {
             const range_t taps = range_t::block(tap_block, tap_step, all_taps);
-            const auto [input_rows, tap_rows] = load(frame, taps, inputs, channels, loaded);
+            const row_steps_t steps = load(frame, taps, inputs, channels, loaded);
             for (int64_t tap = 0; tap < taps.size; ++tap) {
-                float *to = tile_ > 0 ? scaled + tap * inputs.size * row_floats
-                                      : panel + ((taps.begin + tap) * all_inputs + inputs.begin) *
-                                                    row_floats;
-                floats_.dequantize({loaded + tap * tap_rows * panel_cols_, input_rows * panel_cols_,
-                                    1, to, row_floats, inputs.size,
-                                    is_plain ? channels.size : panel_cols_},
-                                   by_channel);
+                const int64_t k = (taps.begin + tap) * all_inputs + inputs.begin;
+                float *const to =
+                    is_winograd() ? scaled + tap * tap_floats : panel + k * row_floats;
+                f32_converter_.dequantize({.data = loaded + tap * steps.per_tap * panel_cols_,
+                                           .row_stride = steps.per_input * panel_cols_,
+                                           .col_stride = 1,
+                                           .floats = to,
+                                           .floats_stride = row_floats,
+                                           .rows = inputs.size,
+                                           .cols = written_cols},
+                                          by_channel);
             }
         }
-        if (tile_ > 0)
-            winograd_.weights(scaled, inputs.size * row_floats, inputs.size * row_floats,
-                              panel + inputs.begin * row_floats, matrix_floats());
+        if (is_winograd())
+            winograd_.weights(scaled, tap_floats, tap_floats, panel + inputs.begin * row_floats,
+                              matrix_floats());
     }
 }
 

@@ -9,8 +9,12 @@ namespace graft {
 
 /// Every tensor but the weights is a vector over the output channels, or has one element.
 struct filter_t {
+    /// y = (x - mean) * gamma / sqrt(variance + epsilon) + beta
     struct batch_norm_t {
-        tensor_t gamma, beta, mean, variance;
+        tensor_t gamma;
+        tensor_t beta;
+        tensor_t mean;
+        tensor_t variance;
         float epsilon;
     };
 
@@ -38,12 +42,13 @@ struct filter_t {
 
     /// Writes what is added to each output channel, which is cheap enough to do on every execute.
     void load_bias(const frame_t &frame, float *to) const;
-    /// Some channels' weights count as (weight - zero point) * factor.
+    /// A weight is packed as (weight - zero point) * factor, where the factor joins the scale of
+    /// quantization and that of the batch norm. Leaves `zero_points` alone if there are none.
     void load_factors(const frame_t &frame, range_t channels, float *zero_points,
                       float *factors) const;
 };
 
-/// Packs the weights in f32, with the factors applied.
+/// Packs the weights in f32, with the factors applied. A task packs one panel of NR channels.
 class filter_packer_t final : public packer_t {
 public:
     enum class layout_t : uint8_t {
@@ -66,16 +71,27 @@ public:
     void pack(const frame_t &frame, std::byte *packed, int64_t task) const override;
 
 private:
-    /// Loads a part of the weights of some channels, and returns the rows from one input to the
-    /// next and from one tap to the next.
-    std::pair<int64_t, int64_t> load(const frame_t &frame, range_t taps, range_t inputs,
-                                     range_t channels, float *rows) const;
+    /// Where `load` has put the weights. It counts rows of NR floats.
+    struct row_steps_t {
+        int64_t per_input; ///< From one input channel to the next.
+        int64_t per_tap;   ///< From one tap to the next.
+    };
+
+    bool is_winograd() const { return tile_ > 0; }
+    /// Converts a part of one panel's weights to f32, with a row for each tap of each input, in
+    /// whichever order is faster to read.
+    row_steps_t load(const frame_t &frame, range_t taps, range_t inputs, range_t channels,
+                     float *rows) const;
 
     filter_t filter_;
     layout_t layout_;
-    int64_t tile_; ///< Of Winograd's transform, or zero.
-    int64_t groups_, panel_cols_, panels_, panel_floats_;
-    simd::converter_t converter_, floats_;
+    int64_t tile_;         ///< The m of Winograd's F(m, 3), or zero.
+    int64_t groups_;       ///< Those that are packed as matrices of their own.
+    int64_t panel_cols_;   ///< NR
+    int64_t panels_;       ///< In one matrix.
+    int64_t panel_floats_; ///< From one panel to the next.
+    simd::converter_t weights_converter_;
+    simd::converter_t f32_converter_;
     simd::winograd_t winograd_;
 };
 

@@ -7,6 +7,8 @@ namespace {
 
 /// A step has about so many pixels, to fill the microkernel's strips.
 constexpr int64_t step_pixels = 48;
+/// With so many images for each worker, whole images share out evenly enough.
+constexpr int64_t ample_images_per_worker = 4;
 
 } // namespace
 
@@ -32,7 +34,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
     for (const stage_t stage : {expand, depthwise, project}) {
         const convolution_t &problem = problems_[stage];
         const int64_t pixel_stride =
-            stage == expand ? source_.strides.back() : middle.filter.outputs();
+            stage == expand ? source_.pixel_stride() : middle.filter.outputs();
         convolvers_[stage] =
             convolver_t(problem.window, problem.filter, pixel_stride, context.machine);
         cycles += convolvers_[stage].work_for(problem.pixels()).uncut_cycles();
@@ -50,15 +52,18 @@ refusal_t inverted_residual_kernel_t::cut_into_bands(double cycles, const machin
     const convolution_t &middle = problems_[depthwise];
     const window_axis_t &height = middle.window.axes[1];
     const int workers = workers_for(cycles, machine.cores);
-    if (middle.source.size() <= machine.l2_block_floats() / 2 * workers)
-        return "the wide tensor fits the cache as it is";
+    const int64_t cached_floats = machine.l2_block_floats() / 2 * workers;
+    if (middle.source.size() <= cached_floats) return "the wide tensor fits the cache as it is";
 
     // Whole images are best. Otherwise, the fewest bands that give all workers the same number.
     const int64_t batch = middle.source.dim(0);
+    const bool takes_whole_images = batch >= ample_images_per_worker * workers;
     const int64_t wanted_bands =
-        batch >= 4 * workers ? 1 : workers / std::gcd<int64_t>(batch, workers);
+        takes_whole_images ? 1 : workers / std::gcd<int64_t>(batch, workers);
     band_rows_ = ceil_div(height.output, wanted_bands);
     bands_ = ceil_div(height.output, band_rows_);
+
+    // The halo is the input rows that the windows of two neighbouring bands both read.
     const int64_t own_rows = band_rows_ * height.stride;
     const int64_t halo_rows = bands_ == 1 ? 0 : std::max<int64_t>(height.span() - height.stride, 0);
     if (own_rows < 2 * halo_rows) return "the bands of so many threads would overlap too much";
@@ -77,18 +82,19 @@ void inverted_residual_kernel_t::reserve_buffers() {
     const int64_t channels = middle.filter.outputs();
     step_rows_ = std::min(ceil_div(step_pixels, width.output), band_rows_);
     ring_ = {.strides = {0, 0, width.input * channels, channels},
-             .ring = (step_rows_ - 1) * height.stride + height.span()};
+             .ring_rows = (step_rows_ - 1) * height.stride + height.span()};
     filtered_ = {.strides = {0, 0, width.output * channels, channels}};
 
-    const int64_t ring_pixels = ring_.ring * width.input;
+    const int64_t ring_pixels = ring_.ring_rows * width.input;
     const int64_t filtered_pixels = step_rows_ * width.output;
     ring_scratch_ = reserve_private(bytes_of(dnnl_f32, ring_pixels * channels), split_.workers);
     filtered_scratch_ =
         reserve_private(bytes_of(dnnl_f32, filtered_pixels * channels), split_.workers);
-    scratch_ = reserve_private(std::max({convolvers_[expand].scratch_bytes(ring_pixels),
-                                         convolvers_[depthwise].scratch_bytes(filtered_pixels),
-                                         convolvers_[project].scratch_bytes(filtered_pixels)}),
-                               split_.workers);
+    convolver_scratch_ =
+        reserve_private(std::max({convolvers_[expand].scratch_bytes(ring_pixels),
+                                  convolvers_[depthwise].scratch_bytes(filtered_pixels),
+                                  convolvers_[project].scratch_bytes(filtered_pixels)}),
+                        split_.workers);
 }
 
 void inverted_residual_kernel_t::execute_impl(const call_t &call) const {
@@ -103,15 +109,16 @@ void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, in
     const window_axis_t &width = problems_[depthwise].window.axes[2];
     auto *const ring = ring_scratch_.in<float>(frame.scratch, worker);
     auto *const filtered = filtered_scratch_.in<float>(frame.scratch, worker);
-    const auto run = [&](stage_t stage, const image_t &image, range_t pixels,
-                         const simd::finish_t &finish) {
+    const auto run_stage = [&](stage_t stage, const image_t &image, range_t pixels,
+                               const simd::finish_t &finish) {
         convolvers_[stage].run(image, 0, pixels, {0, convolvers_[stage].cols()},
-                               weights(frame, stage), finish, scratch_.in(frame.scratch, worker));
+                               weights(frame, stage), finish,
+                               convolver_scratch_.in(frame.scratch, worker));
     };
-    const auto into = [&](stage_t stage, float *rows) {
+    const auto finish_into = [&](stage_t stage, float *rows) {
         return simd::finish_t{.bias = bias(frame, stage),
                               .out = rows,
-                              .out_stride = ring_.strides.back(),
+                              .out_stride = ring_.pixel_stride(),
                               .low = finishings_[stage].low,
                               .high = finishings_[stage].high};
     };
@@ -120,23 +127,29 @@ void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, in
 
     const int64_t image = task / bands_;
     const range_t band = range_t::block(task % bands_, band_rows_, height.output);
-    int64_t expanded = 0;
+    int64_t next_input_row = 0; // The first that is not expanded yet.
     for (int64_t row = band.begin; row < band.end(); row += step_rows_) {
         const int64_t rows = std::min(step_rows_, band.end() - row);
-        const int64_t needed =
-            std::min(height.first_input(row + rows - 1) + height.span(), height.input);
-        for (expanded = std::max(expanded, height.first_input(row)); expanded < needed;) {
-            const int64_t slot = expanded % ring_.ring;
-            const int64_t count = std::min(needed - expanded, ring_.ring - slot);
-            run(expand, source,
-                {(image * height.input + expanded) * width.input, count * width.input},
-                into(expand, ring + slot * ring_.strides[2]));
-            expanded += count;
+
+        // Expand the input rows that this step adds. They come in two parts if the ring wraps.
+        const int64_t last_row = row + rows - 1;
+        const int64_t end_input_row =
+            std::min(height.first_input(last_row) + height.span(), height.input);
+        next_input_row = std::max(next_input_row, height.first_input(row));
+        while (next_input_row < end_input_row) {
+            const int64_t slot = next_input_row % ring_.ring_rows;
+            const int64_t count = std::min(end_input_row - next_input_row, ring_.ring_rows - slot);
+            const int64_t first_input_pixel = (image * height.input + next_input_row) * width.input;
+            run_stage(expand, source, {first_input_pixel, count * width.input},
+                      finish_into(expand, ring + slot * ring_.row_stride()));
+            next_input_row += count;
         }
-        run(depthwise, ring_.at(ring), {row * width.output, rows * width.output},
-            into(depthwise, filtered));
-        run(project, filtered_.at(filtered), {0, rows * width.output},
-            finish.from((image * height.output + row) * width.output, 0));
+
+        const int64_t pixels = rows * width.output;
+        const int64_t first_result_pixel = (image * height.output + row) * width.output;
+        run_stage(depthwise, ring_.at(ring), {row * width.output, pixels},
+                  finish_into(depthwise, filtered));
+        run_stage(project, filtered_.at(filtered), {0, pixels}, finish.from(first_result_pixel, 0));
     }
 }
 

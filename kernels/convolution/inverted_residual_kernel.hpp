@@ -24,6 +24,7 @@ private:
         return pairs_of(finishings_[project]);
     }
     void execute_impl(const call_t &call) const override;
+    /// Chooses the tasks, or refuses if three separate convolutions would do as well.
     refusal_t cut_into_bands(double cycles, const machine_t &machine);
     void reserve_buffers();
     void run_task(const frame_t &frame, int64_t task, int worker) const;
@@ -31,11 +32,17 @@ private:
     std::array<convolution_t, stages> problems_;
     std::array<finishing_t, stages> finishings_;
     std::array<convolver_t, stages> convolvers_;
-    image_t source_, ring_, filtered_;
-    int64_t band_rows_ = 0, bands_ = 0, step_rows_ = 0;
+    image_t source_;
+    image_t ring_;          ///< The expanded rows that the depthwise window still needs.
+    image_t filtered_;      ///< The depthwise result of one step.
+    int64_t band_rows_ = 0; ///< The output rows of one task.
+    int64_t bands_ = 0;     ///< In one image.
+    int64_t step_rows_ = 0; ///< The output rows that go through all three stages together.
     split_t split_;
 
-    private_scratch_t ring_scratch_, filtered_scratch_, scratch_;
+    private_scratch_t ring_scratch_;
+    private_scratch_t filtered_scratch_;
+    private_scratch_t convolver_scratch_; ///< The three stages use it in turn.
 };
 
 } // namespace graft

@@ -10,8 +10,12 @@ namespace graft {
 namespace {
 
 bool is_dense_f32(const tensor_t &tensor) {
-    return tensor.same_layout(
-        {dnnl_f32, tensor.dims, dense_strides(tensor.dims), 0, tensor.offset});
+    const tensor_t dense{.type = dnnl_f32,
+                         .dims = tensor.dims,
+                         .strides = dense_strides(tensor.dims),
+                         .buffer = 0,
+                         .offset = tensor.offset};
+    return tensor.same_layout(dense);
 }
 
 bool has_contiguous_f32_channels(const tensor_t &tensor) {
@@ -20,17 +24,22 @@ bool has_contiguous_f32_channels(const tensor_t &tensor) {
 
 /// Replaces the tensor with a dense copy in f32.
 refusal_t stage(context_t &context, kernel_list_t &kernels, tensor_t &tensor) {
-    const tensor_t given = std::exchange(tensor, context.temporary(dnnl_f32, tensor.dims));
+    const tensor_t given = tensor;
+    tensor = context.temporary(dnnl_f32, given.dims);
     return emit_copy(context, kernels, given, tensor);
 }
 
+/// Copies the weights and the source, unless the kernels can read them where they lie.
 refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t &problem) {
-    if (tensor_t &weights = problem.filter.weights; weights.rank() > 3) {
+    tensor_t &weights = problem.filter.weights;
+    const bool has_uneven_taps = weights.rank() > 3;
+    if (has_uneven_taps) {
         if (const refusal_t refusal = stage(context, kernels, weights)) return refusal;
         weights =
             weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
     }
     tensor_t &source = problem.source;
+    // An axis of size one may come with any stride, so a dense source gets the usual ones.
     if (is_dense_f32(source))
         source.strides = dense_strides(source.dims);
     else if (!has_contiguous_f32_channels(source))
@@ -47,14 +56,13 @@ refusal_t emit_winograd(context_t &context, kernel_list_t &kernels, const convol
 
     const tensor_t sums =
         context.temporary(dnnl_f32, permuted(context.tensors[problem.sum].dims, problem.order));
-    const finishing_t plain{sums.reshaped({problem.pixels(), sums.dim(-1)}).value()};
+    const finishing_t plain{.result = sums.reshaped({problem.pixels(), sums.dim(-1)}).value()};
     if (const refusal_t refusal = emit<winograd_kernel_t>(context, kernels, problem, plain, tile))
         return refusal;
     program_builder_t builder(context.machine);
-    if (const refusal_t refusal =
-            add_epilogue(context, problem, builder,
-                         builder.load(sums.transposed(inverse_permutation(problem.order)))))
-        return refusal;
+    const program_builder_t::term_t sum =
+        builder.load(sums.transposed(inverse_permutation(problem.order)));
+    if (const refusal_t refusal = add_epilogue(context, problem, builder, sum)) return refusal;
     if (builder.domain() != context.tensors[problem.sum].dims)
         return "an operand would enlarge the result";
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
@@ -69,21 +77,24 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
     if (const refusal_t refusal = stage_inputs(context, kernels, problem)) return refusal;
-    if (const int64_t tile = winograd_kernel_t::best_tile(context, problem))
-        return emit_winograd(context, kernels, problem, tile);
+    const int64_t tile = winograd_kernel_t::best_tile(context, problem);
+    if (tile != 0) return emit_winograd(context, kernels, problem, tile);
     return emit<direct_kernel_t>(context, kernels, std::move(problem));
 }
 
 refusal_t lower_inverted_residual(context_t &context, const match_t &match,
                                   kernel_list_t &kernels) {
     std::array<convolution_t, inverted_residual_kernel_t::stages> problems;
-    for (size_t stage = 0; const int node : match.nodes) {
+    size_t described = 0;
+    for (const int node : match.nodes) {
         if (context.op(node).kind != kind_t::Convolution) continue;
-        if (const refusal_t refusal =
-                describe_convolution(context, match.nodes, node, problems.at(stage++)))
+        convolution_t &problem = problems.at(described);
+        if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
             return refusal;
+        ++described;
     }
-    if (const refusal_t refusal = stage_inputs(context, kernels, problems[0])) return refusal;
+    convolution_t &expand = problems[inverted_residual_kernel_t::expand];
+    if (const refusal_t refusal = stage_inputs(context, kernels, expand)) return refusal;
     return emit<inverted_residual_kernel_t>(context, kernels, std::move(problems));
 }
 

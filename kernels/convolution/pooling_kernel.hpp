@@ -21,12 +21,15 @@ private:
     void pool(const frame_t &frame, range_t pixels, range_t channels) const;
 
     window_t window_;
-    tensor_t source_, result_;
-    bool takes_maximum_, counts_padding_;
+    tensor_t source_;
+    tensor_t result_;
+    bool takes_maximum_;
+    bool counts_padding_; ///< Whether an average divides by the taps of the whole window.
     simd::pooling_microkernel_t microkernel_;
-    int64_t pixels_ = 0, task_pixels_ = 0;
+    int64_t pixels_ = 0; ///< Of the result, in the whole batch.
+    int64_t task_pixels_ = 0;
     int64_t task_channels_ = 0;
-    int64_t channel_tasks_ = 1;
+    int64_t channel_tasks_ = 1; ///< The tasks that share the same pixels.
     split_t split_;
 };
 

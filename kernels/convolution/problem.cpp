@@ -9,6 +9,12 @@ tensor_t as_vector(const tensor_t &tensor) {
     return tensor.reshaped({tensor.size()}).value();
 }
 
+/// Whether a single op reads the value and the user does not, so that it need never be stored.
+bool has_one_reader(const value_t &value) {
+    return value.consumers.size() == 1 && !value.is_output;
+}
+
+/// Fills in the filter's weights and groups, and their quantization if they have one.
 refusal_t describe_weights(const context_t &context, const indices_t &nodes, int node,
                            convolution_t &convolution) {
     filter_t &filter = convolution.filter;
@@ -25,11 +31,13 @@ refusal_t describe_weights(const context_t &context, const indices_t &nodes, int
     filter.groups = context.op(node).get<int64_t>(attr_t::groups);
     if (!source.is_quantized()) return nullptr;
 
+    // The packer applies one scale and one zero point to each output channel.
     bool by_channel = by_tap.has_value();
     filter.quantization = quantization_of(context, source.dequantizer());
     filter.quantization->rearrange([&](const tensor_t &tensor) {
-        by_channel &= tensor.size() == 1 || (tensor.size() == weights.dim(-1) &&
-                                             tensor.dim(order.back()) == tensor.size());
+        const bool is_scalar = tensor.size() == 1;
+        by_channel &= is_scalar || (tensor.size() == weights.dim(-1) &&
+                                    tensor.dim(order.back()) == tensor.size());
         return by_channel ? as_vector(tensor) : tensor;
     });
     if (context.op(source.dequantizer()).kind == kind_t::Dequantize)
@@ -58,45 +66,52 @@ void fold_channel_ops(const context_t &context, int node, convolution_t &convolu
         if (convolution.epilogue.empty()) return false;
         const node_t &next = context.graph.nodes[convolution.epilogue.front()];
         const value_t &sum = context.graph.values[convolution.sum];
-        return next.kind() == kind && next.inputs[0] == convolution.sum &&
-               sum.consumers.size() == 1 && !sum.is_output &&
+        return next.kind() == kind && next.inputs[0] == convolution.sum && has_one_reader(sum) &&
                next.op->get<std::string>(attr_t::data_format) ==
                    context.op(node).get<std::string>(attr_t::data_format);
     };
-    const auto input = [&](size_t index) {
+    const auto next_input = [&](size_t index) {
         return context.input(convolution.epilogue.front(), index);
     };
-    const auto take = [&] {
+    const auto pop_next = [&] {
         convolution.sum = context.graph.nodes[convolution.epilogue.front()].outputs[0];
         convolution.epilogue.erase(convolution.epilogue.begin());
     };
 
     if (context.graph.nodes[node].inputs.size() > 2) {
         filter.bias = as_vector(context.input(node, 2));
-    } else if (next_is(kind_t::BiasAdd) && input(1).rank() == 1) {
-        filter.bias = input(1);
-        take();
+    } else if (next_is(kind_t::BiasAdd) && next_input(1).rank() == 1) {
+        filter.bias = next_input(1);
+        pop_next();
     }
+
+    if (!next_is(kind_t::BatchNormInference)) return;
+    const tensor_t gamma = next_input(1);
+    const tensor_t beta = next_input(2);
+    const tensor_t mean = next_input(3);
+    const tensor_t variance = next_input(4);
     // Folding statistics that vary would cost constant weights their place in the cache.
-    if (next_is(kind_t::BatchNormInference) &&
-        (!filter.is_constant() || (input(1).constant && input(4).constant))) {
-        filter.norm = {as_vector(input(1)), as_vector(input(2)), as_vector(input(3)),
-                       as_vector(input(4)),
-                       context.op(convolution.epilogue.front()).get<float>(attr_t::epsilon)};
-        take();
-    }
+    const bool has_constant_factors = gamma.constant && variance.constant;
+    if (filter.is_constant() && !has_constant_factors) return;
+    const op_t &norm = context.op(convolution.epilogue.front());
+    filter.norm = {.gamma = as_vector(gamma),
+                   .beta = as_vector(beta),
+                   .mean = as_vector(mean),
+                   .variance = as_vector(variance),
+                   .epsilon = norm.get<float>(attr_t::epsilon)};
+    pop_next();
 }
 
 } // namespace
 
 simd::finish_t finishing_t::in(const frame_t &frame, const float *bias) const {
-    return {bias,
-            reinterpret_cast<float *>(frame.at(result)),
-            result.stride(0),
-            residual ? reinterpret_cast<const float *>(frame.at(*residual)) : nullptr,
-            residual ? residual->stride(0) : 0,
-            low,
-            high};
+    return {.bias = bias,
+            .out = reinterpret_cast<float *>(frame.at(result)),
+            .out_stride = result.stride(0),
+            .residual = residual ? reinterpret_cast<const float *>(frame.at(*residual)) : nullptr,
+            .residual_stride = residual ? residual->stride(0) : 0,
+            .low = low,
+            .high = high};
 }
 
 refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
@@ -115,6 +130,7 @@ refusal_t describe_convolution(const context_t &context, const indices_t &nodes,
 
 std::optional<finishing_t> finishing_of(const context_t &context,
                                         const convolution_t &convolution) {
+    // The value as [pixels, channels], if it is f32, is not broadcast and has contiguous rows.
     const auto as_matrix = [&](int value) -> std::optional<tensor_t> {
         const tensor_t &tensor = context.tensors[value];
         if (tensor.type != dnnl_f32 || tensor.dims != context.tensors[convolution.sum].dims)
@@ -129,12 +145,15 @@ std::optional<finishing_t> finishing_of(const context_t &context,
     bool is_clamped = false;
     for (const int index : convolution.epilogue) {
         const node_t &node = context.graph.nodes[index];
-        if (is_clamped || std::ranges::count(node.inputs, value) != 1 ||
-            context.graph.values[value].consumers.size() != 1 ||
-            context.graph.values[value].is_output)
-            return std::nullopt;
+        // The microkernel clamps last, and stores nothing but the end of the chain.
+        if (is_clamped) return std::nullopt;
+        const bool continues_chain = std::ranges::count(node.inputs, value) == 1 &&
+                                     has_one_reader(context.graph.values[value]);
+        if (!continues_chain) return std::nullopt;
+
         if (node.kind() == kind_t::Add && !finishing.residual) {
-            finishing.residual = as_matrix(node.inputs[node.inputs[0] == value ? 1 : 0]);
+            const int addend = node.inputs[0] == value ? node.inputs[1] : node.inputs[0];
+            finishing.residual = as_matrix(addend);
             if (!finishing.residual) return std::nullopt;
         } else if (node.kind() == kind_t::ReLU) {
             finishing.low = 0;

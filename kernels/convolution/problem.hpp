@@ -15,6 +15,7 @@ struct finishing_t {
     float low = simd::finish_t{}.low;
     float high = simd::finish_t{}.high;
 
+    /// The same with the addresses of one execute, at the first pixel and channel.
     simd::finish_t in(const frame_t &frame, const float *bias) const;
 };
 
@@ -30,7 +31,8 @@ struct convolution_t {
     int64_t pixels() const { return source.dim(0) * window.pixels(); }
 };
 
-/// Of the convolution at `node`, with those of `nodes` that lead up to its weights or follow it.
+/// Fills in `convolution` from the op at `node` and those of `nodes` that lead up to its weights or
+/// follow it.
 refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
                                convolution_t &convolution);
 

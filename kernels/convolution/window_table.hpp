@@ -1,4 +1,4 @@
-// Where the window of each output pixel lies in the source, as a table of addresses.
+// The indirection buffer: the addresses of what im2col would copy for each output pixel.
 #pragma once
 
 #include "graph/window.hpp"
@@ -11,18 +11,24 @@ namespace graft {
 struct image_t {
     const float *data = nullptr;
     std::array<int64_t, 4> strides{}; ///< Of the batch, the depth, the height and the width.
-    int64_t ring = 0;                 ///< If not zero, row h is kept in place h % ring.
+    int64_t ring_rows = 0;            ///< If not zero, row y is kept in slot y % ring_rows.
 
     /// Of [N, spatial axes..., C], with no data yet.
     static image_t like(const tensor_t &tensor);
     image_t at(const void *address) const {
-        return {static_cast<const float *>(address), strides, ring};
+        return {static_cast<const float *>(address), strides, ring_rows};
     }
+
+    int64_t batch_stride() const { return strides[0]; }
+    int64_t plane_stride() const { return strides[1]; }
+    int64_t row_stride() const { return strides[2]; }
+    int64_t pixel_stride() const { return strides[3]; }
 };
 
-/// A run is the channels under one tap, or zeros where that is padding. With few channels it is a
-/// whole row of taps, so that a first layer still has long inner loops; only the runs that cross
-/// the edge are then copied.
+/// The table has an address for each run of each window. A run is a contiguous piece of K: the
+/// channels under one tap, or zeros where that is padding. With few channels it is a whole row of
+/// taps, so that a first layer still has long inner loops. Only the runs that cross the edge are
+/// then copied.
 class window_table_t {
 public:
     window_table_t() = default;
@@ -30,18 +36,21 @@ public:
     window_table_t(const window_t &window, int64_t channels, bool joins_taps);
 
     int64_t scratch_bytes(int64_t pixels) const;
-    /// The pixels count through the batch too.
+    /// Builds the table of some output pixels in `scratch`. They count through the batch too.
     simd::gathered_t fill(const image_t &image, range_t pixels, std::byte *scratch) const;
 
 private:
     struct writer_t;
 
+    /// The addresses alone. In scratch, a run of zeros and the copied runs follow them.
+    int64_t address_bytes(int64_t pixels) const;
     void fill_row(const float *row, int64_t pixel_stride, range_t outputs, writer_t &writer) const;
 
     window_t window_;
     int64_t channels_ = 0;
     bool joins_taps_ = false;
-    int64_t run_depth_ = 0, runs_ = 0;
+    int64_t run_depth_ = 0; ///< The floats in one run.
+    int64_t runs_ = 0;      ///< In one window.
     /// For each run of a row of the window, the outputs for which all of it is in the source.
     small_vector_t<range_t> inside_;
 };

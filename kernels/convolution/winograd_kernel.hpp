@@ -1,4 +1,5 @@
-// 3x3 convolution with a quarter of the multiplications, at some cost in accuracy.
+// 3x3 convolution by Winograd F(2, 3) or F(4, 3) along both axes. The latter needs a quarter of the
+// multiplications, at some cost in accuracy.
 #pragma once
 
 #include "kernels/convolution/convolution_base.hpp"
@@ -23,23 +24,31 @@ private:
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override { return pairs_of(finishing_); }
     void execute_impl(const call_t &call) const override;
+    /// Sets the size of a task.
     loop_t split_work(const machine_t &machine);
     void run_task(const frame_t &frame, int64_t task, int worker) const;
 
     convolution_t problem_;
     finishing_t finishing_;
-    int64_t tile_;
+    int64_t tile_; ///< The m of F(m, 3): a tile has m x m outputs.
 
     image_t image_;
     window_t tiles_; ///< With a tile for each output.
     window_table_t table_;
     gemm_t gemm_;
     simd::winograd_t transforms_{};
-    int64_t tile_count_ = 0, task_tiles_ = 0, task_cols_ = 0, col_tasks_ = 0;
-    int64_t input_stride_ = 0, input_point_ = 0, product_point_ = 0;
+    int64_t tile_count_ = 0;           ///< In the whole batch.
+    int64_t task_tiles_ = 0;           ///< M of the GEMM that a task does at each point.
+    int64_t task_cols_ = 0;            ///< Its N.
+    int64_t col_tasks_ = 0;            ///< The tasks that share the same tiles.
+    int64_t input_stride_ = 0;         ///< From one row of its A to the next.
+    int64_t input_point_stride_ = 0;   ///< From the A of one point to that of the next.
+    int64_t product_point_stride_ = 0; ///< Likewise for C.
     split_t split_;
 
-    private_scratch_t table_scratch_, inputs_, products_;
+    private_scratch_t table_scratch_;
+    private_scratch_t inputs_;   ///< A: [points, tiles, input channels]
+    private_scratch_t products_; ///< C: [points, tiles, output channels]
 };
 
 } // namespace graft
