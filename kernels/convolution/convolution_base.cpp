@@ -44,6 +44,7 @@ inplace_pairs_t convolution_base_t::pairs_of(const finishing_t &finishing) const
 
 void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const {
     call.once([this, fetched](frame_t &frame, const threads_t &) {
+        // Without a fetch, `packed` means nothing, and must not be taken for cached weights.
         if (!fetched) frame.packed = {};
         for (const prepared_t &each : filters_) {
             auto *bias = each.bias.in<float>(frame.scratch);
@@ -51,11 +52,13 @@ void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const
             each.packer.filter().load_bias(frame, bias);
         }
     });
-    for (const prepared_t &each : filters_)
-        call.parallel_for_if([](const frame_t &frame) { return !frame.has_packed(); }, each.packing,
-                             [&each](const frame_t &frame, int64_t task, int) {
-                                 each.packer.pack(frame, each.weights.in(frame.scratch), task);
-                             });
+    const auto needs_packing = [](const frame_t &frame) { return !frame.has_packed(); };
+    for (const prepared_t &each : filters_) {
+        const auto pack = [&each](const frame_t &frame, int64_t task, int) {
+            each.packer.pack(frame, each.weights.in(frame.scratch), task);
+        };
+        call.parallel_for_if(needs_packing, each.packing, pack);
+    }
 }
 
 const float *convolution_base_t::weights(const frame_t &frame, size_t filter) const {

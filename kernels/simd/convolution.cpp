@@ -1,4 +1,3 @@
-
 #include "kernels/simd/convolution.hpp"
 
 #include "kernels/simd/prefetcher.hpp"
@@ -14,34 +13,40 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
+/// The k loop is unrolled so many times. It is a power of two, so that a mask rounds down to it.
+constexpr int64_t k_unroll = 4;
+
 struct gathered_job_t {
     const product_t &product;
     gathered_t a; ///< From the run that has its first k.
     const finish_t &finish;
-    bool is_last;
+    bool is_last; ///< Whether this block of KC completes the sums.
 };
 
+/// Stores a tile of complete sums. `cols` counts the columns from it to the end of the result.
 template <int64_t Rows, int64_t Vectors>
 HWY_INLINE void finish_tile(const finish_t finish, const vector_t (&sums)[Rows][Vectors],
                             int64_t cols) {
     // Both tests are made once for the tile, so that the usual cases are straight code.
-    const auto all = [&](const finish_t &how, int64_t last) GRAFT_LAMBDA {
+    const auto finish_all = [&](const finish_t &how, int64_t last_lanes) GRAFT_LAMBDA {
         GRAFT_UNROLLED(i, Rows)
             GRAFT_UNROLLED(j, Vectors)
-                finish_vector(how, sums[i][j], i, j * lanes, j + 1 < Vectors ? lanes : last);
+                finish_vector(how, sums[i][j], i, j * lanes, j + 1 < Vectors ? lanes : last_lanes);
     };
     if (HWY_UNLIKELY(cols < Vectors * lanes))
-        all(finish, cols - (Vectors - 1) * lanes);
+        finish_all(finish, cols - (Vectors - 1) * lanes);
     else if (finish.residual != nullptr)
-        all(finish, lanes);
+        finish_all(finish, lanes);
     else
-        all({.out = finish.out,
-             .out_stride = finish.out_stride,
-             .low = finish.low,
-             .high = finish.high},
-            lanes);
+        finish_all({.out = finish.out,
+                    .out_stride = finish.out_stride,
+                    .low = finish.low,
+                    .high = finish.high},
+                   lanes);
 }
 
+/// The microkernel: a tile of up to MR rows, over one block of KC. It differs from that of a GEMM
+/// in taking new addresses for the rows of A at each run. A panel of B is two vectors wide.
 template <int64_t Rows, int64_t Vectors>
 HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t col,
                               prefetcher_t &prefetcher) {
@@ -57,7 +62,8 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
                 product.accumulate ? hn::Zero(f32s) : load(job.finish.bias + col + j * lanes);
 
     const float *const *runs = job.a.runs + row;
-    for (int64_t k = job.a.first_k, left = product.depth; left > 0; k = 0, runs += job.a.stride) {
+    int64_t k = job.a.first_k; // Counts within the current run.
+    for (int64_t left = product.depth; left > 0; k = 0, runs += job.a.stride) {
         const float *a[Rows];
         GRAFT_UNROLLED(i, Rows)
             a[i] = runs[i];
@@ -75,13 +81,14 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
         };
         const int64_t end = std::min(job.a.run_depth, k + left);
         left -= end - k;
-        while (end - k >= 4) {
-            const int64_t turns = std::min((end - k) & -4, prefetcher.interval());
-            if (!prefetcher.is_idle()) prefetcher.advance(turns);
+        while (end - k >= k_unroll) {
+            // The unrolled loop pauses only as often as the prefetcher wants to run.
+            const int64_t steps = std::min((end - k) & -k_unroll, prefetcher.interval());
+            if (!prefetcher.is_idle()) prefetcher.advance(steps);
 #pragma GCC unroll 1
-            for (const int64_t stop = k + turns; k != stop; k += 4) {
+            for (const int64_t stop = k + steps; k != stop; k += k_unroll) {
                 conceal(k);
-                GRAFT_UNROLLED(ahead, 4)
+                GRAFT_UNROLLED(ahead, k_unroll)
                     step(ahead);
             }
         }
@@ -90,7 +97,7 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             step(0);
     }
 
-    // As in `outer_tile`, the earlier blocks are added last.
+    // The earlier blocks are added last, so that this block's terms are not rounded to their scale.
     if (product.accumulate)
         GRAFT_UNROLLED(i, Rows)
             GRAFT_UNROLLED(j, Vectors)
@@ -104,17 +111,20 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             store(sums[i][j], c + i * product.c_stride + j * lanes);
 }
 
+/// Covers some rows with the widest tiles that fit the registers, and the rest with narrower ones.
 template <int64_t Rows>
 HWY_NOINLINE void gathered_strip(const gathered_job_t &job, int64_t row, prefetcher_t &prefetcher) {
-    constexpr int64_t wide = panels_per_tile(max_tile_rows);
+    constexpr int64_t tile_panels = panels_per_tile(max_tile_rows);
     const int64_t cols = round_up(job.product.cols, lanes);
     int64_t col = 0;
-    for (; col + wide * panel_cols <= cols; col += wide * panel_cols)
-        gathered_tile<Rows, 2 * wide>(job, row, col, prefetcher);
-    if constexpr (wide > 1)
+    for (; col + tile_panels * panel_cols <= cols; col += tile_panels * panel_cols)
+        gathered_tile<Rows, 2 * tile_panels>(job, row, col, prefetcher);
+    if constexpr (tile_panels > 1)
         if (cols - col == 3 * lanes) return gathered_tile<Rows, 3>(job, row, col, prefetcher);
-    if (wide > 1 && col + panel_cols <= cols)
-        gathered_tile<Rows, 2>(job, row, std::exchange(col, col + panel_cols), prefetcher);
+    if (tile_panels > 1 && col + panel_cols <= cols) {
+        gathered_tile<Rows, 2>(job, row, col, prefetcher);
+        col += panel_cols;
+    }
     if (col < cols) gathered_tile<Rows, 1>(job, row, col, prefetcher);
 }
 
@@ -123,20 +133,23 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
     static constexpr decltype(&gathered_strip<1>) by_height[max_tile_rows] = {
         &gathered_strip<1>, &gathered_strip<2>, &gathered_strip<3>,
         &gathered_strip<4>, &gathered_strip<5>, &gathered_strip<6>};
-    const gathered_job_t job{product,
-                             {a.runs + a.first_k / a.run_depth * a.stride, a.stride, a.run_depth,
-                              a.first_k % a.run_depth},
-                             finish,
-                             is_last};
+    const int64_t first_run = a.first_k / a.run_depth;
+    const gathered_t from_first_run{.runs = a.runs + first_run * a.stride,
+                                    .stride = a.stride,
+                                    .run_depth = a.run_depth,
+                                    .first_k = a.first_k % a.run_depth};
+    const gathered_job_t job{
+        .product = product, .a = from_first_run, .finish = finish, .is_last = is_last};
     for_each_strip(product, [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
                                 GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
 
-/// Loads bound it, so several pixels share each vector of weights. `last` counts the columns of the
-/// last vector.
+/// Depthwise convolution is bound by loads, so several pixels share each vector of weights. Only a
+/// tile of one vector may have fewer than all lanes in `last_lanes`.
 template <int64_t Rows, int64_t Vectors>
 HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
-                               const finish_t &finish, int64_t row, uint64_t col, int64_t last) {
+                               const finish_t &finish, int64_t row, uint64_t col,
+                               int64_t last_lanes) {
     const float *b = static_cast<const float *>(product.b) +
                      col / panel_cols * product.panel_stride + col % panel_cols;
     vector_t sums[Rows][Vectors];
@@ -150,11 +163,12 @@ HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
         GRAFT_UNROLLED(j, Vectors) {
             const vector_t weights = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows)
-                sums[i][j] =
-                    hn::MulAdd(load_up_to(taps[i] + col + j * lanes, last), weights, sums[i][j]);
+                sums[i][j] = hn::MulAdd(load_up_to(taps[i] + col + j * lanes, last_lanes), weights,
+                                        sums[i][j]);
         }
     }
-    finish_tile(finish.from(row, static_cast<int64_t>(col)), sums, (Vectors - 1) * lanes + last);
+    finish_tile(finish.from(row, static_cast<int64_t>(col)), sums,
+                (Vectors - 1) * lanes + last_lanes);
 }
 
 template <int64_t Rows>
@@ -192,9 +206,11 @@ void multiply_depthwise(const product_t &job, const gathered_t &windows, const f
     const product_t product = job;
     const gathered_t a = windows;
     const finish_t finish = how;
+    // Three rows of four vectors are twelve sums, which leaves room in sixteen registers.
+    constexpr int64_t tile_rows = 3;
     int64_t row = 0;
-    for (; row + 3 <= product.rows; row += 3)
-        depthwise_strip<3>(product, a, finish, row);
+    for (; row + tile_rows <= product.rows; row += tile_rows)
+        depthwise_strip<tile_rows>(product, a, finish, row);
     for (; row < product.rows; ++row)
         depthwise_strip<1>(product, a, finish, row);
 }
@@ -209,6 +225,7 @@ struct lane_groups_t {
     HWY_ALIGN int32_t sources[lanes];
 };
 
+/// Takes as many outputs from `col` on as one vector of inputs can serve.
 lane_groups_t lane_groups_at(const narrow_groups_t &job, int64_t col) {
     const int64_t first_group = col / job.group_outputs;
     const int64_t end_group = std::min(first_group + lanes / job.group_inputs, job.groups);
@@ -256,6 +273,7 @@ HWY_INLINE void narrow_tile(const narrow_groups_t &job, const lane_groups_t &gro
         finish_vector(finish, sums[i], row + i, col, outputs);
 }
 
+/// All the pixels, for one vector of outputs.
 template <bool IsFull>
 HWY_INLINE void narrow_column(const narrow_groups_t &job, const lane_groups_t &groups,
                               const gathered_t &a, const finish_t &finish) {

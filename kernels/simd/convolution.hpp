@@ -6,12 +6,13 @@
 
 namespace graft::simd {
 
-/// An A whose rows are pieced together from runs of the source, so that no window is copied.
+/// The A of an implicit GEMM, as an indirection buffer. Each row is pieced together from contiguous
+/// runs of the source, so that no im2col copy is needed.
 struct gathered_t {
     const float *const *runs; ///< [run][row]
-    int64_t stride;
-    int64_t run_depth;
-    int64_t first_k = 0;
+    int64_t stride;           ///< From the addresses of one run to those of the next.
+    int64_t run_depth;        ///< The values of K in one run.
+    int64_t first_k = 0;      ///< Where the current block of KC begins.
 };
 
 /// Some pixels and output channels of a convolution whose groups have half a vector of inputs and
@@ -22,8 +23,8 @@ struct narrow_groups_t {
     int64_t groups;
     int64_t group_inputs;
     int64_t group_outputs;
-    int64_t rows;
-    range_t cols;
+    int64_t rows; ///< Pixels.
+    range_t cols; ///< Output channels, counted through all groups.
 };
 
 struct convolution_microkernels_t {

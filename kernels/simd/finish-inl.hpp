@@ -12,6 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
+/// Touches only the first `count` lanes, or the whole vector if `count` is larger.
 HWY_INLINE void finish_vector(const finish_t &finish, vector_t sum, int64_t row, int64_t col,
                               int64_t count) {
     if (finish.residual != nullptr)

@@ -17,14 +17,15 @@ struct finish_t {
     float low = -std::numeric_limits<float>::infinity();
     float high = std::numeric_limits<float>::infinity();
 
+    /// The same for the part of the result that begins at this row and column.
     finish_t from(int64_t row, int64_t col) const {
-        return {bias + col,
-                out + row * out_stride + col,
-                out_stride,
-                residual == nullptr ? nullptr : residual + row * residual_stride + col,
-                residual_stride,
-                low,
-                high};
+        return {.bias = bias + col,
+                .out = out + row * out_stride + col,
+                .out_stride = out_stride,
+                .residual = residual == nullptr ? nullptr : residual + row * residual_stride + col,
+                .residual_stride = residual_stride,
+                .low = low,
+                .high = high};
     }
 };
 

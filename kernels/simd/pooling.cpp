@@ -10,7 +10,9 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-/// A NaN is kept apart, as a mask of ones, which is a NaN too.
+// A fold reduces the taps of one window: `add` takes each, and `result` gives the output.
+
+/// Max may drop a NaN, so NaNs are kept apart as a mask of ones, which is a NaN too.
 struct maximum_t {
     HWY_INLINE maximum_t() : largest(splat(-infinity)), nans(hn::Zero(f32s)) {}
 
@@ -20,7 +22,8 @@ struct maximum_t {
     }
     HWY_INLINE vector_t result(float /*divisor*/) const { return hn::Or(largest, nans); }
 
-    vector_t largest, nans;
+    vector_t largest;
+    vector_t nans;
 };
 
 struct average_t {
@@ -32,15 +35,18 @@ struct average_t {
     vector_t sum;
 };
 
+/// For a window with more taps than one f32 sum holds accurately.
 struct long_average_t : long_sum_t {
     HWY_INLINE long_average_t() {} // NOLINT(modernize-use-equals-default): it needs the target.
 
     HWY_INLINE vector_t result(float divisor) const { return total() / splat(divisor); }
 };
 
-/// `last` counts the channels of the last vector.
+/// Pools some pixels by some vectors of channels in registers. Only a tile of one vector may have
+/// fewer than all lanes in `last_lanes`.
 template <class Fold, int64_t Pixels, int64_t Vectors>
-HWY_INLINE void pool_tile(const pooling_job_t &job, int64_t pixel, int64_t channel, int64_t last) {
+HWY_INLINE void pool_tile(const pooling_job_t &job, int64_t pixel, int64_t channel,
+                          int64_t last_lanes) {
     Fold folds[Pixels][Vectors];
     const float *corner = job.corner + pixel * job.window_stride + channel;
     for (int64_t z = 0; z < job.taps[0]; ++z) {
@@ -49,13 +55,14 @@ HWY_INLINE void pool_tile(const pooling_job_t &job, int64_t pixel, int64_t chann
             for (int64_t x = 0; x < job.taps[2]; ++x, tap += job.tap_strides[2])
                 GRAFT_UNROLLED(i, Pixels)
                     GRAFT_UNROLLED(j, Vectors)
-                        folds[i][j].add(load_up_to(tap + i * job.window_stride + j * lanes, last));
+                        folds[i][j].add(
+                            load_up_to(tap + i * job.window_stride + j * lanes, last_lanes));
         }
     }
     GRAFT_UNROLLED(i, Pixels)
         GRAFT_UNROLLED(j, Vectors)
             store_up_to(folds[i][j].result(job.divisor),
-                        job.result + (pixel + i) * job.channels + channel + j * lanes, last);
+                        job.result + (pixel + i) * job.channels + channel + j * lanes, last_lanes);
 }
 
 template <class Fold, int64_t Pixels>
@@ -70,9 +77,11 @@ HWY_INLINE void pool_strip(const pooling_job_t &job, int64_t pixel) {
 template <class Fold>
 void pool(const pooling_job_t &given) {
     const pooling_job_t job = given; // No store can alias a copy.
+    // Three pixels of two vectors are six independent folds, and twelve registers for a maximum.
+    constexpr int64_t tile_pixels = 3;
     int64_t pixel = 0;
-    for (; pixel + 3 <= job.pixels; pixel += 3)
-        pool_strip<Fold, 3>(job, pixel);
+    for (; pixel + tile_pixels <= job.pixels; pixel += tile_pixels)
+        pool_strip<Fold, tile_pixels>(job, pixel);
     for (; pixel < job.pixels; ++pixel)
         pool_strip<Fold, 1>(job, pixel);
 }
