@@ -6,6 +6,7 @@
 
 namespace graft {
 
+/// What a running task works on. All the memory is scratch.
 struct attention_kernel_t::task_t {
     const frame_t &frame;
     int worker;
@@ -19,7 +20,8 @@ struct attention_kernel_t::task_t {
 /// Some keys of one group, and their values.
 struct attention_kernel_t::block_t {
     range_t range;
-    attention_operand_t::block_t keys, values;
+    attention_operand_t::block_t keys;
+    attention_operand_t::block_t values;
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
@@ -27,17 +29,19 @@ void attention_kernel_t::execute_impl(const call_t &call) const {
         attend(frame, task, worker);
     });
     if (key_parts_ == 1) return;
-    call.parallel_for(merging_, [this](const frame_t &frame, int64_t task, int worker) {
+    call.parallel_for(merge_split_, [this](const frame_t &frame, int64_t task, int worker) {
         merge(frame, task, worker);
     });
 }
 
-/// Folds the parts of some rows into the first, in the order of their keys.
+/// The second step of flash decoding. It folds the softmax states of some rows into that of the
+/// first part, in the order of their keys, and stores the result.
 void attention_kernel_t::merge(const frame_t &frame, int64_t task, int worker) const {
-    const int64_t pieces = ceil_div(task_rows_, merged_rows_);
-    const int64_t row_task = task / pieces;
+    const int64_t merges_per_row_task = ceil_div(task_rows_, merge_task_rows_);
+    const int64_t row_task = task / merges_per_row_task;
     const range_t all_rows = rows_of(row_task);
-    const range_t rows = range_t::block(task % pieces, merged_rows_, all_rows.size);
+    const range_t rows =
+        range_t::block(task % merges_per_row_task, merge_task_rows_, all_rows.size);
     // The last task of a group may have fewer rows than the others.
     if (rows.size <= 0) return;
 
@@ -49,31 +53,40 @@ void attention_kernel_t::merge(const frame_t &frame, int64_t task, int worker) c
     finish(frame, worker, {all_rows.begin + rows.begin, rows.size}, state_of(0));
 }
 
+/// Among the rows of all groups.
 range_t attention_kernel_t::rows_of(int64_t row_task) const {
-    const range_t rows = range_t::block(row_task % tasks_per_group_, task_rows_, group_rows_);
-    return {row_task / tasks_per_group_ * group_rows_ + rows.begin, rows.size};
+    const int64_t group = row_task / row_tasks_per_group_;
+    const range_t rows = range_t::block(row_task % row_tasks_per_group_, task_rows_, group_rows_);
+    return {group * group_rows_ + rows.begin, rows.size};
 }
 
+/// `slot` is the task if the keys are cut into parts, since the state then outlives it, and
+/// otherwise the worker. A slot holds the weighted values, then the peaks, then the sums.
 simd::softmax_state_t attention_kernel_t::state_at(const frame_t &frame, int64_t slot) const {
     const int64_t stride = round_up(value_size_, panel_cols_);
     float *weighted = key_parts_ > 1 ? partial_states_.in<float>(frame.scratch, slot)
                                      : states_.in<float>(frame.scratch, static_cast<int>(slot));
     float *peaks = weighted + task_rows_ * stride;
-    return {peaks, peaks + task_rows_, weighted, stride};
+    return {.peaks = peaks, .sums = peaks + task_rows_, .weighted = weighted, .stride = stride};
 }
 
 range_t attention_kernel_t::keys_of(int64_t task) const {
-    return range_t::block(task % key_parts_, part_keys_, key_count_);
+    return range_t::block(task % key_parts_, keys_per_part_, key_count_);
 }
 
+/// The block of the task's keys that begins at `key`.
 attention_kernel_t::block_t attention_kernel_t::block_at(int64_t task, int64_t key) const {
-    const int64_t group = task / key_parts_ / tasks_per_group_;
+    const int64_t group = task / key_parts_ / row_tasks_per_group_;
     const range_t range = {key, std::min(block_keys_, keys_of(task).end() - key)};
-    return {range, {group, {0, head_size_}, range}, {group, range, {0, value_size_}}};
+    return {.range = range,
+            .keys = {.group = group, .depth = {0, head_size_}, .cols = range},
+            .values = {.group = group, .depth = range, .cols = {0, value_size_}}};
 }
 
+/// Runs task number `index`: flash attention of its rows over its keys.
 void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker) const {
-    const range_t rows = rows_of(index / key_parts_), keys = keys_of(index);
+    const range_t rows = rows_of(index / key_parts_);
+    const range_t keys = keys_of(index);
     const task_t task{
         .frame = frame,
         .worker = worker,
@@ -91,17 +104,20 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     strips_t strips;
     for (int64_t row = 0; row < rows.size; row += strip_rows)
         strips.push_back({row, std::min(strip_rows, rows.size - row)});
+
+    // The last block prefetches for the next task, which this worker is likely to run too.
     const int64_t next_task = std::min(index + 1, split_.tasks - 1);
     for (int64_t key = keys.begin; key < keys.end() && !strips.empty(); key += block_keys_) {
-        const block_t next = key + block_keys_ < keys.end()
-                                 ? block_at(index, key + block_keys_)
-                                 : block_at(next_task, keys_of(next_task).begin);
+        const int64_t next_key = key + block_keys_;
+        const block_t next = next_key < keys.end() ? block_at(index, next_key)
+                                                   : block_at(next_task, keys_of(next_task).begin);
         attend_block(task, strips, block_at(index, key), next, keys.end() - 1);
     }
     if (key_parts_ == 1) finish(frame, worker, rows, task.state);
 }
 
-/// Drops the strips that need no key from here to `last_key`.
+/// Takes each strip through one block, and drops the strips that need no key from here to
+/// `last_key`.
 void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, const block_t &block,
                                       const block_t &next, int64_t last_key) const {
     // Packed, a block has the next one arrive while its strips run. Read in place, keys and values
@@ -109,11 +125,16 @@ void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, cons
     const simd::lookahead_t keys_ahead = keys_.lookahead(task.frame, next.keys);
     const simd::lookahead_t values_ahead =
         values_.lookahead(task.frame, (packs_ ? next : block).values);
-    const std::byte *keys = nullptr, *values = nullptr;
-    for (int64_t i = 0; range_t &strip : strips) {
+    // Staged by the first strip that needs them, so a block that is wholly masked is never staged.
+    const std::byte *keys = nullptr;
+    const std::byte *values = nullptr;
+    int64_t strips_run = 0;
+    for (range_t &strip : strips) {
         const range_t live = may_skip_keys_ ? live_keys(task, strip, block.range) : block.range;
         if (live.size == 0) {
-            if (mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0) strip.size = 0;
+            const bool is_finished =
+                mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0;
+            if (is_finished) strip.size = 0;
             continue;
         }
         const int64_t skipped = live.begin - block.range.begin;
@@ -121,17 +142,20 @@ void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, cons
             keys = keys_.stage(task.frame, block.keys,
                                key_scratch_.in(task.frame.scratch, task.worker));
         score(task, strip, keys + keys_.gemm().offset(0, skipped), live,
-              values_ahead.part(i, std::ssize(strips)));
+              values_ahead.part(strips_run, std::ssize(strips)));
         if (values == nullptr)
             values = values_.stage(task.frame, block.values,
                                    value_scratch_.in(task.frame.scratch, task.worker));
         weigh(task, strip, values + values_.gemm().offset(skipped, 0), live.size,
-              keys_ahead.part(i++, std::ssize(strips)));
+              keys_ahead.part(strips_run, std::ssize(strips)));
+        ++strips_run;
     }
     strips.erase(std::ranges::remove(strips, 0, &range_t::size).begin(), strips.end());
 }
 
-/// Runs the modifiers on scores that are all NaN. Any that comes out a number does not depend on
+/// Returns a range, counted from `keys.begin`, that covers the keys which the rows need.
+///
+/// It runs the modifiers on scores that are all NaN. Any that comes out a number does not depend on
 /// its key, and if that number is low enough the key need not be read. This finds causal, padding
 /// and window masks alike, with whatever fill value and whatever is done to it afterwards.
 range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys) const {
@@ -142,6 +166,7 @@ range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys
     return softmax_.live_columns(scores, task.state.peaks + rows.begin);
 }
 
+/// The keys of the block that the strip has to read, found by the cheapest probes first.
 range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t block) const {
     // One row that needs the whole block settles it.
     const range_t last_row = probe(task, {strip.end() - 1, 1}, block);
@@ -152,11 +177,13 @@ range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t
         is_masked(block.end() - 1))
         return {block.begin, last_row.size};
     const range_t live = probe(task, strip, block);
+    // The microkernel can only start at the edge of a panel.
     const int64_t first = live.begin / panel_cols_ * panel_cols_;
     return {block.begin + first, live.end() - first};
 }
 
-/// Leaves the terms of the strip's softmax in the tile of scores.
+/// Computes S = Q K for the strip, modifies it and takes a step of the online softmax. That leaves
+/// P = e^(S - peak) in the tile of scores.
 void attention_kernel_t::score(const task_t &task, range_t strip, const std::byte *keys,
                                range_t live, const simd::lookahead_t &ahead) const {
     GRAFT_ASSERT(strip.size <= strip_rows && live.size <= block_keys_);
@@ -177,7 +204,7 @@ void attention_kernel_t::score(const task_t &task, range_t strip, const std::byt
                     task.state.from_row(strip.begin));
 }
 
-/// Adds the values, weighted by those terms, to the strip's state.
+/// Adds P V to the strip's weighted values, over `count` keys.
 void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byte *values,
                                int64_t count, const simd::lookahead_t &ahead) const {
     values_.gemm().multiply({.a = task.scores.data,
@@ -193,6 +220,7 @@ void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byt
                             value_scratch_.in(task.frame.scratch, task.worker));
 }
 
+/// Divides the weighted values by their sums and stores them, and the log-sum-exp if it is wanted.
 void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,
                                 const simd::softmax_state_t &state) const {
     std::byte *scratch = program_scratch_.in(frame.scratch, worker);
@@ -200,10 +228,14 @@ void attention_kernel_t::finish(const frame_t &frame, int worker, range_t rows,
     store_result_.run(frame, scratch, rows, {0, value_size_},
                       std::array{tile_t{state.weighted, state.stride}});
     if (!has_statistics_) return;
-    for (int64_t row = 0; row < rows.size; ++row)
-        state.sums[row] =
-            simd::softmax_total_t(state.peaks[row], state.sums[row], inf_as_zero_).log_sum();
-    store_statistics_.run(frame, scratch, rows, {0, 1}, std::array{tile_t{state.sums, 1}});
+
+    // The sums are no longer needed, so their logarithms take their place.
+    float *log_sums = state.sums;
+    for (int64_t row = 0; row < rows.size; ++row) {
+        const simd::softmax_total_t total(state.peaks[row], state.sums[row], inf_as_zero_);
+        log_sums[row] = total.log_sum();
+    }
+    store_statistics_.run(frame, scratch, rows, {0, 1}, std::array{tile_t{log_sums, 1}});
 }
 
 } // namespace graft

@@ -12,6 +12,9 @@ namespace graft {
 /// A group is all the query rows that share their keys and values, whichever heads they belong to.
 /// A task takes some rows of one group through the keys a block at a time, and a strip of those
 /// rows goes from scores to weighted values while it is in L1.
+///
+/// A row task is one such range of rows. In flash decoding its keys are cut into parts as well,
+/// with a task for each part, and a second parallel loop merges their softmax states.
 class attention_kernel_t final : public kernel_base_t {
 public:
     /// The problem is needed until the kernel is compiled.
@@ -22,7 +25,9 @@ public:
     const char *name() const override { return "attention"; }
 
 private:
+    /// Two tiles of the microkernel, MR rows each.
     static constexpr int64_t strip_rows = 2 * mr;
+    /// Bounds the list of a task's strips, so that it can live on the stack.
     static constexpr int64_t max_task_rows = 32 * strip_rows;
 
     struct task_t;
@@ -61,34 +66,44 @@ private:
                 const simd::softmax_state_t &state) const;
 
     const attention_problem_t *problem_;
-    bool inf_as_zero_, has_statistics_;
-    dims_t group_dims_;
+    bool inf_as_zero_;    ///< A row whose keys are all masked gives zeros instead of NaN.
+    bool has_statistics_; ///< The log-sum-exp of each row is an output too.
+    dims_t group_dims_;   ///< The sizes of the axes that tell groups apart.
     int64_t group_rows_ = 0;
     int64_t key_count_ = 0;
     int64_t head_size_ = 0;
     int64_t value_size_ = 0;
-    attention_operand_t keys_, values_;
+    attention_operand_t keys_;
+    attention_operand_t values_;
 
-    row_program_t load_queries_, modify_scores_, store_result_, store_statistics_;
+    row_program_t load_queries_;  ///< Into a tile of f32, scaled if the scores are.
+    row_program_t modify_scores_; ///< The elementwise ops before the softmax, such as masks.
+    row_program_t store_result_;
+    row_program_t store_statistics_;
     bool modifies_scores_ = false;
-    bool may_skip_keys_ = false;
+    bool may_skip_keys_ = false;     ///< `probe` can tell which keys are masked.
     bool mask_has_one_edge_ = false; ///< Keys between two masked ones are masked too.
     simd::online_softmax_t softmax_{};
 
-    bool packs_ = false;
-    int64_t panel_cols_ = 0;
+    bool packs_ = false;     ///< Blocks of keys and values are packed, rather than read in place.
+    int64_t panel_cols_ = 0; ///< The width of a packed panel.
     int64_t task_rows_ = 0;
-    int64_t tasks_per_group_ = 0;
-    int64_t block_keys_ = 0;
-    int64_t key_parts_ = 1; ///< Above one, tasks share rows and a second step merges them.
-    int64_t part_keys_ = 0;
-    int64_t merged_rows_ = 0; ///< Of a task of that step.
+    int64_t row_tasks_per_group_ = 0;
+    int64_t block_keys_ = 0; ///< The keys of one step of the online softmax.
+    int64_t key_parts_ = 1;  ///< Above one, tasks share rows and a second loop merges them.
+    int64_t keys_per_part_ = 0;
+    int64_t merge_task_rows_ = 0;
     split_t split_;
-    split_t merging_;
+    split_t merge_split_;
 
-    private_scratch_t key_scratch_, value_scratch_, queries_, scores_, states_, program_scratch_;
-    shared_scratch_t
-        partial_states_; ///< In place of `states_` if keys are shared out: for each task.
+    private_scratch_t key_scratch_;
+    private_scratch_t value_scratch_;
+    private_scratch_t queries_; ///< Of one task.
+    private_scratch_t scores_;  ///< Of one strip against one block.
+    private_scratch_t states_;  ///< The online softmax of one task's rows.
+    private_scratch_t program_scratch_;
+    /// One for each task, in place of `states_`, if the keys are cut into parts.
+    shared_scratch_t partial_states_;
 };
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels);

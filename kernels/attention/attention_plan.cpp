@@ -18,6 +18,7 @@ constexpr int64_t longest_block = 512;
 constexpr int64_t efficient_task_rows = 48;
 /// A part with fewer keys is not worth the merging of its result.
 constexpr int64_t least_part_keys = 64;
+/// What the softmax adds to the cost of each score.
 constexpr double cycles_per_exponential = 1.5;
 
 /// Whether all that the modifiers know of a key is on which side of a threshold its index lies.
@@ -29,12 +30,15 @@ bool has_one_edge(const context_t &context, const indices_t &modifiers,
     for (const int node : modifiers) {
         const op_t &op = context.op(node);
         const int64_t rank = context.output(node).rank();
-        if (op.kind != kind_t::GenIndex ||
-            resolve_axis(op, op.get<int64_t>(attr_t::axis), rank) != rank - 1)
-            continue;
-        for (const int reader :
-             context.graph.values[context.graph.nodes[node].outputs[0]].consumers)
-            if (!thresholds.has(context.op(reader).kind) || ++comparisons > 1) return false;
+        const bool is_key_index = op.kind == kind_t::GenIndex &&
+                                  resolve_axis(op, op.get<int64_t>(attr_t::axis), rank) == rank - 1;
+        if (!is_key_index) continue;
+        const int key_index = context.graph.nodes[node].outputs[0];
+        for (const int reader : context.graph.values[key_index].consumers) {
+            if (!thresholds.has(context.op(reader).kind)) return false;
+            ++comparisons;
+            if (comparisons > 1) return false;
+        }
     }
     return program.memory_ignores_columns();
 }
@@ -64,8 +68,8 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     scores_ = reserve_private(bytes_of(dnnl_f32, strip_rows * (block_keys_ + panel_cols_)),
                               split_.workers);
     // A row's state is its weighted values, its peak and its sum.
-    const int64_t state_bytes =
-        bytes_of(dnnl_f32, task_rows_ * (round_up(value_size_, panel_cols_) + 2));
+    const int64_t state_floats_per_row = round_up(value_size_, panel_cols_) + 2;
+    const int64_t state_bytes = bytes_of(dnnl_f32, task_rows_ * state_floats_per_row);
     if (key_parts_ > 1)
         partial_states_ = reserve_shared(state_bytes, split_.tasks);
     else
@@ -77,7 +81,8 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     return nullptr;
 }
 
-/// Returns the axes with those that tell groups apart first.
+/// Sorts the query rows into groups. Returns the axes of the scores in the order of the loops:
+/// those that tell groups apart, then those of the rows within a group, then that of the keys.
 dims_t attention_kernel_t::arrange_rows() {
     small_vector_t<const tensor_t *> operands = {&problem_->keys, &problem_->values};
     for (const auto *quantization : {&problem_->key_quantization, &problem_->value_quantization}) {
@@ -85,13 +90,17 @@ dims_t attention_kernel_t::arrange_rows() {
         operands.push_back(&(*quantization)->scales);
         if ((*quantization)->zero_points) operands.push_back(&*(*quantization)->zero_points);
     }
-    dims_t order, row_axes;
+    dims_t order;
+    dims_t row_axes;
     group_rows_ = 1;
     for (int64_t axis = 0; axis + 1 < std::ssize(problem_->scores); ++axis) {
         const int64_t size = problem_->scores[axis];
-        if (size == 1 || std::ranges::all_of(operands, [&](const tensor_t *operand) {
-                return operand->stride(axis) == 0;
-            })) {
+        const auto is_broadcast = [&](const tensor_t *operand) {
+            return operand->stride(axis) == 0;
+        };
+        const bool shares_keys_and_values =
+            size == 1 || std::ranges::all_of(operands, is_broadcast);
+        if (shares_keys_and_values) {
             row_axes.push_back(axis);
             group_rows_ *= size;
         } else {
@@ -100,10 +109,13 @@ dims_t attention_kernel_t::arrange_rows() {
     }
     group_dims_ = permuted(problem_->scores, order);
     order.insert(order.end(), row_axes.begin(), row_axes.end());
-    order.push_back(std::ssize(order));
+    const int64_t key_axis = std::ssize(order);
+    order.push_back(key_axis);
     return order;
 }
 
+/// Builds the elementwise work around the two products: loading the queries, modifying the scores
+/// and storing the results.
 refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
     const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
         program_builder_t builder(context.machine);
@@ -146,7 +158,7 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     return nullptr;
 }
 
-/// Of a task with so many rows and keys. It brings in each key and value once.
+/// The cost of a task with so many rows and keys. It brings in each key and value once.
 double attention_kernel_t::cycles_of(int64_t rows, int64_t keys) const {
     const auto features = static_cast<double>(head_size_ + value_size_);
     const double per_score = features * cycles_per_multiply_add + cycles_per_exponential;
@@ -154,6 +166,7 @@ double attention_kernel_t::cycles_of(int64_t rows, int64_t keys) const {
     return static_cast<double>(keys) * (static_cast<double>(rows) * per_score + fetching);
 }
 
+/// Chooses the rows and keys of a task, the keys of a block, and whether blocks are packed.
 void attention_kernel_t::split_work(const machine_t &machine) {
     const int64_t groups = product(group_dims_);
     const double cycles = static_cast<double>(groups) * cycles_of(group_rows_, key_count_);
@@ -169,18 +182,21 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
     // Smaller tasks are still better than idle workers.
     const int64_t workers_per_group = workers / groups;
-    if (ceil_div(group_rows_, task_rows_) < workers_per_group)
-        task_rows_ =
-            std::min(task_rows_, std::max(ceil_div(group_rows_, workers_per_group), strip_rows));
-    tasks_per_group_ = ceil_div(group_rows_, task_rows_);
+    if (ceil_div(group_rows_, task_rows_) < workers_per_group) {
+        const int64_t rows_per_worker = ceil_div(group_rows_, workers_per_group);
+        task_rows_ = std::min(task_rows_, std::max(rows_per_worker, strip_rows));
+    }
+    row_tasks_per_group_ = ceil_div(group_rows_, task_rows_);
+    // Packing pays only if more than one strip reads the block.
     packs_ = task_rows_ > strip_rows;
 
-    const int64_t row_tasks = groups * tasks_per_group_;
+    const int64_t row_tasks = groups * row_tasks_per_group_;
     split_keys(row_tasks, workers);
-    const int64_t task_keys = std::min(part_keys_, key_count_);
+    const int64_t task_keys = std::min(keys_per_part_, key_count_);
     // Read in place, a block is half the size, as the next one is arriving beside it.
-    const int64_t max_block_keys = std::min(packs_ ? rows_in_l2 : rows_in_l2 / 2,
-                                            machine.l1_floats() / l1_floats_per_block_key);
+    const int64_t keys_in_l2 = packs_ ? rows_in_l2 : rows_in_l2 / 2;
+    const int64_t keys_in_l1 = machine.l1_floats() / l1_floats_per_block_key;
+    const int64_t max_block_keys = std::min(keys_in_l2, keys_in_l1);
     block_keys_ = even_block(task_keys, std::min(max_block_keys, longest_block), panel_cols_);
 
     const int64_t tasks = row_tasks * key_parts_;
@@ -192,7 +208,7 @@ void attention_kernel_t::split_work(const machine_t &machine) {
 
 /// With too few tasks to go round, as in decoding, the keys are shared out too (flash decoding).
 void attention_kernel_t::split_keys(int64_t row_tasks, int workers) {
-    part_keys_ = round_up(key_count_, panel_cols_);
+    keys_per_part_ = round_up(key_count_, panel_cols_);
     const auto predicted_cycles = [&](int64_t part_keys) {
         const int64_t parts = ceil_div(key_count_, part_keys);
         const loop_t loop{.split = {workers, row_tasks * parts},
@@ -201,32 +217,37 @@ void attention_kernel_t::split_keys(int64_t row_tasks, int workers) {
     };
     // As many parts as fill one round, and the fewest that give all workers the same number.
     const int64_t to_fill = std::max<int64_t>(workers / row_tasks, 1);
+    // With more rounds than this, an uneven last one is a small share of the time.
+    constexpr int few_rounds = 4;
+    const bool has_few_rounds = row_tasks < few_rounds * workers;
     const int64_t to_even_out =
-        row_tasks < 4 * workers ? workers / std::gcd<int64_t>(row_tasks, workers) : 1;
+        has_few_rounds ? workers / std::gcd<int64_t>(row_tasks, workers) : 1;
     for (const int64_t parts : {to_fill, to_even_out}) {
         const int64_t keys =
             round_up(std::max(ceil_div(key_count_, parts), least_part_keys), panel_cols_);
-        if (predicted_cycles(keys) < predicted_cycles(part_keys_)) part_keys_ = keys;
+        if (predicted_cycles(keys) < predicted_cycles(keys_per_part_)) keys_per_part_ = keys;
     }
-    key_parts_ = ceil_div(key_count_, part_keys_);
+    key_parts_ = ceil_div(key_count_, keys_per_part_);
 }
 
+/// Shares out the second loop of flash decoding, which merges the parts of each row.
 void attention_kernel_t::plan_merging(int64_t row_tasks) {
     // Each part of a row comes from another core, and is scaled by an exponential of its own.
     constexpr double cycles_per_part = 100;
-    const double row_cycles =
-        static_cast<double>(key_parts_) *
-        (cycles_per_part + static_cast<double>(value_size_) * sizeof(float) * cycles_per_byte);
+    const double fetching = static_cast<double>(value_size_) * sizeof(float) * cycles_per_byte;
+    const double row_cycles = static_cast<double>(key_parts_) * (cycles_per_part + fetching);
     const int64_t rows = product(group_dims_) * group_rows_;
     const int workers = workers_for(row_cycles * static_cast<double>(rows), split_.workers);
 
-    merged_rows_ = ceil_div(task_rows_, ceil_div(workers, row_tasks));
-    const int64_t tasks = row_tasks * ceil_div(task_rows_, merged_rows_);
-    merging_ = will_run(
-        "attention merge",
-        {.split = {workers, tasks}, .task_cycles = row_cycles * static_cast<double>(merged_rows_)});
+    const int64_t workers_per_row_task = ceil_div(workers, row_tasks);
+    merge_task_rows_ = ceil_div(task_rows_, workers_per_row_task);
+    const int64_t tasks = row_tasks * ceil_div(task_rows_, merge_task_rows_);
+    merge_split_ = will_run("attention merge",
+                            {.split = {workers, tasks},
+                             .task_cycles = row_cycles * static_cast<double>(merge_task_rows_)});
 }
 
+/// Views the keys or the values as one matrix for each group, read in blocks of `depth` by `cols`.
 attention_operand_t attention_kernel_t::plan_operand(const context_t &context, const dims_t &order,
                                                      const tensor_t &tensor,
                                                      std::optional<quantization_t> quantization,
