@@ -28,7 +28,9 @@ public:
     float log_sum() const { return sum_ == 0 ? if_masked_ : peak_ + std::log(sum_); }
 
 private:
-    float peak_, sum_, if_masked_;
+    float peak_;
+    float sum_;
+    float if_masked_; ///< The answer for a row that is all -inf.
 };
 
 /// Numbers of blocks, or -1. The result may be the very block of an input.

@@ -25,6 +25,7 @@ HWY_INLINE hn::Vec<Bytes> load_codes(Bytes bytes, const uint8_t *from) {
     }
 }
 
+/// Packs a row-major B so that each 32-bit word holds consecutive values of k for one column.
 template <int Bits>
 void gather_words(const std::byte *corner, int64_t row_bytes, int64_t words, int64_t panels,
                   uint32_t *to, int64_t panel_stride) {
@@ -33,6 +34,7 @@ void gather_words(const std::byte *corner, int64_t row_bytes, int64_t words, int
     for (; words > 0; --words, rows += 32 / Bits * row_bytes, to += panel_cols) {
         for (int64_t panel = 0; panel < panels; ++panel) {
             const uint8_t *from = rows + panel * panel_cols * Bits / 8;
+            // Plane i is byte i of each column's word.
             hn::Vec<decltype(bytes)> planes[4];
             GRAFT_UNROLLED(i, 4) {
                 planes[i] = load_codes<Bits>(bytes, from + i * (8 / Bits) * row_bytes);
@@ -70,27 +72,31 @@ struct prepared_t {
     int64_t stride;
 };
 
+/// `code_tile` leaves each code where it lies in its 16 bits, and so too large by a power of two.
+/// This divides A by the same powers, and sums A over each stretch for the zero points' term.
 template <int Bits>
 HWY_INLINE prepared_t prepare(const codes_t &codes, const product_t &job, float *scratch) {
     const int64_t stride = round_up(job.depth, 16);
-    const vector_t places = Bits == 4
-                                ? hn::Dup128VecFromValues(f32s, 1.0F, 0x1p-4F, 0x1p-8F, 0x1p-12F)
-                                : hn::Dup128VecFromValues(f32s, 1.0F, 0x1p-8F, 1.0F, 0x1p-8F);
+    const vector_t inverse_place_values =
+        Bits == 4 ? hn::Dup128VecFromValues(f32s, 1.0F, 0x1p-4F, 0x1p-8F, 0x1p-12F)
+                  : hn::Dup128VecFromValues(f32s, 1.0F, 0x1p-8F, 1.0F, 0x1p-8F);
     for (int64_t row = 0; row < job.rows; ++row) {
         const float *a = job.a + row * job.a_stride;
-        float *scaled = scratch + row * stride, *sums = scratch + (job.rows + row) * stride;
+        float *scaled = scratch + row * stride;
+        float *sums = scratch + (job.rows + row) * stride;
         std::fill(scaled + job.depth, scaled + stride, 0.0F);
         map_row(
-            scaled, job.depth, {}, [=](vector_t x) GRAFT_LAMBDA { return x * places; },
-            reader_t(a));
-        for_each_stretch(
-            codes, job.depth, longest_stretch,
-            [&](int64_t, int64_t begin, int64_t end) GRAFT_LAMBDA {
-                const auto add = [](vector_t x, vector_t y) GRAFT_LAMBDA { return x + y; };
-                *sums++ = hn::ReduceSum(f32s, fold_row(a + begin, end - begin, 0, add));
-            });
+            scaled, job.depth, {},
+            [=](vector_t x) GRAFT_LAMBDA { return x * inverse_place_values; }, reader_t(a));
+        for_each_stretch(codes, job.depth, longest_stretch,
+                         [&](int64_t, int64_t begin, int64_t end) GRAFT_LAMBDA {
+                             const auto add = [](vector_t x, vector_t y)
+                                                  GRAFT_LAMBDA { return x + y; };
+                             *sums = hn::ReduceSum(f32s, fold_row(a + begin, end - begin, 0, add));
+                             ++sums;
+                         });
     }
-    return {scratch, scratch + job.rows * stride, stride};
+    return {.rows = scratch, .sums = scratch + job.rows * stride, .stride = stride};
 }
 
 /// A code is masked where it lies in its half of the word, and never shifted down. That leaves
@@ -98,25 +104,29 @@ HWY_INLINE prepared_t prepare(const codes_t &codes, const product_t &job, float 
 template <int Bits, int64_t Rows, int64_t Vectors>
 HWY_INLINE void code_tile(const codes_t &codes, const product_t &job, const prepared_t &a,
                           int64_t panel, prefetcher_t &prefetcher) {
-    constexpr int64_t per_word = 32 / Bits, per_half = per_word / 2;
+    constexpr int64_t per_word = 32 / Bits;
+    constexpr int64_t per_half = per_word / 2;
     const code_reader_t<Bits> reader(codes, panel);
     float *const c = job.c + panel * panel_cols;
     const float *row_sums = a.sums;
     for_each_stretch(
         codes, job.depth, longest_stretch,
         [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
+            // The sums start from -zero point * sum(a), and are scaled when they are added to C.
             vector_t sums[Rows][Vectors];
             GRAFT_UNROLLED(j, Vectors)
                 GRAFT_UNROLLED(i, Rows)
                     sums[i][j] = reader.zero_points(j, group) * splat(-row_sums[i * a.stride]);
             ++row_sums;
-            for (int64_t k = begin, word = begin / per_word; k < end; k += per_word, ++word) {
+            int64_t word = begin / per_word;
+            for (int64_t k = begin; k < end; k += per_word, ++word) {
                 prefetcher.advance();
                 words_t words[Vectors];
                 GRAFT_UNROLLED(j, Vectors)
                     words[j] = reader.words(j, word);
                 GRAFT_UNROLLED(code, per_word) {
-                    const words_t mask = hn::Set(s32s, ((1 << Bits) - 1) << code % per_half * Bits);
+                    const words_t mask =
+                        hn::Set(s32s, ((1 << Bits) - 1) << (code % per_half * Bits));
                     GRAFT_UNROLLED(j, Vectors) {
                         if (code == per_half) words[j] = hn::ShiftRight<16>(words[j]);
                         const vector_t weights = hn::ConvertTo(f32s, hn::And(words[j], mask));
@@ -136,13 +146,16 @@ HWY_INLINE void code_tile(const codes_t &codes, const product_t &job, const prep
 
 template <int Bits, int64_t Rows>
 HWY_NOINLINE void code_strip(const codes_t &codes, const product_t &job, const prepared_t &a) {
-    constexpr int64_t wide = Rows == 1 ? 2 : 1;
+    // A single row takes two panels at once, to have enough independent sums.
+    constexpr int64_t tile_panels = Rows == 1 ? 2 : 1;
     const int64_t panels = ceil_div(job.cols, panel_cols);
-    prefetcher_t prefetcher(job.ahead, ceil_div(panels, wide) * ceil_div(job.depth, 32 / Bits));
+    const int64_t words_per_column = ceil_div(job.depth, 32 / Bits);
+    prefetcher_t prefetcher(job.ahead, ceil_div(panels, tile_panels) * words_per_column);
     int64_t panel = 0;
-    for (; panel + wide <= panels; panel += wide)
-        code_tile<Bits, Rows, 2 * wide>(codes, job, a, panel, prefetcher);
-    if (wide > 1 && panel < panels) code_tile<Bits, Rows, 2>(codes, job, a, panel, prefetcher);
+    for (; panel + tile_panels <= panels; panel += tile_panels)
+        code_tile<Bits, Rows, 2 * tile_panels>(codes, job, a, panel, prefetcher);
+    if (tile_panels > 1 && panel < panels)
+        code_tile<Bits, Rows, 2>(codes, job, a, panel, prefetcher);
 }
 
 template <int Bits>

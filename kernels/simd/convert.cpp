@@ -18,7 +18,8 @@ HWY_INLINE void copy_rows(const From *from, int64_t from_stride, To *to, int64_t
     for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
         int64_t col = 0;
         for (; col + 2 * lanes <= cols; col += 2 * lanes) {
-            const vector_t first = load(from + col), second = load(from + col + lanes);
+            const vector_t first = load(from + col);
+            const vector_t second = load(from + col + lanes);
             store(first, to + col);
             store(second, to + col + lanes);
         }
@@ -74,8 +75,8 @@ void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_s
     // A last block that would be ragged overlaps the one before it.
     for (int64_t next_col = 0; next_col < cols; next_col += lanes) {
         for (int64_t next_row = 0; next_row < rows; next_row += 4) {
-            const int64_t col = std::min(next_col, cols - lanes),
-                          row = std::min(next_row, rows - 4);
+            const int64_t col = std::min(next_col, cols - lanes);
+            const int64_t row = std::min(next_row, rows - 4);
             vector_t block[4];
             GRAFT_UNROLLED(i, 4)
                 block[i] = load_blocks(f32s, from + (col + i) * from_stride + row, 4 * from_stride);
@@ -122,7 +123,8 @@ void load_nibbles(const transfer_t &job) {
                 store(load(bytes + (first + col) / 2), to + col);
         for (; col < job.cols; ++col) {
             const int64_t element = first + col * job.col_stride;
-            const int nibble = bytes[element >> 1].byte >> (element & 1) * 4 & 15;
+            const int64_t shift = (element & 1) * 4;
+            const int nibble = (bytes[element >> 1].byte >> shift) & 0xF;
             to[col] = static_cast<float>(Signed ? (nibble ^ 8) - 8 : nibble);
         }
     }
@@ -134,7 +136,9 @@ void dequantize_vectors(const transfer_t job, const grouped_t &groups) {
     const auto [scales, zero_points, row_step, col_step, group_rows, group_cols, row_phase,
                 col_phase] = groups;
     const int64_t cols = job.cols;
-    for (int64_t row = 0, first = 0, rows_left = group_rows - row_phase; row < job.rows; ++row) {
+    int64_t first = 0; // The index of this row's first scale and zero point.
+    int64_t rows_left = group_rows - row_phase;
+    for (int64_t row = 0; row < job.rows; ++row) {
         const T *from = static_cast<const T *>(job.data) + row * job.row_stride / elements_in<T>;
         float *to = job.floats + row * job.floats_stride;
         const auto put = [&](uint64_t col, int64_t vector, vector_t zero,
@@ -147,10 +151,13 @@ void dequantize_vectors(const transfer_t job, const grouped_t &groups) {
             for (int64_t col = 0; col < cols; col += lanes)
                 put(col, 0, load(zero_points + first + col), load(scales + first + col));
         } else {
-            for (int64_t col = 0, at = first, end = group_cols - col_phase; col < cols;
-                 end += group_cols, at += col_step) {
-                const vector_t zero = splat(zero_points[at]), scale = splat(scales[at]);
-                const int64_t stop = std::min(end, cols);
+            int64_t col = 0;
+            int64_t group = first;
+            int64_t group_end = group_cols - col_phase;
+            for (; col < cols; group_end += group_cols, group += col_step) {
+                const vector_t zero = splat(zero_points[group]);
+                const vector_t scale = splat(scales[group]);
+                const int64_t stop = std::min(group_end, cols);
                 for (; col + 4 * lanes <= stop; col += 4 * lanes)
                     GRAFT_UNROLLED(i, 4)
                         put(col, i, zero, scale);
@@ -158,12 +165,14 @@ void dequantize_vectors(const transfer_t job, const grouped_t &groups) {
                     put(col, 0, zero, scale);
             }
         }
-        if (--rows_left > 0) continue;
+        --rows_left;
+        if (rows_left > 0) continue;
         rows_left = group_rows;
         first += row_step;
     }
 }
 
+/// Does whole vectors of columns at once where the layout allows, and the rest one by one.
 template <class T, void (*Load)(const transfer_t &)>
 void dequantize(const transfer_t &job, const grouped_t &groups) {
     const bool is_whole = groups.cols == 1
@@ -173,7 +182,8 @@ void dequantize(const transfer_t &job, const grouped_t &groups) {
     if (is_whole && job.col_stride == 1 && !job.starts_mid_byte &&
         job.row_stride % elements_in<T> == 0) {
         transfer_t body = job;
-        done = body.cols = job.cols / lanes * lanes;
+        body.cols = job.cols / lanes * lanes;
+        done = body.cols;
         dequantize_vectors<T>(body, groups);
     }
     if (done == job.cols) return;

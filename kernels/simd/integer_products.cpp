@@ -17,6 +17,7 @@ namespace {
 
 /// The sum of a block's products of integers up to this size just fits in 32 bits.
 constexpr float largest_in_pairs = 2047;
+/// Keeps the step of a block of zeros above zero, so that it has a reciprocal.
 constexpr float least_magnitude = 1e-30F;
 
 /// The step that takes the largest of the values to `limit`, or NaN if one of them is.
@@ -48,6 +49,7 @@ void decode_pairs(const codes_t &codes, int64_t depth, int64_t cols, float *pane
         const code_reader_t<Bits> reader(codes, panel);
         vector_t factors[2];
         GRAFT_UNROLLED(j, 2) {
+            // The largest magnitude that any code of the column could decode to.
             vector_t bound = splat(least_magnitude);
             for_each_stretch(codes, depth, depth,
                              [&](int64_t group, int64_t, int64_t) GRAFT_LAMBDA {
@@ -74,12 +76,12 @@ void decode_pairs(const codes_t &codes, int64_t depth, int64_t cols, float *pane
 
 void to_bytes(const float *row, int64_t depth, byte_block_t *block) {
     for (const float *end = row + depth; row != end; row += byte_block_t::depth, ++block) {
-        block->step = step_for(row, byte_block_t::depth, 127);
+        block->step = step_for(row, byte_block_t::depth, INT8_MAX);
         const vector_t factor = splat(1 / block->step);
         vector_t sum = hn::Zero(f32s);
         for (int64_t i = 0; i < byte_block_t::depth / 2; i += lanes) {
-            const vector_t first = hn::Round(load(row + 2 * i) * factor),
-                           second = hn::Round(load(row + 2 * i + lanes) * factor);
+            const vector_t first = hn::Round(load(row + 2 * i) * factor);
+            const vector_t second = hn::Round(load(row + 2 * i + lanes) * factor);
             store(hn::ConcatEven(f32s, second, first), block->even + i);
             store(hn::ConcatOdd(f32s, second, first), block->odd + i);
             sum += first + second;
@@ -130,7 +132,8 @@ HWY_INLINE void byte_tile(const codes_t &codes, const product_t &job, int64_t ro
     constexpr int64_t block_words = byte_block_t::depth / 8;
     const code_reader_t<4> reader(codes, panel);
     const words_t low_nibbles = hn::Set(s32s, 0x0F0F0F0F);
-    const int64_t a_stride = job.a_stride, c_stride = job.c_stride;
+    const int64_t a_stride = job.a_stride;
+    const int64_t c_stride = job.c_stride;
     const float *a = job.a + row * a_stride;
     float *const c = job.c + row * c_stride + panel * panel_cols;
     const auto block_of = [&](int64_t i) GRAFT_LAMBDA {
@@ -162,8 +165,8 @@ HWY_INLINE void byte_tile(const codes_t &codes, const product_t &job, int64_t ro
                 }
             }
             GRAFT_UNROLLED(j, Vectors) {
-                const vector_t scales = reader.scales(j, group),
-                               zero_points = reader.zero_points(j, group);
+                const vector_t scales = reader.scales(j, group);
+                const vector_t zero_points = reader.zero_points(j, group);
                 GRAFT_UNROLLED(i, Rows) {
                     float *to = c + i * c_stride + j * lanes;
                     const vector_t centered = hn::NegMulAdd(zero_points, splat(block_of(i)->sum),
@@ -185,12 +188,12 @@ constexpr int64_t panels_per_byte_tile(int64_t rows) {
 template <int64_t Rows>
 HWY_NOINLINE void byte_strip(const codes_t &codes, const product_t &job, int64_t row,
                              prefetcher_t &prefetcher) {
-    constexpr int64_t wide = panels_per_byte_tile(Rows);
+    constexpr int64_t tile_panels = panels_per_byte_tile(Rows);
     const int64_t panels = ceil_div(job.cols, panel_cols);
     int64_t panel = 0;
-    for (; panel + wide <= panels; panel += wide)
-        byte_tile<Rows, 2 * wide>(codes, job, row, panel, prefetcher);
-    if (wide > 1 && panel < panels) byte_tile<Rows, 2>(codes, job, row, panel, prefetcher);
+    for (; panel + tile_panels <= panels; panel += tile_panels)
+        byte_tile<Rows, 2 * tile_panels>(codes, job, row, panel, prefetcher);
+    if (tile_panels > 1 && panel < panels) byte_tile<Rows, 2>(codes, job, row, panel, prefetcher);
 }
 
 void multiply_bytes(const codes_t &codes, const product_t &job) {

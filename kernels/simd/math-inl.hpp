@@ -108,8 +108,8 @@ HWY_INLINE vector_t exp2_near_zero(vector_t f) {
 
 /// Likewise but shorter, for the terms of a softmax. Its relative error grows as they vanish.
 HWY_INLINE vector_t softmax_term(vector_t x) {
-    const vector_t bounded = at_least(x, splat(exp_underflow)),
-                   log2_e = splat(std::numbers::log2e_v<float>);
+    const vector_t bounded = at_least(x, splat(exp_underflow));
+    const vector_t log2_e = splat(std::numbers::log2e_v<float>);
     const vector_t rounded = hn::MulAdd(bounded, log2_e, splat(exponent_rounder));
     return exp2_near_zero(hn::MulSub(bounded, log2_e, rounded - splat(exponent_rounder))) *
            power_of_two(rounded);
@@ -143,7 +143,8 @@ HWY_INLINE vector_t sigmoid(vector_t x) {
 
 /// A rational fit, which passes one just before the end of its range.
 HWY_INLINE vector_t tanh(vector_t x) {
-    const vector_t bounded = clamp(x, -10.0F, 10.0F), square = bounded * bounded;
+    const vector_t bounded = clamp(x, -10.0F, 10.0F);
+    const vector_t square = bounded * bounded;
     const vector_t above =
         polynomial(square, 1.0F, 0.133839801F, 0.00349899614F, 2.0661264e-05F, 1.34198253e-08F);
     const vector_t below =

@@ -1,3 +1,4 @@
+// The dot-product microkernel, for a B whose columns are contiguous, and the table of microkernels.
 #include "kernels/simd/microkernels.hpp"
 
 #include <algorithm>
@@ -14,6 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
+/// The sum of a vector's 128-bit blocks.
 template <class D>
 HWY_INLINE hn::Vec128<float> add_blocks(D /*floats*/, hn::Vec<D> value) {
     if constexpr (hn::MaxLanes(D()) == 4) {
@@ -24,34 +26,40 @@ HWY_INLINE hn::Vec128<float> add_blocks(D /*floats*/, hn::Vec<D> value) {
     }
 }
 
-constexpr int64_t dot_rows = 3, dot_cols = 4;
-/// So many rows share one reading of B, a stretch of its columns at a time, which stays in L1.
-constexpr int64_t dot_band = 18, dot_stretch = 512;
+/// MR and NR. Twelve sums, three vectors of A and one of B fill sixteen registers.
+constexpr int64_t dot_mr = 3;
+constexpr int64_t dot_nr = 4;
+/// MC and KC. A band of so many rows shares one reading of B, so many values of k at a time, which
+/// stay in L1.
+constexpr int64_t dot_mc = 18;
+constexpr int64_t dot_kc = 512;
 
 /// Four columns of B, against which all rows of a band are run.
 template <class T>
 struct dot_columns_t {
-    const T *columns[dot_cols];
+    const T *columns[dot_nr];
     int64_t first_col;
-    /// From the running stretch to the next. The tiles take turns to prefetch two columns of it.
-    int64_t ahead;
-    int64_t turn;
-    prefetcher_t prefetcher; ///< Takes their place if the caller knows what comes next.
-    vector_t partial_sums[dot_band][dot_cols];
+    /// Elements from the running block of k to the next. The tiles take turns to prefetch two
+    /// columns of it.
+    int64_t to_next_block;
+    int64_t next_to_prefetch; ///< A column, or NR if none is left.
+    prefetcher_t prefetcher;  ///< Takes their place if the caller knows what comes next.
+    vector_t partial_sums[dot_mc][dot_nr]; ///< Carried from one block of k to the next.
 };
 
 /// The dot products of some rows of A with the columns, with a partial sum in each lane.
 template <class T, int64_t Rows, int64_t Cols>
-HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row, range_t stretch) {
-    const int64_t a_stride = job.a_stride, end = stretch.end();
+HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row, range_t k_block) {
+    const int64_t a_stride = job.a_stride;
+    const int64_t end = k_block.end();
     const float *a = job.a + row * a_stride;
-    auto *partial_sums = b.partial_sums + row % dot_band;
-    const T *columns[dot_cols];
-    vector_t sums[Rows][dot_cols];
-    GRAFT_UNROLLED(j, dot_cols) {
+    auto *partial_sums = b.partial_sums + row % dot_mc;
+    const T *columns[dot_nr];
+    vector_t sums[Rows][dot_nr];
+    GRAFT_UNROLLED(j, dot_nr) {
         columns[j] = b.columns[j];
         GRAFT_UNROLLED(i, Rows)
-            sums[i][j] = stretch.begin == 0 ? hn::Zero(f32s) : partial_sums[i][j];
+            sums[i][j] = k_block.begin == 0 ? hn::Zero(f32s) : partial_sums[i][j];
     }
 
     const auto step = [&](const auto &read) GRAFT_LAMBDA {
@@ -65,10 +73,12 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
         }
     };
     b.prefetcher.advance();
-    int64_t k = stretch.begin;
-    if (Rows > 1 && b.turn < dot_cols) {
-        const T *first = b.columns[b.turn] + b.ahead, *second = b.columns[b.turn + 1] + b.ahead;
-        for (b.turn += 2; k + 2 * lanes <= end; k += 2 * lanes) {
+    int64_t k = k_block.begin;
+    if (Rows > 1 && b.next_to_prefetch < dot_nr) {
+        const T *first = b.columns[b.next_to_prefetch] + b.to_next_block;
+        const T *second = b.columns[b.next_to_prefetch + 1] + b.to_next_block;
+        b.next_to_prefetch += 2;
+        for (; k + 2 * lanes <= end; k += 2 * lanes) {
             __builtin_prefetch(first + k);
             step([&](const auto *from) GRAFT_LAMBDA { return load(from + k); });
             __builtin_prefetch(second + k);
@@ -79,12 +89,13 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
         step([&](const auto *from) GRAFT_LAMBDA { return load(from + k); });
     if (end < job.depth) {
         GRAFT_UNROLLED(i, Rows)
-            GRAFT_UNROLLED(j, dot_cols)
+            GRAFT_UNROLLED(j, dot_nr)
                 partial_sums[i][j] = sums[i][j];
         return;
     }
     if (k < end) step([&](const auto *from) GRAFT_LAMBDA { return load_first(from + k, end - k); });
 
+    // After the transposition, adding the four vectors leaves column j in lane j of each block.
     const hn::Full128<float> four;
     GRAFT_UNROLLED(i, Rows) {
         float *c = job.c + (row + i) * job.c_stride + b.first_col;
@@ -94,34 +105,40 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<T> &b, int64_t row,
     }
 }
 
+/// Runs the tiles of one band over one block of k.
 template <class T, int64_t Cols>
-HWY_INLINE void dot_stretch_of_band(const product_t &job, dot_columns_t<T> &b, range_t band,
-                                    range_t stretch) {
+HWY_INLINE void dot_band_tiles(const product_t &job, dot_columns_t<T> &b, range_t band,
+                               range_t k_block) {
     int64_t row = band.begin;
     // Four rows go as two and two, since a single one would wait on its own sums.
-    for (; band.end() - row >= dot_rows && band.end() - row != dot_rows + 1; row += dot_rows)
-        dot_tile<T, dot_rows, Cols>(job, b, row, stretch);
+    for (; band.end() - row >= dot_mr && band.end() - row != dot_mr + 1; row += dot_mr)
+        dot_tile<T, dot_mr, Cols>(job, b, row, k_block);
     for (; band.end() - row >= 2; row += 2)
-        dot_tile<T, 2, Cols>(job, b, row, stretch);
-    if (row < band.end()) dot_tile<T, 1, Cols>(job, b, row, stretch);
+        dot_tile<T, 2, Cols>(job, b, row, k_block);
+    if (row < band.end()) dot_tile<T, 1, Cols>(job, b, row, k_block);
 }
 
+/// The loops around the microkernel: bands of MC rows, then NR columns, then blocks of KC.
 template <class T, int64_t Cols>
 void dot_columns(const product_t &job) {
-    const int64_t stretch = job.rows <= dot_rows || Cols == 1 ? job.depth : dot_stretch;
+    // K is not cut if a single tile reads B, or if B is a single column.
+    const int64_t kc = job.rows <= dot_mr || Cols == 1 ? job.depth : dot_kc;
     dot_columns_t<T> b;
-    b.prefetcher = {job.ahead, ceil_div(job.rows, dot_rows) * ceil_div(job.cols, dot_cols) *
-                                   ceil_div(job.depth, stretch)};
-    for (int64_t row = 0; row < job.rows; row += dot_band) {
-        const range_t band = {row, std::min(dot_band, job.rows - row)};
-        for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_cols) {
-            GRAFT_UNROLLED(j, dot_cols)
+    const int64_t tiles = ceil_div(job.rows, dot_mr) * ceil_div(job.cols, dot_nr);
+    b.prefetcher = {job.ahead, tiles * ceil_div(job.depth, kc)};
+    for (int64_t row = 0; row < job.rows; row += dot_mc) {
+        const range_t band = {row, std::min(dot_mc, job.rows - row)};
+        for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_nr) {
+            // Past the edge of B the last column is repeated, so that nothing outside it is read.
+            GRAFT_UNROLLED(j, dot_nr)
                 b.columns[j] = static_cast<const T *>(job.b) +
                                std::min(b.first_col + j, job.cols - 1) * job.b_stride;
-            for (int64_t k = 0; k < job.depth; k += stretch) {
-                b.ahead = k + stretch < job.depth ? stretch : dot_cols * job.b_stride - k;
-                b.turn = job.rows <= dot_rows || job.ahead.runs > 0 ? dot_cols : 0;
-                dot_stretch_of_band<T, Cols>(job, b, band, {k, std::min(stretch, job.depth - k)});
+            for (int64_t k = 0; k < job.depth; k += kc) {
+                // After the last block of these columns comes the first of the next NR.
+                b.to_next_block = k + kc < job.depth ? kc : dot_nr * job.b_stride - k;
+                const bool skips_prefetch = job.rows <= dot_mr || job.ahead.runs > 0;
+                b.next_to_prefetch = skips_prefetch ? dot_nr : 0;
+                dot_band_tiles<T, Cols>(job, b, band, {k, std::min(kc, job.depth - k)});
             }
         }
     }
@@ -129,7 +146,10 @@ void dot_columns(const product_t &job) {
 
 template <class T>
 void multiply_dots(const product_t &job) {
-    job.cols == 1 ? dot_columns<T, 1>(job) : dot_columns<T, dot_cols>(job);
+    if (job.cols == 1)
+        dot_columns<T, 1>(job);
+    else
+        dot_columns<T, dot_nr>(job);
 }
 
 template <class T>

@@ -21,7 +21,8 @@ struct lookahead_t {
     int64_t run_bytes = 0;
     int64_t run_stride = 0;
 
-    /// Number `index` of so many shares.
+    /// Number `index` of so many shares. The prefetcher walks four runs at a time, so many runs are
+    /// shared out in fours, and a few are each cut along their length.
     lookahead_t part(int64_t index, int64_t count) const {
         if (runs > 4) {
             const int64_t share = round_up(ceil_div(runs, count), 4);
@@ -42,10 +43,10 @@ struct product_t {
     int64_t panel_stride; ///< `panels` only.
     float *c;
     int64_t c_stride;
-    int64_t rows;
-    int64_t cols;
-    int64_t depth;
-    bool accumulate;
+    int64_t rows;    ///< M
+    int64_t cols;    ///< N
+    int64_t depth;   ///< K
+    bool accumulate; ///< C += A B, rather than C = A B.
     lookahead_t ahead;
 };
 

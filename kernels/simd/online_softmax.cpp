@@ -12,7 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-/// A NaN is no peak. It shows in the row's sum instead.
+/// The rescaling step of the online softmax: if `peak` is a new maximum, what the row has gathered
+/// is multiplied by e^(old peak - new peak). A NaN is no peak. It shows in the row's sum instead.
 HWY_INLINE void raise_peak(const softmax_state_t &row, float peak) {
     if (!(peak > *row.peaks)) return;
     if (*row.sums != 0) {
@@ -44,7 +45,9 @@ void absorb(const scores_t &scores, const softmax_state_t &state) {
 
 void merge(const softmax_state_t &into, const softmax_state_t &other, int64_t rows) {
     for (int64_t row = 0; row < rows; ++row) {
-        const softmax_state_t total = into.from_row(row), part = other.from_row(row);
+        const softmax_state_t total = into.from_row(row);
+        const softmax_state_t part = other.from_row(row);
+        // Once both have the same peak, their terms can be added.
         raise_peak(total, *part.peaks);
         raise_peak(part, *total.peaks);
         *total.sums += *part.sums;
@@ -56,9 +59,10 @@ void merge(const softmax_state_t &into, const softmax_state_t &other, int64_t ro
 }
 
 void normalize(const softmax_state_t &state, int64_t rows, bool inf_as_zero) {
-    for (int64_t row = 0; row < rows; ++row)
-        scale_row(state.weighted + row * state.stride, state.stride,
-                  softmax_total_t(state.peaks[row], state.sums[row], inf_as_zero).scale());
+    for (int64_t row = 0; row < rows; ++row) {
+        const softmax_total_t total(state.peaks[row], state.sums[row], inf_as_zero);
+        scale_row(state.weighted + row * state.stride, state.stride, total.scale());
+    }
 }
 
 void blank(const scores_t &scores) {
@@ -68,17 +72,20 @@ void blank(const scores_t &scores) {
 }
 
 range_t live_columns(const scores_t &scores, const float *peaks) {
+    // Whether e^(score - peak) is zero in every row, for the vector of columns at `col`.
     const auto is_dead = [&](int64_t col) GRAFT_LAMBDA {
         auto dead = hn::FirstN(f32s, lanes);
         for (int64_t row = 0; row < scores.rows; ++row) {
             const vector_t score = load(scores.data + row * scores.stride + col);
-            dead = hn::And(dead, hn::Or(hn::Eq(score, splat(-infinity)),
-                                        hn::Lt(score - splat(peaks[row]), splat(exp_underflow))));
+            const auto is_masked = hn::Eq(score, splat(-infinity));
+            const auto underflows = hn::Lt(score - splat(peaks[row]), splat(exp_underflow));
+            dead = hn::And(dead, hn::Or(is_masked, underflows));
         }
-        return hn::AllFalse(f32s,
-                            hn::AndNot(dead, hn::FirstN(f32s, std::min(lanes, scores.cols - col))));
+        const auto is_score = hn::FirstN(f32s, std::min(lanes, scores.cols - col));
+        return hn::AllFalse(f32s, hn::AndNot(dead, is_score));
     };
-    int64_t begin = 0, end = round_up(scores.cols, lanes);
+    int64_t begin = 0;
+    int64_t end = round_up(scores.cols, lanes);
     while (end > 0 && is_dead(end - lanes))
         end -= lanes;
     while (begin < end && is_dead(begin))

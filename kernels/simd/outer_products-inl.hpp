@@ -18,6 +18,8 @@ constexpr bool is_pair = std::is_same_v<T, pair_t>;
 template <class T>
 using stored_t = std::conditional_t<is_pair<T>, float, T>;
 
+/// sum += a[0] * b[0] + a[1] * b[1] in each lane. Whatever their type says, `a` and `b` hold pairs
+/// of s16 and `sum` holds s32.
 HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     vector_t products;
@@ -26,8 +28,10 @@ HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
                  : "v"(a.raw), "v"(b.raw));
 #else
     const hn::Repartition<int16_t, decltype(s32s)> s16s;
-    const auto left = hn::BitCast(s16s, a), right = hn::BitCast(s16s, b);
-    auto sums = hn::BitCast(s32s, sum), unused = hn::Zero(s32s);
+    const auto left = hn::BitCast(s16s, a);
+    const auto right = hn::BitCast(s16s, b);
+    auto sums = hn::BitCast(s32s, sum);
+    auto unused = hn::Zero(s32s);
     sums = has_vnni ? hn::ReorderWidenMulAccumulate(s32s, left, right, sums, unused)
                     : sums + hn::WidenMulPairwiseAdd(s32s, left, right);
     sum = hn::BitCast(f32s, sums);
@@ -49,29 +53,32 @@ HWY_INLINE void walk_tile(float *c, int64_t c_stride, const Visit &visit) {
 class strip_t {
 public:
     HWY_INLINE strip_t(const float *a, int64_t stride)
-        : thirds_{a, a + 3 * stride}, stride_bytes_(stride * int64_t{sizeof(float)}) {}
+        : bases_{a, a + 3 * stride}, stride_bytes_(stride * int64_t{sizeof(float)}) {}
 
-    HWY_INLINE const float *first_row() const { return thirds_[0]; }
+    HWY_INLINE const float *first_row() const { return bases_[0]; }
     HWY_INLINE vector_t splat_at(int64_t row, int64_t k) {
         conceal(stride_bytes_);
-        const auto *base = reinterpret_cast<const std::byte *>(thirds_[row / 3]);
+        const auto *base = reinterpret_cast<const std::byte *>(bases_[row / 3]);
         return splat(reinterpret_cast<const float *>(base + row % 3 * stride_bytes_)[k]);
     }
     HWY_INLINE void advance(int64_t count) {
         GRAFT_UNROLLED(i, 2)
-            conceal(thirds_[i] += count);
+            conceal(bases_[i] += count);
     }
 
 private:
-    const float *thirds_[2];
+    const float *bases_[2]; ///< Rows 0 and 3. The others are one or two strides from them.
     int64_t stride_bytes_;
 };
 
-/// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
+/// The microkernel, with MR = `Rows` and NR = `Vectors` * lanes. A tile of C stays in registers
+/// while it gathers the outer products of A's columns and B's rows.
 template <class T, int64_t Rows, int64_t Vectors>
 HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b, float *c,
                            prefetcher_t &prefetcher) {
-    const int64_t b_stride = job.b_stride, panel_stride = job.panel_stride;
+    const int64_t b_stride = job.b_stride;
+    const int64_t panel_stride = job.panel_stride;
+    // Vector j of the current row of B. A panel is two vectors wide.
     const auto weights_at = [&](int64_t j) GRAFT_LAMBDA {
         return load(b + j / 2 * panel_stride + j % 2 * lanes);
     };
@@ -91,12 +98,14 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
                            : accumulate(sums[i][j], source, weights[j]);
         }
     };
-    int64_t left = job.depth;
+    int64_t k_left = job.depth;
+    // The loop over k is unrolled by four, and pauses now and then for the prefetcher.
     const auto run_in_fours = [&](const auto &next_row_of_b) GRAFT_LAMBDA {
-        while (left >= 4) {
-            const int64_t turns = std::min(left & -4, prefetcher.interval());
-            prefetcher.advance(turns);
-            const float *end = a.first_row() + turns;
+        while (k_left >= 4) {
+            const int64_t whole_fours = k_left & -4;
+            const int64_t steps = std::min(whole_fours, prefetcher.interval());
+            prefetcher.advance(steps);
+            const float *end = a.first_row() + steps;
 #pragma GCC unroll 1
             do {
                 GRAFT_UNROLLED(k, 4) {
@@ -105,7 +114,7 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
                 }
                 a.advance(4);
             } while (a.first_row() != end);
-            left -= turns;
+            k_left -= steps;
         }
     };
     // A core that is shared is bound by the count of instructions, and a fixed stride takes none.
@@ -117,7 +126,7 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
     else
         run_in_fours([&]() GRAFT_LAMBDA { conceal(b += b_stride); });
 #pragma GCC unroll 1
-    for (; left > 0; --left, a.advance(1), b += b_stride)
+    for (; k_left > 0; --k_left, a.advance(1), b += b_stride)
         step(0);
 
     // C is added last. Started from C, the sums would round each product at the size of the total.
@@ -125,6 +134,7 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
         walk_tile<Rows, Vectors>(
             c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
                 if constexpr (is_pair<T>) {
+                    // A and B now stand just past their last pairs, where their f32 scales are.
                     const vector_t scaled =
                         hn::ConvertTo(f32s, hn::BitCast(s32s, sums[i][j])) * weights_at(j);
                     const vector_t before = job.accumulate ? load(to) : hn::Zero(f32s);
@@ -143,24 +153,26 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const stored_t<T> *b
 /// Some rows of A, which stay in L1, against all panels.
 template <class T, int64_t Rows>
 HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
-    constexpr int64_t wide = panels_per_tile(Rows);
+    constexpr int64_t tile_panels = panels_per_tile(Rows);
     const strip_t a(job.a + row * job.a_stride, job.a_stride);
     const auto *b = static_cast<const stored_t<T> *>(job.b);
     float *c = job.c + row * job.c_stride;
-    int64_t vectors = ceil_div(job.cols, lanes);
-    for (; vectors >= 2 * wide; vectors -= 2 * wide) {
-        outer_tile<T, Rows, 2 * wide>(job, a, b, c, prefetcher);
-        b += wide * job.panel_stride;
-        c += wide * panel_cols;
+    // The widest tiles come first, and narrower ones take the columns that remain.
+    int64_t vectors_left = ceil_div(job.cols, lanes);
+    for (; vectors_left >= 2 * tile_panels; vectors_left -= 2 * tile_panels) {
+        outer_tile<T, Rows, 2 * tile_panels>(job, a, b, c, prefetcher);
+        b += tile_panels * job.panel_stride;
+        c += tile_panels * panel_cols;
     }
-    if constexpr (wide == 2 && has_32_registers)
-        if (vectors == 3) return outer_tile<T, Rows, 3>(job, a, b, c, prefetcher);
-    if constexpr (wide > 1)
-        for (; vectors >= 2; vectors -= 2, b += job.panel_stride, c += panel_cols)
+    if constexpr (tile_panels == 2 && has_32_registers)
+        if (vectors_left == 3) return outer_tile<T, Rows, 3>(job, a, b, c, prefetcher);
+    if constexpr (tile_panels > 1)
+        for (; vectors_left >= 2; vectors_left -= 2, b += job.panel_stride, c += panel_cols)
             outer_tile<T, Rows, 2>(job, a, b, c, prefetcher);
-    if (vectors == 1) outer_tile<T, Rows, 1>(job, a, b, c, prefetcher);
+    if (vectors_left == 1) outer_tile<T, Rows, 1>(job, a, b, c, prefetcher);
 }
 
+/// C (+)= A B, in strips of up to MR rows.
 template <class T>
 void multiply_panels(const product_t &job) {
     static constexpr decltype(&outer_strip<T, 1>) by_height[max_tile_rows] = {

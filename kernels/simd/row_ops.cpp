@@ -15,6 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
+/// So many elements are summed in f32 at most, which bounds the rounding error of a long row.
 constexpr int64_t stretch = 4096;
 
 /// Below this, terms of a sum of squares may have underflowed.
@@ -25,15 +26,30 @@ struct moments_t {
     double squares;
 };
 
-enum class wanted_t : uint8_t { sum, magnitudes, squares, both, around_center };
+struct statistics_t {
+    double mean;
+    double variance;
+};
+
+/// Which sums `moments` computes. Those from `squares` on include the sum of squares.
+enum class wanted_t : uint8_t {
+    sum,
+    magnitudes, ///< The sum of |x|.
+    squares,
+    both,
+    around_center ///< Both, of x - center.
+};
 
 template <wanted_t Wanted>
 HWY_INLINE moments_t moments(const float *row, int64_t cols, float center = 0) {
     moments_t total{};
     for (int64_t col = 0; col < cols; col += stretch) {
-        vector_t sums[batch], squares[batch];
-        GRAFT_UNROLLED(i, batch)
-            sums[i] = squares[i] = hn::Zero(f32s);
+        vector_t sums[batch];
+        vector_t squares[batch];
+        GRAFT_UNROLLED(i, batch) {
+            squares[i] = hn::Zero(f32s);
+            sums[i] = hn::Zero(f32s);
+        }
         scan_row(row + col, std::min(stretch, cols - col), center,
                  [&](int64_t i, vector_t x) GRAFT_LAMBDA {
                      if (Wanted == wanted_t::around_center) x -= splat(center);
@@ -65,10 +81,11 @@ HWY_INLINE double row_sum(const float *row, int64_t cols) {
 
 HWY_INLINE double row_squares(const float *row, int64_t cols) {
     const double squares = moments<wanted_t::squares>(row, cols).squares;
-    return std::isfinite(squares) && squares >= least_square ? squares
-                                                             : moments_in_f64(row, cols).squares;
+    const bool fits_f32 = std::isfinite(squares) && squares >= least_square;
+    return fits_f32 ? squares : moments_in_f64(row, cols).squares;
 }
 
+/// The maximum or the minimum, or NaN if the row has one.
 template <bool Largest>
 HWY_INLINE float row_extreme(const float *row, int64_t cols) {
     const vector_t best = fold_row(row, cols, Largest ? -infinity : infinity,
@@ -97,6 +114,7 @@ HWY_INLINE double combine(double first, double second) {
     }
 }
 
+/// Takes some more elements into a running total.
 template <reduction_t Reduction>
 HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
     switch (Reduction) {
@@ -130,6 +148,12 @@ void reduce_block(const operands_t &operands, const block_t *blocks, int64_t row
     }
 }
 
+// Indices into `operands_t::statistics`, for a softmax and for a norm.
+constexpr int log_sum_output = 0;
+constexpr int mean_output = 0;
+constexpr int variance_output = 1;
+
+/// Does nothing if that output is not wanted.
 void put_statistic(const operands_t &operands, const block_t *blocks, int which, int64_t row,
                    double value) {
     if (operands.statistics[which] >= 0)
@@ -145,9 +169,11 @@ void softmax_block(const operands_t &operands, const block_t *blocks, int64_t ro
         for (int64_t col = 0; col < cols; col += stretch)
             sum += exponentiate_row(source + col, result + col, std::min(stretch, cols - col), peak,
                                     {operands, blocks, row, col});
-        const softmax_total_t total(peak, static_cast<float>(sum), operands.a != 0);
+        const bool inf_as_zero = operands.a != 0;
+        const softmax_total_t total(peak, static_cast<float>(sum), inf_as_zero);
         scale_row(result, cols, total.scale());
-        if (operands.statistics[0] >= 0) put_statistic(operands, blocks, 0, row, total.log_sum());
+        if (operands.statistics[log_sum_output] >= 0)
+            put_statistic(operands, blocks, log_sum_output, row, total.log_sum());
     }
 }
 
@@ -168,25 +194,29 @@ void log_softmax_block(const operands_t &operands, const block_t *blocks, int64_
     }
 }
 
-/// Leaves the row's mean in `sum` and its variance in `squares`.
+/// The slow path, for a row whose squares overflow or underflow in f32. Here and below, `Centered`
+/// means a layer norm, which subtracts the mean, as opposed to an RMS norm.
 template <bool Centered>
-HWY_NOINLINE moments_t normalize_in_f64(const float *source, float *result, int64_t cols,
-                                        double epsilon, block_t gamma, block_t beta) {
+HWY_NOINLINE statistics_t normalize_in_f64(const float *source, float *result, int64_t cols,
+                                           double epsilon, block_t gamma, block_t beta) {
     const auto count = static_cast<double>(cols);
     const double mean = Centered ? moments_in_f64(source, cols).sum / count : 0;
     const double variance = moments_in_f64(source, cols, mean).squares / count;
     const double scale = 1 / std::sqrt(variance + epsilon);
-    for (int64_t col = 0; col < cols; ++col)
-        result[col] =
-            static_cast<float>((source[col] - mean) * scale * gamma.data[gamma.narrow ? 0 : col] +
-                               beta.data[beta.narrow ? 0 : col]);
+    for (int64_t col = 0; col < cols; ++col) {
+        const float gain = gamma.data[gamma.narrow ? 0 : col];
+        const float bias = beta.data[beta.narrow ? 0 : col];
+        result[col] = static_cast<float>((source[col] - mean) * scale * gain + bias);
+    }
     return {mean, variance};
 }
 
 /// What normalizes one row: (x - center - offset) * scale.
 struct row_norm_t {
-    float center, offset, scale;
-    moments_t statistics; ///< The mean and the variance.
+    float center; ///< Zero, or the mean rounded to f32.
+    float offset; ///< The rest of the mean.
+    float scale;  ///< 1 / sqrt(variance + epsilon)
+    statistics_t statistics;
     bool needs_f64;
 };
 
@@ -195,40 +225,48 @@ struct row_norm_t {
 template <bool Centered>
 HWY_INLINE row_norm_t plan_norm(const float *row, int64_t cols, moments_t raw, float epsilon) {
     const auto count = static_cast<double>(cols);
-    double center = 0, offset = raw.sum / count, mean_square = raw.squares / count;
-    if (Centered && 2 * offset * offset > mean_square) {
+    double center = 0;
+    double offset = raw.sum / count;
+    double mean_square = raw.squares / count;
+    // Subtracting the squared mean would then cancel more than one bit of the mean square.
+    const bool mean_dominates = Centered && 2 * offset * offset > mean_square;
+    if (mean_dominates) {
         center = static_cast<float>(offset);
-        raw = moments<wanted_t::around_center>(row, cols, static_cast<float>(center));
-        offset = raw.sum / count;
-        mean_square = raw.squares / count;
+        const moments_t centered =
+            moments<wanted_t::around_center>(row, cols, static_cast<float>(center));
+        offset = centered.sum / count;
+        mean_square = centered.squares / count;
     }
     const double variance = std::max(mean_square - offset * offset, 0.0);
-    return {static_cast<float>(center),
-            static_cast<float>(offset),
-            1 / std::sqrt(static_cast<float>(variance + epsilon)),
-            {center + offset, variance},
-            !std::isfinite(mean_square) || variance + epsilon < least_square};
+    return {.center = static_cast<float>(center),
+            .offset = static_cast<float>(offset),
+            .scale = 1 / std::sqrt(static_cast<float>(variance + epsilon)),
+            .statistics = {.mean = center + offset, .variance = variance},
+            .needs_f64 = !std::isfinite(mean_square) || variance + epsilon < least_square};
 }
 
 template <bool Centered>
 HWY_INLINE void normalize_row(const operands_t &operands, const block_t *blocks, int64_t row,
                               int64_t cols, const row_norm_t &norm) {
+    // Gamma and beta are the inputs after the source. One that is absent is a broadcast 1 or 0.
     float neutral[] = {1.0F, 0.0F};
     const auto affine = [&](int which) -> block_t {
         const int input = operands.inputs[1 + which];
         if (input < 0) return {neutral + which, 0, true};
         return {blocks[input].row(row), 0, blocks[input].narrow};
     };
-    const block_t gamma = affine(0), beta = affine(1);
+    const block_t gamma = affine(0);
+    const block_t beta = affine(1);
     const float *source = blocks[operands.inputs[0]].row(row);
     float *result = blocks[operands.result].row(row);
 
-    moments_t found = norm.statistics;
+    statistics_t found = norm.statistics;
     if (norm.needs_f64) {
         found = normalize_in_f64<Centered>(source, result, cols, operands.a, gamma, beta);
     } else {
-        const vector_t center = splat(norm.center), scale = splat(norm.scale),
-                       shift = splat(norm.offset * norm.scale);
+        const vector_t center = splat(norm.center);
+        const vector_t scale = splat(norm.scale);
+        const vector_t shift = splat(norm.offset * norm.scale);
         const auto normalize = [&](vector_t x, vector_t gain, vector_t bias) GRAFT_LAMBDA {
             return Centered ? hn::MulAdd(hn::MulSub(x - center, scale, shift), gain, bias)
                             : x * scale * gain;
@@ -238,8 +276,8 @@ HWY_INLINE void normalize_row(const operands_t &operands, const block_t *blocks,
                 reader_t(gamma.data, gamma.narrow, copies[0]),
                 reader_t(beta.data, beta.narrow, copies[1]));
     }
-    put_statistic(operands, blocks, 0, row, found.sum);
-    put_statistic(operands, blocks, 1, row, found.squares);
+    put_statistic(operands, blocks, mean_output, row, found.mean);
+    put_statistic(operands, blocks, variance_output, row, found.variance);
 }
 
 /// Each stage runs over several rows, so that their long chains of latencies overlap.
@@ -249,13 +287,13 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
     const block_t source = blocks[operands.inputs[0]];
     for (int64_t first = 0; first < rows; first += band) {
         const int64_t count = std::min(band, rows - first);
+        moments_t raw[band];
         row_norm_t norms[band];
         for (int64_t i = 0; i < count; ++i)
-            norms[i].statistics =
+            raw[i] =
                 moments<Centered ? wanted_t::both : wanted_t::squares>(source.row(first + i), cols);
         for (int64_t i = 0; i < count; ++i)
-            norms[i] =
-                plan_norm<Centered>(source.row(first + i), cols, norms[i].statistics, operands.a);
+            norms[i] = plan_norm<Centered>(source.row(first + i), cols, raw[i], operands.a);
         for (int64_t i = 0; i < count; ++i)
             normalize_row<Centered>(operands, blocks, first + i, cols, norms[i]);
     }
@@ -266,23 +304,23 @@ constexpr reducer_t reducer = {identity_of<Reduction>, &absorb<Reduction>, &comb
                                &finish<Reduction>};
 
 /// Cycles for each element: of one or two passes over a row, and of passes with an exponential.
-constexpr double plain = 0.6;
-constexpr double exponential = 1.5;
+constexpr double plain_cycles = 0.6;
+constexpr double exponential_cycles = 1.5;
 
 template <reduction_t Reduction>
 constexpr operation_t reduction(std::string_view name) {
-    return {name, plain, &reduce_block<Reduction>, true, &reducer<Reduction>};
+    return {name, plain_cycles, &reduce_block<Reduction>, true, &reducer<Reduction>};
 }
 
 std::span<const operation_t> list_row_operations() {
     static constexpr operation_t operations[] = {
         // A row of -inf gives zeros if a is not zero. The statistic is ln(sum(e^x)).
-        {"softmax", exponential, &softmax_block, true},
-        {"log_softmax", exponential, &log_softmax_block, true},
+        {"softmax", exponential_cycles, &softmax_block, true},
+        {"log_softmax", exponential_cycles, &log_softmax_block, true},
         // Epsilon a, optional gamma y and beta z. The statistics are mean and variance.
-        {"layer_norm", plain, &norm_block<true>, true},
+        {"layer_norm", plain_cycles, &norm_block<true>, true},
         // Epsilon a, optional gamma y.
-        {"rms_norm", plain, &norm_block<false>, true},
+        {"rms_norm", plain_cycles, &norm_block<false>, true},
         reduction<reduction_t::sum>("reduce_sum"),
         reduction<reduction_t::mean>("reduce_mean"),
         reduction<reduction_t::mean_square>("reduce_mean_square"),

@@ -36,7 +36,7 @@ public:
 
 private:
     const float *next_;
-    int64_t mask_;
+    int64_t mask_; ///< All ones to walk, and zero to stay.
 };
 
 /// Prefetches other rows in step with a loop, so that memory is busy while the loop computes.
@@ -58,8 +58,9 @@ public:
 
 private:
     static HWY_INLINE void prefetch_batch(const float *&next) {
-        GRAFT_UNROLLED(line, batch * lanes / 16)
-            __builtin_prefetch(next + line * 16);
+        constexpr int64_t floats_per_line = 16;
+        GRAFT_UNROLLED(line, batch * lanes / floats_per_line)
+            __builtin_prefetch(next + line * floats_per_line);
         next += batch * lanes;
     }
 

@@ -24,16 +24,19 @@ HWY_INLINE void conceal(T &value) {
 /// Few rows take several panels at once, to have enough independent sums and memory streams.
 constexpr int64_t panels_per_tile(int64_t rows) {
     if (has_32_registers) return rows <= 2 ? 4 : 2;
-    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
+    if (rows == 1) return 4;
+    return rows == 2 ? 2 : 1;
 }
 
 /// A tile of 512-bit vectors uses up its B faster than the hardware brings it from L2 unasked.
 template <int64_t Vectors, class T>
 HWY_INLINE void prefetch_panels(const T *b, int64_t panel_stride) {
-    constexpr int64_t distance = 8 * panel_cols, per_line = cache_line / (lanes * sizeof(T));
+    constexpr int64_t k_ahead = 8;
+    constexpr int64_t distance = k_ahead * panel_cols;
+    constexpr int64_t vectors_per_line = cache_line / (lanes * sizeof(T));
     if constexpr (lanes >= 16)
         GRAFT_UNROLLED(j, Vectors)
-            if (j % per_line == 0)
+            if (j % vectors_per_line == 0)
                 __builtin_prefetch(b + j / 2 * panel_stride + j % 2 * lanes + distance);
 }
 
@@ -42,11 +45,13 @@ HWY_INLINE void prefetch_panels(const T *b, int64_t panel_stride) {
 template <class Run>
 HWY_INLINE void for_each_strip(const product_t &job, const Run &run) {
     const int64_t strips = ceil_div(job.rows, max_tile_rows);
-    const int64_t height = job.rows / strips, taller = job.rows % strips;
+    const int64_t height = job.rows / strips;
+    const int64_t taller_strips = job.rows % strips;
     const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile(height) * panel_cols);
     prefetcher_t prefetcher(job.ahead, tiles * job.depth);
-    for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
-        const int64_t rows = strip < taller ? height + 1 : height;
+    int64_t row = 0;
+    for (int64_t strip = 0; strip < strips; ++strip) {
+        const int64_t rows = strip < taller_strips ? height + 1 : height;
         run(row, rows, prefetcher);
         row += rows;
     }

@@ -65,7 +65,8 @@ public:
     HWY_INLINE vector_t total() const { return finished_ + running_; }
 
 private:
-    vector_t finished_, running_;
+    vector_t finished_; ///< The sum of all whole runs of `least_terms`.
+    vector_t running_;  ///< The sum of the terms since.
     int64_t terms_ = 0;
 };
 
@@ -133,6 +134,7 @@ HWY_INLINE vector_t load(const nibbles_t<Signed> *from) {
     auto words = hn::Set(codes, halves[0]);
     if constexpr (lanes > 8)
         words = hn::IfThenElse(hn::FirstN(codes, 8), words, hn::Set(codes, halves[1]));
+    // Lane i shifts its nibble to the top, by 4 * (7 - i % 8), and then down with or without sign.
     const auto to_top = hn::ShiftLeft<2>(hn::AndNot(hn::Iota(codes, 0), hn::Set(codes, 7)));
     return hn::ConvertTo(f32s, hn::BitCast(s32s, hn::ShiftRight<28>(words << to_top)));
 }
