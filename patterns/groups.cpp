@@ -32,10 +32,12 @@ groups_t::groups_t(const graph_t &graph, std::vector<indices_t> groups)
 }
 
 std::vector<int> groups_t::in_order() const {
-    std::vector<int> order(members_.size(), -1);
+    // Merges leave places that no group has.
+    constexpr int vacant = -1;
+    std::vector<int> order(members_.size(), vacant);
     for (int group = 0; group < std::ssize(members_); ++group)
         if (!members_[group].empty()) order[position_[group]] = group;
-    std::erase(order, -1);
+    std::erase(order, vacant);
     return order;
 }
 
@@ -49,23 +51,30 @@ std::vector<phase_t> groups_t::in_phases(const std::vector<bool> &joinable) cons
             for (const int input : graph_.nodes[node].inputs) {
                 const int producer = graph_.values[input].producer;
                 if (producer == no_node) continue;
+                // The groups that stay apart run after the joined ones of their phase.
                 const bool has_to_wait = joins && !joinable[producer];
                 phase = std::max(phase, phase_of[group_of_[producer]] + (has_to_wait ? 1 : 0));
             }
         }
         phases.resize(std::max(phases.size(), phase + 1));
-        (joins ? phases[phase].joined : phases[phase].apart).push_back(group);
+        if (joins)
+            phases[phase].joined.push_back(group);
+        else
+            phases[phase].apart.push_back(group);
     }
     return phases;
 }
 
 /// Finds the other groups that depend on the merged ones, or that those depend on, as far as they
 /// are placed among them.
-refusal_t groups_t::reach(const indices_t &merged, bool forwards, indices_t &found) const {
-    const int first = position_[merged.front()], last = position_[merged.back()];
+refusal_t groups_t::reach(const indices_t &merged, direction_t direction, indices_t &found) const {
+    const int first = position_[merged.front()];
+    const int last = position_[merged.back()];
     int edges = 0;
+    // The search is breadth first. Its queue is `merged` and then `found`, which grows meanwhile.
     for (size_t next = 0; next < merged.size() + found.size(); ++next) {
         const bool from_outside = next >= merged.size();
+        const int visited = from_outside ? found[next - merged.size()] : merged[next];
         bool closes_cycle = false;
         const auto follow = [&](int node) {
             ++edges;
@@ -77,8 +86,8 @@ refusal_t groups_t::reach(const indices_t &merged, bool forwards, indices_t &fou
             else if (found.size() <= max_groups_moved)
                 add_once(found, group);
         };
-        for (const int node : members_[from_outside ? found[next - merged.size()] : merged[next]]) {
-            if (forwards) {
+        for (const int node : members_[visited]) {
+            if (direction == direction_t::to_consumers) {
                 for (const int output : graph_.nodes[node].outputs)
                     std::ranges::for_each(graph_.values[output].consumers, follow);
             } else {
@@ -95,18 +104,22 @@ refusal_t groups_t::reach(const indices_t &merged, bool forwards, indices_t &fou
 
 groups_t::survey_t groups_t::survey(std::span<const int> nodes) const {
     survey_t result;
-    size_t size = 0;
-    for (const int node : nodes)
-        if (add_once(result.merged, group_of_[node])) size += members_[group_of_[node]].size();
+    size_t merged_ops = 0;
+    for (const int node : nodes) {
+        const int group = group_of_[node];
+        if (add_once(result.merged, group)) merged_ops += members_[group].size();
+    }
     if (result.merged.size() == 1) return result;
 
     const auto position_of = [&](int group) { return position_[group]; };
     std::ranges::sort(result.merged, {}, position_of);
-    result.refusal = size > max_group_size ? "the partition would have too many ops"
-                                           : reach(result.merged, true, result.after);
+    if (merged_ops > max_group_size)
+        result.refusal = "the partition would have too many ops";
+    else
+        result.refusal = reach(result.merged, direction_t::to_consumers, result.after);
     // With nothing that has to follow it, the merged group just takes the last of its places.
     if (result.refusal == nullptr && !result.after.empty())
-        result.refusal = reach(result.merged, false, result.before);
+        result.refusal = reach(result.merged, direction_t::to_producers, result.before);
     std::ranges::sort(result.before, {}, position_of);
     std::ranges::sort(result.after, {}, position_of);
     return result;
@@ -126,15 +139,18 @@ void groups_t::merge(std::span<const int> nodes) {
     std::ranges::sort(places);
     for (size_t i = 0; i < before.size(); ++i)
         position_[before[i]] = places[i];
+    // The earliest of the merged groups takes in the others.
+    const int survivor = merged[0];
     const size_t own_place = places.size() - after.size() - 1;
-    position_[merged[0]] = places[own_place];
+    position_[survivor] = places[own_place];
     for (size_t i = 0; i < after.size(); ++i)
         position_[after[i]] = places[own_place + 1 + i];
 
     for (size_t i = 1; i < merged.size(); ++i) {
-        for (const int node : std::exchange(members_[merged[i]], {})) {
-            group_of_[node] = merged[0];
-            members_[merged[0]].push_back(node);
+        const indices_t moved = std::exchange(members_[merged[i]], {});
+        for (const int node : moved) {
+            group_of_[node] = survivor;
+            members_[survivor].push_back(node);
         }
     }
 }

@@ -38,17 +38,21 @@ public:
 private:
     /// The groups to merge, and those between them that have to move out of the way.
     struct survey_t {
-        indices_t merged, before, after;
+        indices_t merged;
+        indices_t before; ///< The merged group depends on these.
+        indices_t after;  ///< These depend on the merged group.
         refusal_t refusal = nullptr;
     };
 
+    enum class direction_t : uint8_t { to_consumers, to_producers };
+
     survey_t survey(std::span<const int> nodes) const;
-    refusal_t reach(const indices_t &merged, bool forwards, indices_t &found) const;
+    refusal_t reach(const indices_t &merged, direction_t direction, indices_t &found) const;
 
     const graph_t &graph_;
-    std::vector<indices_t> members_;
-    std::vector<int> group_of_;
-    std::vector<int> position_;
+    std::vector<indices_t> members_; ///< By group. Empty once it is merged into another.
+    std::vector<int> group_of_;      ///< By node.
+    std::vector<int> position_;      ///< By group: its place in the dependency order.
 };
 
 } // namespace graft

@@ -10,6 +10,7 @@
 namespace graft {
 namespace {
 
+/// The most ops that a match takes in beyond those of its formula.
 constexpr size_t max_grown_ops = 48;
 /// Of a value that a great many ops read, only so many count as neighbours.
 constexpr size_t max_neighbours = 64;
@@ -26,11 +27,14 @@ std::string to_text(const miss_t &miss) {
     std::string reason = miss.reason;
     const char *separator = " ";
     for (const op_definition_t &definition : op_definitions())
-        if (miss.expected.has(definition.kind))
-            reason += text(std::exchange(separator, "|"), definition.name);
+        if (miss.expected.has(definition.kind)) {
+            reason += text(separator, definition.name);
+            separator = "|";
+        }
     return reason;
 }
 
+/// Merges each op that only moves elements with a neighbour whose strides can absorb it.
 void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported) {
     const auto join = [&](int node, int other) {
         const int pair[] = {node, other};
@@ -38,6 +42,7 @@ void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool
         groups.merge(pair);
         return true;
     };
+    // A group of nothing but views has no kernel yet that could absorb them.
     const auto is_adrift = [&](int node) {
         return supported[node] &&
                std::ranges::all_of(groups.members(groups.group_of(node)), [&](int member) {
@@ -56,6 +61,7 @@ void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool
         const value_t &result = graph.values[graph.nodes[node].outputs[0]];
         if (!result.is_output && result.consumers.size() == 1) join(node, result.consumers[0]);
     }
+    // Assemblies, and the views that found no reader, go with the ops that write their inputs.
     for (int node = 0; node < graph.node_count(); ++node) {
         const bool assembles = supported[node] && ops::assemblies.has(graph.nodes[node].kind());
         if (!assembles && !is_adrift(node)) continue;
@@ -72,6 +78,7 @@ matcher_t::matcher_t(const graph_t &graph, groups_t &groups, std::vector<bool> a
       refusals_(graph.nodes.size(), "no pattern ends in this op"), verbose_(verbose()) {}
 
 void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
+    // For each pattern of the list, the ops that it may end in.
     small_vector_t<indices_t> roots(list.all().size());
     for (int node = 0; node < graph_.node_count(); ++node)
         if (available_[node])
@@ -86,16 +93,12 @@ void matcher_t::cover(const pattern_list_t &list, judge_t judge, take_t take) {
         for (const int root : roots[position]) {
             if (!available_[root] || (needs_siblings && siblings_of(root).empty())) continue;
             match_t match;
-            const auto miss =
-                search(graph_, available_, pattern.formula, root, [&](const match_t &core) {
-                    match = core;
-                    switch (pattern.growth.way) {
-                    case growth_t::way_t::epilogue: return grow_epilogue(pattern, match, judge);
-                    case growth_t::way_t::region: return grow_region(pattern, match, judge);
-                    case growth_t::way_t::siblings: return grow_siblings(pattern, match, judge);
-                    default: return check(pattern, match, judge);
-                    }
-                });
+            const auto accept = [&](const match_t &core) {
+                match = core;
+                return grow_and_check(pattern, match, judge);
+            };
+            const std::optional<miss_t> miss =
+                search(graph_, available_, pattern.formula, root, accept);
             if (miss) {
                 refusals_[root] = miss->reason;
                 if (verbose_) report(pattern, root, miss->node, to_text(*miss));
@@ -116,16 +119,28 @@ std::vector<std::pair<int, refusal_t>> matcher_t::leftovers() const {
     return left;
 }
 
+/// Why the match cannot be taken: its groups cannot be merged, or the judge declines it.
 refusal_t matcher_t::check(const pattern_t &pattern, const match_t &match, judge_t judge) const {
     const refusal_t obstacle = groups_.obstacle(span_of(match.nodes));
     return obstacle ? obstacle : judge(pattern, match);
 }
 
+/// Extends the ops that fit the formula in the pattern's own way, and checks the outcome.
+refusal_t matcher_t::grow_and_check(const pattern_t &pattern, match_t &match, judge_t judge) const {
+    switch (pattern.growth.way) {
+    case growth_t::way_t::epilogue: return grow_epilogue(pattern, match, judge);
+    case growth_t::way_t::region: return grow_region(pattern, match, judge);
+    case growth_t::way_t::siblings: return grow_siblings(pattern, match, judge);
+    default: return check(pattern, match, judge);
+    }
+}
+
 /// Takes all that it can, then gives ops back until one result is left and the kernel agrees.
 refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const {
     const int root = match.nodes.back();
-    indices_t grown = grow(pattern, match, [](const match_t &) { return refusal_t{}; });
-    for (; !grown.empty(); grown.pop_back()) {
+    const auto no_objection = [](const match_t &) { return refusal_t{}; };
+    indices_t grown = grow(pattern, match, no_objection);
+    while (!grown.empty()) {
         const auto results = std::ranges::count_if(match.nodes, [&](int node) {
             return graph_.escapes(graph_.nodes[node].outputs[0], span_of(match.nodes));
         });
@@ -135,6 +150,7 @@ refusal_t matcher_t::grow_epilogue(const pattern_t &pattern, match_t &match, jud
         if (refusal == nullptr) return nullptr;
         if (verbose_) report(pattern, root, grown.back(), refusal);
         remove_from(match.nodes, grown.back());
+        grown.pop_back();
     }
     return check(pattern, match, judge);
 }
@@ -156,25 +172,28 @@ refusal_t matcher_t::grow_siblings(const pattern_t &pattern, match_t &match, jud
     const indices_t siblings = siblings_of(match.nodes.back());
     if (const refusal_t refusal = grow_epilogue(pattern, match, accept_all)) return refusal;
 
-    size_t count = 1;
-    refusal_t refusal = "no other op reads its source alike";
+    const auto add_sibling = [&](const match_t &core) -> refusal_t {
+        match_t own = core;
+        if (const refusal_t refusal = grow_epilogue(pattern, own, accept_all)) return refusal;
+        match_t larger = match;
+        for (const int node : own.nodes)
+            insert_sorted(larger.nodes, node);
+        if (const refusal_t refusal = check(pattern, larger, judge)) return refusal;
+        match = std::move(larger);
+        return nullptr;
+    };
+
+    size_t joined = 1; // The match's own root counts too.
+    refusal_t last_refusal = "no other op reads its source alike";
     for (const int sibling : siblings) {
-        if (count == max_siblings) break;
+        if (joined == max_siblings) break;
         search(graph_, available_, pattern.formula, sibling, [&](const match_t &core) {
-            match_t own = core;
-            refusal = grow_epilogue(pattern, own, accept_all);
-            if (refusal != nullptr) return refusal;
-            match_t larger = match;
-            for (const int node : own.nodes)
-                insert_sorted(larger.nodes, node);
-            refusal = check(pattern, larger, judge);
-            if (refusal != nullptr) return refusal;
-            match = std::move(larger);
-            ++count;
-            return refusal;
+            last_refusal = add_sibling(core);
+            if (last_refusal == nullptr) ++joined;
+            return last_refusal;
         });
     }
-    return count > 1 ? nullptr : refusal;
+    return joined > 1 ? nullptr : last_refusal;
 }
 
 /// The kernel is asked once for the whole region, and op by op only if it declines that.
@@ -192,14 +211,17 @@ refusal_t matcher_t::grow_region(const pattern_t &pattern, match_t &match, judge
 /// Adds neighbours, the earliest first, and returns them in that order.
 indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
                           function_ref_t<refusal_t(const match_t &)> objection) const {
-    indices_t frontier, grown;
+    indices_t frontier; // The neighbours that are still to be tried, sorted.
+    indices_t grown;
     const auto add_readers = [&](int value) {
         const indices_t &readers = graph_.values[value].consumers;
-        for (const int reader : span_of(readers).first(std::min(readers.size(), max_neighbours)))
+        const size_t considered = std::min(readers.size(), max_neighbours);
+        for (const int reader : span_of(readers).first(considered))
             insert_sorted(frontier, reader);
     };
     const auto add_neighbours = [&](int node) {
         std::ranges::for_each(graph_.nodes[node].outputs, add_readers);
+        // Only a region also grows towards its inputs.
         if (pattern.growth.way != growth_t::way_t::region) return;
         for (const int input : graph_.nodes[node].inputs) {
             if (!graph_.values[input].is_input())
@@ -231,11 +253,12 @@ bool matcher_t::may_join(int node, const match_t &match, kinds_t kinds) const {
     const auto fits = [&](int other) {
         return available_[other] && kinds.has(graph_.nodes[other].kind());
     };
+    if (!fits(node) || match.has(node)) return false;
+
     const int group = groups_.group_of(node);
-    return fits(node) && !match.has(node) &&
-           (std::ranges::any_of(match.nodes,
-                                [&](int member) { return groups_.group_of(member) == group; }) ||
-            std::ranges::all_of(groups_.members(group), fits));
+    const bool shares_group_with_match = std::ranges::any_of(
+        match.nodes, [&](int member) { return groups_.group_of(member) == group; });
+    return shares_group_with_match || std::ranges::all_of(groups_.members(group), fits);
 }
 
 void matcher_t::report(const pattern_t &pattern, int root, int node,
@@ -256,8 +279,8 @@ void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<con
     }
     for (const auto &[source, products] : products_by_source) {
         for (size_t first = 0; first + 1 < products.size(); first += max_siblings) {
-            const auto siblings =
-                span_of(products).subspan(first, std::min(max_siblings, products.size() - first));
+            const size_t count = std::min(max_siblings, products.size() - first);
+            const auto siblings = span_of(products).subspan(first, count);
             if (groups.obstacle(siblings) == nullptr) groups.merge(siblings);
         }
     }

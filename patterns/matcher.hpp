@@ -28,6 +28,7 @@ public:
 
 private:
     refusal_t check(const pattern_t &pattern, const match_t &match, judge_t judge) const;
+    refusal_t grow_and_check(const pattern_t &pattern, match_t &match, judge_t judge) const;
     refusal_t grow_epilogue(const pattern_t &pattern, match_t &match, judge_t judge) const;
     indices_t siblings_of(int node) const;
     refusal_t grow_siblings(const pattern_t &pattern, match_t &match, judge_t judge) const;
@@ -40,8 +41,8 @@ private:
     const graph_t &graph_;
     groups_t &groups_;
     scope_t scope_;
-    std::vector<bool> available_;
-    std::vector<refusal_t> refusals_;
+    std::vector<bool> available_;     ///< By node: whether a match may still take it.
+    std::vector<refusal_t> refusals_; ///< By node: why the last pattern rooted there missed.
     bool verbose_;
 };
 

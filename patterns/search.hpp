@@ -10,8 +10,8 @@ namespace graft {
 struct miss_t {
     int node = no_node;
     refusal_t reason = nullptr;
-    kinds_t expected; ///< Set if the op is not of the kind that the formula has there.
-    size_t progress = 0;
+    kinds_t expected;    ///< Set if the op is not of the kind that the formula has there.
+    size_t progress = 0; ///< Ranks the misses: the greater, the nearer.
 };
 
 /// Offers `accept` each fit among the `available` ops, until it returns null. A fit keeps all its
