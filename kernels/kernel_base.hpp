@@ -107,7 +107,8 @@ protected:
 
 private:
     inplace_pairs_t inplace_pairs_;
-    accesses_t reads_, writes_;
+    accesses_t reads_;
+    accesses_t writes_;
     std::vector<packed_input_t> packed_inputs_;
     scratch_size_t scratch_size_;
     steps_t steps_;

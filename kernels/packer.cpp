@@ -23,6 +23,7 @@ recipe_t recipe_of(const packer_t &packer) {
 /// Hashes the elements alone: the gaps between them may belong to somebody else.
 uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
                      const threads_t &threads) {
+    // `runs` says where each stretch of `run` contiguous elements starts.
     tensor_t runs = tensor.transposed(tensor.memory_order());
     merge_axes(runs.dims, std::array{&runs.strides});
     int64_t run = 1;
@@ -33,18 +34,22 @@ uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
 
     // Of a fixed size, so that the hash does not depend on the number of workers.
     constexpr int64_t piece = 1 << 18;
-    const int64_t bits = bits_of(tensor.type), total = tensor.size();
+    const int64_t bits = bits_of(tensor.type);
+    const int64_t total = tensor.size();
     std::atomic<uint64_t> sum = 0;
     threads.parallel_for({workers, ceil_div(total, piece)}, [&](int64_t task, int) {
         size_t hash = task;
         const range_t elements = range_t::block(task, piece, total);
         for (int64_t next = elements.begin; next < elements.end();) {
-            const int64_t count = std::min(run - next % run, elements.end() - next);
-            const int64_t first = offset_of(next / run, runs.dims, runs.strides) + next % run;
-            boost::hash_range(hash, data + first * bits / 8,
-                              data + ceil_div((first + count) * bits, 8));
+            const int64_t within_run = next % run;
+            const int64_t count = std::min(run - within_run, elements.end() - next);
+            const int64_t first = offset_of(next / run, runs.dims, runs.strides) + within_run;
+            const std::byte *begin = data + first * bits / 8;
+            const std::byte *end = data + ceil_div((first + count) * bits, 8);
+            boost::hash_range(hash, begin, end);
             next += count;
         }
+        // A sum is the same in whatever order the tasks end.
         sum.fetch_add(hash, std::memory_order_relaxed);
     });
     return sum;
@@ -100,17 +105,20 @@ std::shared_ptr<const buffer_t> packed_input_t::pack(const frame_t &frame,
 }
 
 uint64_t packed_input_t::sample(const frame_t &frame) const {
+    // Of a wider element, only so many bytes are taken.
+    constexpr int64_t slot_bytes = 4;
     size_t hash = 0;
     for (const source_t &source : sources_) {
         const std::byte *data = frame.at(source.origin);
         const int64_t size = source.element_bytes;
-        std::array<std::byte, samples * 4> elements{};
+        std::array<std::byte, samples * slot_bytes> elements{};
         for (size_t i = 0; i < samples; ++i) {
             const std::byte *element = data + source.sampled_bytes[i];
-            if (size >= 4)
-                std::memcpy(&elements[4 * i], element, 4);
+            std::byte *slot = &elements[slot_bytes * i];
+            if (size >= slot_bytes)
+                std::memcpy(slot, element, slot_bytes);
             else
-                std::copy_n(element, size, &elements[4 * i]);
+                std::copy_n(element, size, slot);
         }
         boost::hash_range(hash, elements.data(), elements.data() + elements.size());
     }

@@ -39,6 +39,7 @@ public:
                                           const threads_t &threads) const;
 
 private:
+    /// The elements of each source that `sample` hashes, where `hash_contents` reads them all.
     static constexpr size_t samples = 16;
 
     struct source_t {

@@ -35,7 +35,8 @@ private:
         call.parallel_for(split_, [this](const frame_t &frame, int64_t row, int) {
             const float *from = reinterpret_cast<const float *>(frame.at(from_)) +
                                 offset_of(row, rows_.dims, rows_.strides);
-            void *to = reinterpret_cast<float *>(frame.at(to_)) + row * to_.dim(-1);
+            const int64_t floats_per_row = to_.dim(-1);
+            void *to = reinterpret_cast<float *>(frame.at(to_)) + row * floats_per_row;
             if (arithmetic_ == arithmetic_t::rounded_bytes)
                 microkernels_.to_bytes(from, from_.dim(-1), static_cast<simd::byte_block_t *>(to));
             else
@@ -44,33 +45,45 @@ private:
         });
     }
 
-    tensor_t from_, rows_, to_;
+    tensor_t from_;
+    tensor_t rows_; ///< Where each row of `from_` starts.
+    tensor_t to_;   ///< Room for the blocks, counted in floats.
     arithmetic_t arithmetic_;
-    float step_;
+    float step_; ///< For exact pairs, the scale that the source was dequantized with. Else zero.
     split_t split_;
     simd::integer_microkernels_t microkernels_ = simd::integer_microkernels_for(8);
 };
 
 /// Whether code - zero point is sure to be small enough for an integer product.
 bool has_small_zero_points(const context_t &context, int node) {
+    // Zero points that are an input are unknown until execute, so only their type bounds them.
+    const bool has_zero_points_input = context.graph.nodes[node].inputs.size() > 2;
+    if (has_zero_points_input) return context.input(node, 2).type != dnnl_s32;
+
     const op_t &op = context.op(node);
-    if (context.graph.nodes[node].inputs.size() > 2) return context.input(node, 2).type != dnnl_s32;
-    return !op.has(attr_t::zps) ||
-           std::ranges::all_of(op.get<std::vector<int64_t>>(attr_t::zps),
-                               [](int64_t zero) { return zero > -1024 && zero < 1024; });
+    if (!op.has(attr_t::zps)) return true;
+    constexpr int64_t limit = 1024;
+    return std::ranges::all_of(op.get<std::vector<int64_t>>(attr_t::zps),
+                               [](int64_t zero) { return zero > -limit && zero < limit; });
 }
 
 /// The scale of a source that is dequantized per tensor, or zero. Dividing by it gives back the
 /// integers exactly.
 float step_of_source(const context_t &context, int product) {
-    const int node = context.graph.values[context.graph.nodes[product].inputs[0]].producer;
+    const int source = context.graph.nodes[product].inputs[0];
+    const int node = context.graph.values[source].producer;
     if (node == no_node || context.op(node).kind != kind_t::Dequantize ||
         !has_small_zero_points(context, node))
         return 0;
     const auto &scales = context.op(node).get<std::vector<float>>(attr_t::scales);
-    return scales.size() == 1 && std::abs(scales[0]) > 1e-30F && std::abs(scales[0]) < 1e30F
-               ? scales[0]
-               : 0;
+    if (scales.size() != 1) return 0;
+
+    // Between these, neither a dequantized value nor the scale's reciprocal leaves the normal
+    // range.
+    constexpr float least_scale = 1e-30F;
+    constexpr float greatest_scale = 1e30F;
+    const float magnitude = std::abs(scales[0]);
+    return magnitude > least_scale && magnitude < greatest_scale ? scales[0] : 0;
 }
 
 /// Integer products are faster, but pairs need enough rows to pay for decoding the weights.
@@ -80,21 +93,28 @@ arithmetic_t choose_arithmetic(const context_t &context, const match_t &match,
     const int64_t depth = source.dim(-1);
     bool is_exact = step_of_source(context, products[0]) != 0;
     bool suits_bytes = true;
+    // The rows that one matrix of weights serves: all, unless the weights have a batch too.
     int64_t rows = source.size() / depth;
     for (const int product : products) {
         const weight_source_t weights = trace_weights(context.graph, match.nodes, product);
         if (!weights.is_quantized()) return arithmetic_t::f32;
-        tensor_t group = context.tensors[weights.value];
-        if (group.rank() > 2) rows = source.dim(-2);
-        group.dims = quantization_group(context.op(weights.dequantizer()), group.dims);
-        const int64_t along_k = right_matrix(context.op(product), group).dim(-2);
-        if (along_k % 2 != 0 && along_k != depth) return arithmetic_t::f32;
-        is_exact &= along_k == depth && has_small_zero_points(context, weights.dequantizer());
-        suits_bytes &= bits_of(group.type) == 4 && along_k % simd::byte_block_t::depth == 0;
+        const tensor_t &codes = context.tensors[weights.value];
+        if (codes.rank() > 2) rows = source.dim(-2);
+
+        // The codes that share a scale, as a tensor, so that it is transposed as the weights are.
+        tensor_t group = codes;
+        group.dims = quantization_group(context.op(weights.dequantizer()), codes.dims);
+        const int64_t group_depth = right_matrix(context.op(product), group).dim(-2);
+        const bool spans_all_of_k = group_depth == depth;
+        const bool splits_a_pair = group_depth % 2 != 0 && !spans_all_of_k;
+        if (splits_a_pair) return arithmetic_t::f32;
+        is_exact &= spans_all_of_k && has_small_zero_points(context, weights.dequantizer());
+        suits_bytes &= bits_of(codes.type) == 4 && group_depth % simd::byte_block_t::depth == 0;
     }
     const bool suits_pairs = rows > simd::code_microkernels_t::max_rows;
     if (is_exact && suits_pairs) return arithmetic_t::exact_pairs;
-    if (context.graph.settings.fpmath != dnnl_fpmath_mode_any) return arithmetic_t::f32;
+    const bool may_round_source = context.graph.settings.fpmath == dnnl_fpmath_mode_any;
+    if (!may_round_source) return arithmetic_t::f32;
     if (suits_bytes) return arithmetic_t::rounded_bytes;
     return suits_pairs ? arithmetic_t::rounded_pairs : arithmetic_t::f32;
 }
@@ -112,7 +132,9 @@ refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &
         source = left;
         products.push_back(node);
     }
-    if (source->type != dnnl_f32 || (source->stride(-1) != 1 && source->dim(-1) > 1)) {
+    // The products read contiguous rows of f32, so any other source is copied first.
+    const bool has_strided_rows = source->stride(-1) != 1 && source->dim(-1) > 1;
+    if (source->type != dnnl_f32 || has_strided_rows) {
         const tensor_t staged = context.temporary(dnnl_f32, source->dims);
         if (const refusal_t refusal = emit_copy(context, kernels, *source, staged)) return refusal;
         source = staged;
@@ -123,9 +145,10 @@ refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &
         dims_t room = source->dims;
         room.back() = source_floats(arithmetic, room.back());
         tensor_t integers = context.temporary(dnnl_f32, room);
-        emit<to_integers_kernel_t>(
-            context, kernels, *source, integers, arithmetic,
-            arithmetic == arithmetic_t::exact_pairs ? step_of_source(context, products[0]) : 0);
+        const float step =
+            arithmetic == arithmetic_t::exact_pairs ? step_of_source(context, products[0]) : 0;
+        emit<to_integers_kernel_t>(context, kernels, *source, integers, arithmetic, step);
+        // The products see the shape of the source, with the strides of the blocks.
         integers.dims = source->dims;
         source = integers;
     }
@@ -146,31 +169,39 @@ refusal_t lower_sibling_matmuls(context_t &context, const match_t &match, kernel
             !source.is_quantized() || ops::dequantizers.has(context.op(source.dequantizer()).kind);
         if (!weights.constant || !is_dequantized || !weights.same_layout(*first_weights))
             return "the weights are not constants of one type and shape";
-        if (weights.rank() != 2 ||
-            context.output(node).size() > max_rows * context.output(node).dim(-1))
+        const tensor_t &result = context.output(node);
+        if (weights.rank() != 2 || result.size() > max_rows * result.dim(-1))
             return "the products are large enough to run one by one";
-        for (const int input : context.graph.nodes[node].inputs)
-            if (input != context.graph.nodes[node].inputs[1] &&
-                match.has(context.graph.values[input].producer))
+
+        // Only the weights may be computed within the match.
+        const indices_t &inputs = context.graph.nodes[node].inputs;
+        for (const int input : inputs) {
+            const bool is_weights = input == inputs[1];
+            if (!is_weights && match.has(context.graph.values[input].producer))
                 return "one product needs the result of another";
+        }
     }
     return lower_matmul(context, match, kernels);
 }
 
 refusal_t lower_gated_mlp(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    // The first half is all that the last MatMul's source depends on.
     const graph_t &graph = context.graph;
-    indices_t needed = {graph.nodes[graph.values[match.value("down")].producer].inputs[0]};
-    match_t first, second;
-    for (const int node : std::views::reverse(match.nodes)) {
-        const node_t &found = graph.nodes[node];
-        const bool is_needed = contains(needed, found.outputs[0]);
-        if (is_needed) needed.insert(needed.end(), found.inputs.begin(), found.inputs.end());
-        indices_t &half = is_needed ? first.nodes : second.nodes;
-        half.insert(half.begin(), node);
+    const node_t &down_product = graph.nodes[graph.values[match.value("down")].producer];
+
+    // The first half is all that the last MatMul's source depends on.
+    match_t gate_and_up;
+    match_t down;
+    indices_t needed_values = {down_product.inputs[0]};
+    for (const int index : std::views::reverse(match.nodes)) {
+        const node_t &node = graph.nodes[index];
+        const bool is_needed = contains(needed_values, node.outputs[0]);
+        if (is_needed)
+            needed_values.insert(needed_values.end(), node.inputs.begin(), node.inputs.end());
+        indices_t &half = is_needed ? gate_and_up.nodes : down.nodes;
+        half.insert(half.begin(), index);
     }
-    if (const refusal_t refusal = lower_matmul(context, first, kernels)) return refusal;
-    return lower_matmul(context, second, kernels);
+    if (const refusal_t refusal = lower_matmul(context, gate_and_up, kernels)) return refusal;
+    return lower_matmul(context, down, kernels);
 }
 
 } // namespace graft

@@ -28,7 +28,9 @@ uint32_t word_of_codes(const std::byte *data, int64_t first_bit, int64_t stride,
     const uint32_t mask = (1U << bits) - 1;
     for (int64_t code = 0; code < count; ++code) {
         const int64_t bit = first_bit + code * stride * bits;
-        word |= (std::to_integer<uint32_t>(data[bit >> 3]) >> (bit & 7) & mask) << code * bits;
+        const auto byte = std::to_integer<uint32_t>(data[bit >> 3]);
+        const uint32_t value = (byte >> (bit & 7)) & mask;
+        word |= value << (code * bits);
     }
     return word;
 }
@@ -55,11 +57,15 @@ int64_t panel_cols() {
 }
 
 int64_t packed_depth(data_type_t type, int64_t depth) {
-    const int64_t per_element = is_float(type) ? 1 : 32 / bits_of(type);
-    // Panels are read side by side. A large power of two apart, they would share cache sets.
-    const int64_t padding = is_float(type) ? 17 : 5;
-    const int64_t rows = ceil_div(depth, per_element);
-    return (depth >= 1024 && rows % 256 == 0 ? rows + padding : rows) * per_element;
+    // A row of a panel has one float of each column, or one word of its codes.
+    const int64_t k_per_row = is_float(type) ? 1 : 32 / bits_of(type);
+    const int64_t rows = ceil_div(depth, k_per_row);
+    // Panels are read side by side. A large power of two apart, they would share cache sets, so an
+    // odd number of rows is put between them.
+    const bool shares_cache_sets = depth >= 1024 && rows % 256 == 0;
+    if (!shares_cache_sets) return rows * k_per_row;
+    const int64_t padding_rows = is_float(type) ? 17 : 5;
+    return (rows + padding_rows) * k_per_row;
 }
 
 panel_packer_t::panel_packer_t(const matrix_t &matrix)
@@ -67,19 +73,27 @@ panel_packer_t::panel_packer_t(const matrix_t &matrix)
 
 void panel_packer_t::pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
                           int64_t panel_stride) const {
-    if (cols % panel_cols_ != 0)
-        std::fill_n(panels + cols / panel_cols_ * panel_stride, depth * panel_cols_, 0.0F);
+    if (cols % panel_cols_ != 0) {
+        float *partial_panel = panels + cols / panel_cols_ * panel_stride;
+        std::fill_n(partial_panel, depth * panel_cols_, 0.0F);
+    }
     // Contiguous rows are taken a few at a time across all panels, so that each is read in one go.
-    const int64_t band = matrix_.col_stride == 1 ? 16 : depth;
-    const int64_t element = bytes_of(matrix_.type, 1);
+    constexpr int64_t contiguous_band = 16;
+    const int64_t band = matrix_.col_stride == 1 ? contiguous_band : depth;
+    const int64_t element_bytes = bytes_of(matrix_.type, 1);
     for (int64_t k = 0; k < depth; k += band) {
         float *panel = panels + k * panel_cols_;
-        for (int64_t col = 0; col < cols; col += panel_cols_, panel += panel_stride) {
+        for (int64_t col = 0; col < cols; col += panel_cols_) {
             const std::byte *from =
-                corner + (k * matrix_.depth_stride + col * matrix_.col_stride) * element;
-            converter_.load({const_cast<std::byte *>(from), matrix_.depth_stride,
-                             matrix_.col_stride, panel, panel_cols_, std::min(band, depth - k),
-                             std::min(panel_cols_, cols - col)});
+                corner + (k * matrix_.depth_stride + col * matrix_.col_stride) * element_bytes;
+            converter_.load({.data = const_cast<std::byte *>(from),
+                             .row_stride = matrix_.depth_stride,
+                             .col_stride = matrix_.col_stride,
+                             .floats = panel,
+                             .floats_stride = panel_cols_,
+                             .rows = std::min(band, depth - k),
+                             .cols = std::min(panel_cols_, cols - col)});
+            panel += panel_stride;
         }
     }
 }
@@ -106,6 +120,8 @@ void code_packer_t::pack(const std::byte *data, int64_t first, int64_t depth, in
                           panel_stride);
         pack_by_column(part, whole_words, 0);
     } else if (begins_on_byte && matrix_.col_stride == 1 && matrix_.depth_stride * bits % 8 == 0) {
+        // The rows are contiguous. A microkernel takes the whole words of the whole panels, which
+        // leaves a last word and a last panel that may be partial.
         const int64_t whole_panels = cols / panel_cols_;
         microkernels_.gather_words(corner, matrix_.offset(1, 0), whole_words, whole_panels, panels,
                                    panel_stride);
@@ -132,9 +148,11 @@ void code_packer_t::pack_by_column(const part_t &part, int64_t first_word,
             const int64_t k = word * per_word;
             const int64_t count = std::min(per_word, part.depth - k);
             int64_t element = part.first + k * matrix_.depth_stride + col * matrix_.col_stride;
-            for (int64_t lane = 0; lane < lanes; ++lane, element += matrix_.col_stride)
+            for (int64_t lane = 0; lane < lanes; ++lane) {
                 to[lane] =
                     word_of_codes(part.data, element * bits, matrix_.depth_stride, count, bits);
+                element += matrix_.col_stride;
+            }
             std::fill(to + lanes, to + panel_cols_, 0);
         }
     }

@@ -82,7 +82,7 @@ private:
 
     matrix_t matrix_;
     int64_t panel_cols_ = 0;
-    panel_packer_t whole_words_;
+    panel_packer_t whole_words_; ///< Sees columns of contiguous codes as a matrix of words.
     simd::code_microkernels_t microkernels_{};
 };
 

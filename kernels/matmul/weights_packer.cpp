@@ -39,7 +39,8 @@ void weights_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t tas
     const int64_t batch = task / tasks_per_matrix;
     const range_t cols = range_t::block(task % tasks_per_matrix, task_cols, matrix.cols);
 
-    // Both in elements.
+    // `source` and `target` are where the task's columns start, in elements of the weights and of
+    // their packed form.
     const tensor_t batches = weights_.batches();
     const int64_t source =
         offset_of(batch, batches.dims, batches.strides) + cols.begin * matrix.col_stride;

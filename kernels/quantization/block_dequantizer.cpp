@@ -3,6 +3,7 @@
 namespace graft {
 namespace {
 
+/// How many codes along the axis share a scale and a zero point.
 int64_t group_along(int64_t axis, const tensor_t &codes, const quantization_t &quantization) {
     const int64_t groups =
         std::max(quantization.scales.dim(axis),
@@ -24,14 +25,14 @@ simd::transfer_t block_dequantizer_t::source_t::transfer(const frame_t &frame, i
     const int64_t element = offset_of(matrix, batches_.dims, batches_.strides) +
                             rows.begin * row_stride_ + cols.begin * col_stride_;
     const int64_t bit = element * bits_of(batches_.type);
-    return {frame.at(batches_) + bit / 8,
-            row_stride_,
-            col_stride_,
-            to.data,
-            to.stride,
-            rows.size,
-            cols.size,
-            bit % 8 != 0};
+    return {.data = frame.at(batches_) + bit / 8,
+            .row_stride = row_stride_,
+            .col_stride = col_stride_,
+            .floats = to.data,
+            .floats_stride = to.stride,
+            .rows = rows.size,
+            .cols = cols.size,
+            .starts_mid_byte = bit % 8 != 0};
 }
 
 void block_dequantizer_t::source_t::load(const frame_t &frame, int64_t matrix, range_t rows,
@@ -41,8 +42,11 @@ void block_dequantizer_t::source_t::load(const frame_t &frame, int64_t matrix, r
         std::swap(job.rows, job.cols);
         std::swap(job.row_stride, job.col_stride);
     }
-    // A few groups to a row would leave the vectors mostly empty.
-    if (job.row_stride == job.cols * job.col_stride) job.cols *= std::exchange(job.rows, 1);
+    // A few groups to a row would leave the vectors mostly empty, so rows without gaps become one.
+    if (job.row_stride == job.cols * job.col_stride) {
+        job.cols *= job.rows;
+        job.rows = 1;
+    }
     converter_.load(job);
     if (batches_.type == dnnl_s32) convert_s32({to, static_cast<size_t>(rows.size * cols.size)});
 }
@@ -56,13 +60,17 @@ block_dequantizer_t::block_dequantizer_t(const tensor_t &codes, const quantizati
 }
 
 int64_t block_dequantizer_t::scratch_bytes(int64_t rows, int64_t cols) const {
-    return bytes_of(dnnl_f32, 2 * (rows / group_rows_ + 2) * (cols / group_cols_ + 2));
+    // A block may start and end within a group, and so touch two more than it holds whole.
+    const int64_t row_groups = rows / group_rows_ + 2;
+    const int64_t col_groups = cols / group_cols_ + 2;
+    constexpr int64_t floats_per_group = 2; // A scale and a zero point.
+    return bytes_of(dnnl_f32, floats_per_group * row_groups * col_groups);
 }
 
 void block_dequantizer_t::decode(const frame_t &frame, int64_t matrix, range_t rows, range_t cols,
                                  tile_t block, std::byte *scratch) const {
-    const range_t row_groups = groups_of(rows, group_rows_),
-                  col_groups = groups_of(cols, group_cols_);
+    const range_t row_groups = groups_of(rows, group_rows_);
+    const range_t col_groups = groups_of(cols, group_cols_);
     const int64_t count = row_groups.size * col_groups.size;
     auto *scales = reinterpret_cast<float *>(scratch);
     float *zero_points = scales + count;

@@ -32,13 +32,16 @@ private:
 
     private:
         tensor_t batches_;
-        int64_t row_stride_, col_stride_;
+        int64_t row_stride_; ///< Zero if there is one row.
+        int64_t col_stride_; ///< Zero if there is one column.
         simd::converter_t converter_;
     };
 
-    source_t codes_, scales_;
+    source_t codes_;
+    source_t scales_;
     std::optional<source_t> zero_points_;
-    int64_t group_rows_, group_cols_;
+    int64_t group_rows_;    ///< The rows of codes that share a scale and a zero point.
+    int64_t group_cols_;    ///< Likewise the columns.
     bool flips_parameters_; ///< They are loaded in the order that they have in memory.
 };
 

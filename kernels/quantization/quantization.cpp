@@ -10,14 +10,18 @@ namespace {
 
 using term_t = program_builder_t::term_t;
 
-/// Null if the op has no such list, or all of it is zero.
+/// Null if the op has no such list, or if it is the zero points and all of them are zero.
 template <class T>
 const std::vector<T> *list_of(const op_t &op, attr_t name) {
     if (!op.has(name)) return nullptr;
     const auto &list = op.get<std::vector<T>>(name);
-    return name == attr_t::zps && std::ranges::count(list, 0) == std::ssize(list) ? nullptr : &list;
+    const bool has_no_effect =
+        name == attr_t::zps && std::ranges::count(list, 0) == std::ssize(list);
+    return has_no_effect ? nullptr : &list;
 }
 
+/// The scales or the zero points: the op's input of that number if it has one, or else the literal
+/// that holds its attribute.
 template <class T>
 std::optional<tensor_t> parameter(const context_t &context, int node, size_t input, attr_t name) {
     if (context.graph.nodes[node].inputs.size() > input) return context.input(node, input);
@@ -42,7 +46,8 @@ void add_quantization_literals(context_t &context) {
         const auto add = [&]<class T>(const std::vector<T> *list, data_type_t type) {
             if (list == nullptr) return;
             const int buffer = context.temporary(type, {std::ssize(*list)}).buffer;
-            context.tensors[buffer].strides = {std::is_same_v<T, int64_t> ? 2 : 1};
+            const int64_t stride = std::is_same_v<T, int64_t> ? 2 : 1;
+            context.tensors[buffer].strides = {stride};
             context.literals.push_back({buffer, {node.op, list->data()}});
         };
         add(list_of<float>(*node.op, attr_t::scales), dnnl_f32);
@@ -77,27 +82,33 @@ void convert_s32(std::span<float> zero_points) {
 }
 
 term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t &quantization) {
-    if (quantization.zero_points)
-        codes = builder.apply("subtract",
-                              {codes, load_zero_points(builder, *quantization.zero_points)});
-    return builder.apply("multiply", {codes, builder.load(quantization.scales)});
+    term_t centred = codes;
+    if (quantization.zero_points) {
+        const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
+        centred = builder.apply("subtract", {codes, zero_points});
+    }
+    return builder.apply("multiply", {centred, builder.load(quantization.scales)});
 }
 
 term_t quantize(program_builder_t &builder, term_t values, const quantization_t &quantization,
                 data_type_t type) {
-    values = builder.apply("divide", {values, builder.load(quantization.scales)});
-    if (quantization.zero_points)
-        values =
-            builder.apply("add", {values, load_zero_points(builder, *quantization.zero_points)});
+    term_t unrounded = builder.apply("divide", {values, builder.load(quantization.scales)});
+    if (quantization.zero_points) {
+        const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
+        unrounded = builder.apply("add", {unrounded, zero_points});
+    }
+    // The codes are s8 or u8.
     const float lowest = type == dnnl_s8 ? -128 : 0;
-    return builder.apply("round", {builder.apply("clamp", {values}, lowest, lowest + 255)});
+    const float highest = lowest + 255;
+    const term_t clamped = builder.apply("clamp", {unrounded}, lowest, highest);
+    return builder.apply("round", {clamped});
 }
 
 refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
                                    kernel_list_t &kernels) {
     const int node = match.nodes[0];
-    const dims_t &data = context.input(node, 0).dims,
-                 group = quantization_group(context.op(node), data);
+    const dims_t &data = context.input(node, 0).dims;
+    const dims_t group = quantization_group(context.op(node), data);
     if (2 * data.size() > dims_t::static_capacity) return "the rank is above 8";
     // With each axis split into its groups and the places within one, the parameters broadcast.
     const auto split = [&](const tensor_t &tensor) {
@@ -111,8 +122,9 @@ refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,
     quantization_t quantization = quantization_of(context, node);
     quantization.rearrange(split);
     program_builder_t builder(context.machine);
-    builder.store(dequantize(builder, builder.load(split(context.input(node, 0))), quantization),
-                  split(context.output(node)));
+    const term_t codes = builder.load(split(context.input(node, 0)));
+    const term_t values = dequantize(builder, codes, quantization);
+    builder.store(values, split(context.output(node)));
     return emit<rows_kernel_t>(context, kernels, "dequantize", builder);
 }
 

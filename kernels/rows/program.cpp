@@ -5,6 +5,7 @@
 namespace graft {
 namespace {
 
+/// Writes first + row * row_step + col * col_step into each lane, as the bits of an s32.
 void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_t first,
                   int64_t row_step, int64_t col_step) {
     const auto count = static_cast<int>(cols);
@@ -26,14 +27,16 @@ int64_t row_program_t::register_floats() const {
     // An odd number of extra lines keeps large registers from lying a multiple of 4 KiB apart,
     // where loads would wait for unrelated stores.
     constexpr int64_t line = cache_line / sizeof(float);
-    const int64_t padding = floats > 16 * line ? 9 * line : 0;
+    const bool is_large = floats > 16 * line;
+    const int64_t padding = is_large ? 9 * line : 0;
     return round_up(floats, line) + padding;
 }
 
 int64_t row_program_t::scratch_bytes() const {
-    return registers_ * register_floats() * int64_t{sizeof(float)} +
-           std::ssize(locations_) * int64_t{sizeof(simd::block_t)} +
-           std::ssize(reducers_) * int64_t{sizeof(double)};
+    const int64_t register_bytes = registers_ * register_floats() * int64_t{sizeof(float)};
+    const int64_t block_bytes = std::ssize(locations_) * int64_t{sizeof(simd::block_t)};
+    const int64_t total_bytes = std::ssize(reducers_) * int64_t{sizeof(double)};
+    return register_bytes + block_bytes + total_bytes;
 }
 
 row_program_t::workspace_t row_program_t::workspace_in(std::byte *scratch) const {

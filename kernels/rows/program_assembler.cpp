@@ -26,8 +26,9 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
         const int64_t cols = tensor.rank() == 0 ? 1 : tensor.dim(-1);
         if (is_output && tensor.size() != rows * cols) return "a result is smaller than the others";
         if (is_output) stored_terms.push_back(stored);
-        if (kind == array_t::kind_t::memory)
-            (is_output ? program_.writes_ : program_.reads_).emplace_back(tensor);
+        if (kind != array_t::kind_t::memory) continue;
+        accesses_t &accesses = is_output ? program_.writes_ : program_.reads_;
+        accesses.emplace_back(tensor);
     }
 
     lay_out_arrays(dims, order, walk);
@@ -49,6 +50,8 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     return nullptr;
 }
 
+/// Makes an array of each tensor. Axes merge where the strides of all arrays allow it. The last one
+/// is then the columns, the one before it the inner rows, and the others are the outer dims.
 void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order, walk_t walk) {
     dims_t &outer = program_.outer_dims_;
     outer = permuted(dims, order);
@@ -232,7 +235,7 @@ int program_assembler_t::emit_copy(int from, location_t to) {
 }
 
 void program_assembler_t::emit_store(int array) {
-    int term = source_.externals_[array].stored;
+    const int term = source_.externals_[array].stored;
     const location_t from = program_.locations_[term];
     location_t to = location_in(array);
     to.follows_reduction = from.follows_reduction;
@@ -240,8 +243,10 @@ void program_assembler_t::emit_store(int array) {
     if (to.narrow && !from.follows_reduction) program_.can_share_rows_ = false;
 
     if (!is_direct(array)) {
-        if (from.narrow && !to.narrow) term = emit_copy(term, {.invariant = from.invariant});
-        emit_transfer(array, term, true);
+        // A value that is one for each row is first spread along the row, in a register.
+        const bool needs_spreading = from.narrow && !to.narrow;
+        const int stored = needs_spreading ? emit_copy(term, {.invariant = from.invariant}) : term;
+        emit_transfer(array, stored, true);
         return;
     }
     // Best of all, the value is computed where it has to go. A tile may be overwritten only by the

@@ -94,8 +94,9 @@ refusal_t program_builder_t::build(row_program_t &program) const {
         std::ranges::stable_partition(order, [&](int64_t axis) { return (*dims)[axis] == 1; });
         return order;
     };
-    dims_t order = moving_axes(*std::ranges::find_if(
-        externals_, [](const external_t &external) { return external.stored != no_term; }));
+    const auto first_output = std::ranges::find_if(
+        externals_, [](const external_t &external) { return external.stored != no_term; });
+    dims_t order = moving_axes(*first_output);
     for (const external_t &external : externals_) {
         if (external.kind != array_kind_t::memory || external.tensor.size() != product(*dims))
             continue;

@@ -41,7 +41,10 @@ void program_assembler_t::allocate_registers() {
         for_each_location(operands, [&](int used) {
             location_t &location = locations[used];
             if (location.array >= 0 || location.reg >= 0) return;
-            if (free_registers.empty()) free_registers.push_back(program_.registers_++);
+            if (free_registers.empty()) {
+                free_registers.push_back(program_.registers_);
+                ++program_.registers_;
+            }
             location.reg = free_registers.back();
             free_registers.pop_back();
             program_.has_wide_registers_ |= !location.narrow;

@@ -12,6 +12,7 @@ namespace {
 
 using term_t = region_t::term_t;
 
+/// Gives a tensor whose last axis was reduced away one column, so that its rows line up again.
 tensor_t with_columns(const tensor_t &tensor, bool lacks_columns) {
     return lacks_columns ? tensor.unsqueezed(tensor.rank()) : tensor;
 }
@@ -91,6 +92,7 @@ refusal_t region_t::add(int node_index) {
     const tensor_t &source = context_.input(node_index, 0);
     const tensor_t &result = context_.output(node_index);
 
+    // Whether the inputs that the region computes lack their columns. They have to agree.
     std::optional<bool> inherited;
     for (const int input : node.inputs) {
         const known_t *known = find(input);
@@ -117,7 +119,8 @@ refusal_t region_t::add(int node_index) {
     std::array<term_t, 5> inputs;
     inputs.fill(program_builder_t::no_term);
     const bool skips_affine = op.kind == kind_t::LayerNorm && !op.get<bool>(attr_t::use_affine);
-    for (size_t i = 0; i < (skips_affine ? 1 : node.inputs.size()); ++i) {
+    const size_t used_inputs = skips_affine ? 1 : node.inputs.size();
+    for (size_t i = 0; i < used_inputs; ++i) {
         const tensor_t &given = context_.input(node_index, i);
         const bool is_per_channel = i >= 1 && kinds_t{ops::per_channel, ops::norms}.has(op.kind);
         const tensor_t operand = is_per_channel ? along_channels(op, given, source.dims) : given;
@@ -156,11 +159,11 @@ refusal_t region_t::add_quantization(int node_index, bool lacks_columns) {
 
     const known_t *known = find(node.inputs[0]);
     const term_t data = known ? known->term : builder_.load(with_columns(source, lacks_columns));
-    define(node.outputs[0],
-           ops::dequantizers.has(node.kind())
-               ? dequantize(builder_, data, quantization)
-               : quantize(builder_, data, quantization, context_.output(node_index).type),
-           lacks_columns);
+    const term_t result =
+        ops::dequantizers.has(node.kind())
+            ? dequantize(builder_, data, quantization)
+            : quantize(builder_, data, quantization, context_.output(node_index).type);
+    define(node.outputs[0], result, lacks_columns);
     return nullptr;
 }
 

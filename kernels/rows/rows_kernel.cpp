@@ -6,13 +6,16 @@
 namespace graft {
 
 refusal_t rows_kernel_t::compile_impl(const context_t &context) {
-    if (const refusal_t refusal = std::exchange(builder_, nullptr)->build(program_)) return refusal;
+    // The builder is the caller's, and need not outlive the compile.
+    const program_builder_t *builder = std::exchange(builder_, nullptr);
+    if (const refusal_t refusal = builder->build(program_)) return refusal;
     will_access(program_.reads(), program_.writes());
 
     const double cycles =
         program_.cycles_per_element() * static_cast<double>(program_.rows() * program_.cols());
     const int workers = workers_for(cycles, context.machine.cores);
-    if (program_.rows() < 2 * workers && workers > 1 && program_.shareable_blocks() > 1)
+    const bool has_too_few_rows = workers > 1 && program_.rows() < 2 * workers;
+    if (has_too_few_rows && program_.shareable_blocks() > 1)
         share_out_reductions(cycles, workers);
     else
         share_out_blocks(cycles, workers);
@@ -50,7 +53,9 @@ void rows_kernel_t::share_out_reductions(double cycles, int workers) {
     task_blocks_ = ceil_div(blocks, ceil_div(tasks_for(workers), rows));
     tasks_per_row_ = ceil_div(blocks, task_blocks_);
 
-    const double block_cycles = cycles / static_cast<double>(rows * (blocks + 1));
+    // The last block of a row is not shared out: the second loop runs it.
+    const int64_t blocks_per_row = blocks + 1;
+    const double block_cycles = cycles / static_cast<double>(rows * blocks_per_row);
     const int64_t tasks = rows * tasks_per_row_;
     split_ = will_run(name_, {.split = {workers, tasks},
                               .cycles = cycles,

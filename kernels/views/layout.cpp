@@ -10,6 +10,8 @@
 namespace graft {
 namespace {
 
+/// `from` seen through a view op, or `backwards` through its inverse. `like` is the op's other
+/// side.
 std::optional<tensor_t> rearranged(const op_t &op, const tensor_t &from, const tensor_t &like,
                                    bool backwards) {
     if (from.type != like.type) return std::nullopt;
@@ -75,6 +77,7 @@ private:
         }
     }
 
+    /// Lays out the results that have no place yet, now that the op's inputs have theirs.
     void place_results(int node) {
         const node_t &found = graph_.nodes[node];
         if (ops::partial_views.has(found.kind())) {
@@ -101,6 +104,7 @@ private:
             put_channels_last(result, *window);
     }
 
+    /// Leaves the result of a view op in its input's buffer, where strides can express that.
     void read_through(int node) {
         const int result = graph_.nodes[node].outputs[0];
         const std::optional<tensor_t> view = view_of_input(context_, node, context_.input(node, 0));
@@ -142,7 +146,7 @@ private:
 
     context_t &context_;
     const graph_t &graph_;
-    std::vector<bool> fixed_;
+    std::vector<bool> fixed_; ///< By value: whether it has its buffer and strides for good.
 };
 
 } // namespace

@@ -40,8 +40,11 @@ private:
             copy->execute(call);
     }
 
-    tensor_t from_, to_, detour_;
-    kernel_list_t straight_, roundabout_;
+    tensor_t from_;
+    tensor_t to_;
+    tensor_t detour_;          ///< The temporary.
+    kernel_list_t straight_;   ///< The copy between different buffers.
+    kernel_list_t roundabout_; ///< The copies into the temporary and out of it.
 };
 
 refusal_t copy_view(context_t &context, kernel_list_t &kernels, const tensor_t &from,
@@ -58,6 +61,7 @@ refusal_t fill_padding(context_t &context, int node, kernel_list_t &kernels) {
     const tensor_t value = context.temporary(dnnl_f32, {});
     context.literals.push_back({value.buffer, {op, &op->get<float>(extra_attr::value)}});
 
+    // The result, narrowed to the source's block along the axes that are done.
     tensor_t rest = context.output(node);
     for (int64_t axis = 0; axis < rest.rank(); ++axis) {
         const int64_t inner = context.input(node, 0).dims[axis];
@@ -108,6 +112,7 @@ refusal_t lower_view(context_t &context, const match_t &match, kernel_list_t &ke
         return copy_view(context, kernels, *view, to);
     if (const auto view = view_of_result(context, node, to))
         return copy_view(context, kernels, from, *view);
+    // Neither side is a view of the other, so the data goes through a dense temporary.
     const tensor_t dense = context.temporary(to.type, from.dims);
     if (const refusal_t refusal = emit_copy(context, kernels, from, dense)) return refusal;
     const std::optional<tensor_t> view = view_of_input(context, node, dense);
