@@ -14,7 +14,8 @@
 namespace graft {
 namespace {
 
-constexpr unsigned graphs = dnnl_graph_dump_mode_graph, subgraphs = dnnl_graph_dump_mode_subgraph;
+constexpr unsigned graphs = dnnl_graph_dump_mode_graph;
+constexpr unsigned subgraphs = dnnl_graph_dump_mode_subgraph;
 
 unsigned modes_from_environment() {
     const char *setting = std::getenv("ONEDNN_GRAPH_DUMP");

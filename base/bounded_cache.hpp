@@ -41,10 +41,14 @@ public:
 
     /// The entry counts as `weight` entries, or as all that the cache holds if that is less.
     void insert(Key key, std::shared_ptr<const Value> value, size_t weight = 1) {
-        entries_t fresh, evicted;
+        // Both lists outlive the lock, so that no entry is made or freed while it is held.
+        entries_t fresh;
+        entries_t evicted;
         entry_t &entry = fresh.emplace_back(std::move(key), std::move(value), weight);
         const std::scoped_lock lock(mutex_);
-        if (capacity_ == 0 || !index_.emplace(entry.key, &entry).second) return;
+        if (capacity_ == 0) return;
+        const bool is_new = index_.emplace(entry.key, &entry).second;
+        if (!is_new) return;
         trim(capacity_ - std::min(weight, capacity_), evicted);
         entries_.splice(entries_.end(), fresh);
         weight_ += weight;
@@ -73,7 +77,8 @@ private:
     }
 
     mutable std::shared_mutex mutex_;
-    size_t capacity_, weight_ = 0;
+    size_t capacity_;
+    size_t weight_ = 0; ///< Of all entries together.
     entries_t entries_; ///< The oldest first.
     std::unordered_map<std::reference_wrapper<const Key>, entry_t *, Hash, std::equal_to<Key>>
         index_;

@@ -64,15 +64,17 @@ void check_declared_shape(const logical_tensor_t &declared, const dims_t &dims) 
 }
 
 void check_extent(size_t id, const dims_t &dims, const dims_t &strides) {
-    double count = 1, reach = 0;
+    // These are doubles, since the very sizes to be refused would overflow an integer.
+    double count = 1;
+    double last_offset = 0;
     for (size_t axis = 0; axis < dims.size(); ++axis) {
         if (dims[axis] < 0)
             fail(dnnl_invalid_shape, "tensor ", id, " has a negative dim: ", to_text(dims));
         const auto dim = static_cast<double>(std::max<int64_t>(dims[axis], 1));
         count *= dim;
-        if (axis < strides.size()) reach += (dim - 1) * static_cast<double>(strides[axis]);
+        if (axis < strides.size()) last_offset += (dim - 1) * static_cast<double>(strides[axis]);
     }
-    if (std::max(count, reach) > static_cast<double>(max_elements))
+    if (std::max(count, last_offset) > static_cast<double>(max_elements))
         fail(dnnl_invalid_shape, "tensor ", id, " is too large to address: ", to_text(dims));
 }
 

@@ -89,7 +89,7 @@ dims_t tensor_t::memory_order() const {
 bool tensor_t::overlaps_itself() const {
     if (empty()) return false;
     const dims_t order = memory_order();
-    int64_t reach = 0;
+    int64_t reach = 0; // The greatest offset within the faster axes.
     for (const int64_t axis : std::views::reverse(order)) {
         if (dims[axis] > 1 && strides[axis] <= reach) return true;
         reach += (dims[axis] - 1) * strides[axis];
@@ -155,7 +155,8 @@ std::optional<tensor_t> tensor_t::reshaped(const dims_t &shape) const {
     if (empty()) return view;
 
     // Each new axis has to fall inside one evenly spaced run of the old ones.
-    dims_t runs = dims, steps = strides;
+    dims_t runs = dims;
+    dims_t steps = strides;
     merge_axes(runs, std::array{&steps});
     for (int64_t axis = view.rank() - 1; axis >= 0 && !runs.empty(); --axis) {
         if (runs.back() % shape[axis] != 0) return std::nullopt;
@@ -179,8 +180,12 @@ void merge_axes(dims_t &dims, std::span<dims_t *const> stride_lists) {
             kept > 0 && std::ranges::all_of(stride_lists, [&](const dims_t *list) {
                 return (*list)[kept - 1] == (*list)[axis] * dim;
             });
-        if (!continues) ++kept;
-        dims[kept - 1] = continues ? dims[kept - 1] * dim : dim;
+        if (continues) {
+            dims[kept - 1] *= dim;
+        } else {
+            dims[kept] = dim;
+            ++kept;
+        }
         for (dims_t *list : stride_lists)
             (*list)[kept - 1] = (*list)[axis];
     }

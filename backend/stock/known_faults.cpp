@@ -118,8 +118,9 @@ private:
     refusal_t fault_in_bias_add(const node_t &node) const {
         const auto &format = node.op->get<std::string>(attr_t::data_format);
         const tensor_t &source = input(node, 0);
+        const int64_t channels = format == "NCX" ? 1 : -1;
         if (format_of_product(graph_, node) == format && source.rank() > 1 &&
-            input(node, 1).dims == dims_t{source.dim(format == "NCX" ? 1 : -1)})
+            input(node, 1).dims == dims_t{source.dim(channels)})
             return nullptr;
         return "stock adds a bias along its product's channels, whatever its shape and format";
     }

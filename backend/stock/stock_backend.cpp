@@ -70,7 +70,8 @@ stock_handle_t<dnnl_graph_compiled_partition> stock_executable_t::compile() cons
     dnnl_graph_compiled_partition_t created = nullptr;
     GRAFT_CALL_STOCK(compiled_partition_create, &created, partition_.get());
     stock_handle_t<dnnl_graph_compiled_partition> compiled(created);
-    auto inputs = pointers_to(inputs_), outputs = pointers_to(outputs_);
+    auto inputs = pointers_to(inputs_);
+    auto outputs = pointers_to(outputs_);
     try {
         GRAFT_CALL_STOCK(partition_compile, partition_.get(), created, inputs.size(), inputs.data(),
                          outputs.size(), outputs.data(), engine_);
@@ -90,11 +91,13 @@ void stock_executable_t::execute(const execute_request_t &request) const {
     const auto *compiled = is_stranded ? uncached_.get() : compiled_.get();
 
     auto [stream, inputs, outputs, scratchpad] = request;
-    for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()) && may_cache_constants_; ++i) {
-        void *data = nullptr;
-        if (inputs_[i].property == dnnl_graph_tensor_property_constant &&
-            dnnl_graph_tensor_get_data_handle(inputs[i], &data) == dnnl_success)
-            note_stock_constant(data);
+    if (may_cache_constants_) {
+        for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()); ++i) {
+            if (inputs_[i].property != dnnl_graph_tensor_property_constant) continue;
+            void *data = nullptr;
+            if (dnnl_graph_tensor_get_data_handle(inputs[i], &data) == dnnl_success)
+                note_stock_constant(data);
+        }
     }
     // Where stock has both, its first version calls the second by name and so lands in Graft.
     if (GRAFT_STOCK(compiled_partition_execute_v2) == nullptr)

@@ -27,9 +27,10 @@ private:
     stock_handle_t<dnnl_graph_compiled_partition> compile() const;
 
     std::shared_ptr<dnnl_graph_partition> partition_;
-    std::vector<logical_tensor_t> inputs_, outputs_;
+    std::vector<logical_tensor_t> inputs_;
+    std::vector<logical_tensor_t> outputs_;
     dnnl_engine_t engine_;
-    bool needs_constant_cache_ = false;
+    bool needs_constant_cache_ = false; ///< It was compiled for a CPU while the cache was on.
     bool may_cache_constants_ = false;
     stock_handle_t<dnnl_graph_compiled_partition> compiled_;
 

@@ -63,19 +63,21 @@ private:
             return tensors;
         };
         owners.reserve(inputs_.buffers.size() + outputs_.buffers.size() + 1);
-        auto inputs = wrap_all(inputs_), outputs = wrap_all(outputs_);
+        auto inputs = wrap_all(inputs_);
+        auto outputs = wrap_all(outputs_);
         // A plan with foreign kernels forms no team, so these are the stream's own threads.
         const auto &threads = dynamic_cast<const stream_threads_t &>(call.threads());
-        executable_->execute({threads.stream(), inputs, outputs,
-                              scratch_size().bytes() == 0
-                                  ? nullptr
-                                  : wrap(byte_vector(scratch_size().bytes()),
-                                         scratchpad_.in(call.frame().scratch))});
+        const_dnnl_graph_tensor_t scratchpad = nullptr;
+        if (scratch_size().bytes() != 0)
+            scratchpad =
+                wrap(byte_vector(scratch_size().bytes()), scratchpad_.in(call.frame().scratch));
+        executable_->execute({threads.stream(), inputs, outputs, scratchpad});
     }
 
     dnnl_engine_t engine_;
     shared_scratch_t scratchpad_;
-    ports_t inputs_, outputs_;
+    ports_t inputs_;
+    ports_t outputs_;
     std::unique_ptr<stock_executable_t> executable_;
 };
 

@@ -11,9 +11,10 @@
 namespace graft {
 namespace {
 
-/// Stock's filter is quadratic, so it sees a large graph a window at a time. What it finds near the
-/// end of a window may be a fusion cut short, and is left for the next one.
-constexpr size_t window_ops = 384, margin_ops = 96;
+/// Stock's filter is quadratic, so it sees a large graph a window at a time.
+constexpr size_t window_ops = 384;
+/// What it finds this near the end of a window may be a fusion cut short, and is left for the next.
+constexpr size_t margin_ops = 96;
 
 template <class... Cases>
 struct overloaded_t : Cases... {
@@ -112,8 +113,8 @@ void add_lone_operands(const graph_t &graph, const node_t &node,
                        std::vector<logical_tensor_t> &operands) {
     if (node.kind() != kind_t::Convolution) return;
     for (const size_t side : {0, 1}) {
-        const value_t &own = graph.values[node.inputs[side]],
-                      &other = graph.values[node.inputs[1 - side]];
+        const value_t &own = graph.values[node.inputs[side]];
+        const value_t &other = graph.values[node.inputs[1 - side]];
         if (!members.contains(own.producer) && members.contains(other.producer) &&
             kinds_t{kind_t::Dequantize, kind_t::TypeCast}.has(graph.nodes[other.producer].kind()) &&
             std::ranges::count(operands, own.declared.id, &logical_tensor_t::id) == 0)
@@ -129,7 +130,9 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
 
     // A Wildcard stands for all that is outside, lest stock fuse away a tensor that is needed
     // there.
-    op_t outside{.kind = kind_t::Wildcard, .name = "outside"}, origin = outside;
+    op_t outside{.kind = kind_t::Wildcard, .name = "outside"};
+    // Another one produces the operands that must not come from nowhere.
+    op_t origin = outside;
     for (const int index : window) {
         const node_t &node = graph.nodes[index];
         add_op_or_wildcard(stock_graph.get(), *node.op);
@@ -143,10 +146,12 @@ std::vector<stock_unit_t> filter_window(const graph_t &graph, std::vector<int> w
                 outside.inputs.push_back(value.declared);
         }
     }
-    for (size_t id = 0; op_t *stand_in : {&outside, &origin}) {
-        while (node_by_id.contains(id))
-            ++id;
-        stand_in->id = id++;
+    size_t free_id = 0;
+    for (op_t *stand_in : {&outside, &origin}) {
+        while (node_by_id.contains(free_id))
+            ++free_id;
+        stand_in->id = free_id;
+        ++free_id;
         if (!stand_in->inputs.empty() || !stand_in->outputs.empty())
             add_op(stock_graph.get(), *stand_in);
     }
@@ -229,8 +234,10 @@ std::vector<stock_unit_t> filter_with_stock(const graph_t &graph, bool fuse) {
     std::vector<bool> is_placed(order.size(), false);
     std::vector<int> window;
     for (auto next = order.begin(); next != order.end() || !window.empty();) {
-        while (window.size() < limit && next != order.end())
-            window.push_back(*next++);
+        while (window.size() < limit && next != order.end()) {
+            window.push_back(*next);
+            ++next;
+        }
         const std::span<const int> margin =
             std::span(window).last(next == order.end() ? 0 : margin_ops);
 

@@ -39,8 +39,8 @@ public:
         for (const dnnl::graph::partition &partition : graph.get_partitions())
             add(partition);
         for (auto &[id, each] : tensors_) {
-            each.is_output =
-                each.is_output || (!each.is_input && each.life.last == each.life.first);
+            const bool is_never_read = !each.is_input && each.life.last == each.life.first;
+            if (is_never_read) each.is_output = true;
             if (each.is_input) inputs_.push_back(id);
             if (each.is_output) outputs_.push_back(id);
         }
@@ -106,8 +106,10 @@ private:
     static constexpr size_t alignment = 64;
 
     struct tensor {
-        logical_tensor declared, actual;
-        bool is_input = false, is_output = false;
+        logical_tensor declared; ///< As the graph has it.
+        logical_tensor actual;   ///< As the next run has it.
+        bool is_input = false;
+        bool is_output = false;
         bool has_changed = true; ///< Since the last compile that succeeded.
         detail::lifetime life;   ///< Of the tensor itself.
         detail::lifetime room;   ///< Of its memory, if it is the first there.
@@ -117,9 +119,10 @@ private:
 
     struct step {
         dnnl::graph::partition partition;
-        std::vector<tensor *> inputs, outputs;
+        std::vector<tensor *> inputs;
+        std::vector<tensor *> outputs;
         dnnl::graph::compiled_partition compiled;
-        bool is_as_declared = false;
+        bool is_as_declared = false; ///< It was compiled for the graph inputs as declared.
     };
 
     struct aligned_delete {
@@ -217,7 +220,8 @@ private:
         if (are_same(now, each.actual)) return false;
         each.actual = now;
         each.handle = {};
-        return each.has_changed = true;
+        each.has_changed = true;
+        return true;
     }
 
     void place(tensor &each, void *address) const {
@@ -243,16 +247,18 @@ private:
     }
 
     void add(const dnnl::graph::partition &partition) {
-        const std::vector<logical_tensor> reads = partition.get_input_ports(),
-                                          writes = partition.get_output_ports();
+        const std::vector<logical_tensor> reads = partition.get_input_ports();
+        const std::vector<logical_tensor> writes = partition.get_output_ports();
         if (!partition.is_supported() && !writes.empty())
             refuse("no backend runs op " + std::to_string(partition.get_ops().front()) +
                    "; GRAFT_VERBOSE=1 says why");
         if (!partition.is_supported()) {
-            for (const logical_tensor &port : reads)
-                if (const auto found = tensors_.find(port.get_id());
-                    found != tensors_.end() && !found->second.is_input)
+            // An op without results, such as an End, only marks what it reads as an output.
+            for (const logical_tensor &port : reads) {
+                const auto found = tensors_.find(port.get_id());
+                if (found != tensors_.end() && !found->second.is_input)
                     found->second.is_output = true;
+            }
             return;
         }
         const int index = static_cast<int>(steps_.size());
@@ -264,17 +270,21 @@ private:
             added.inputs.push_back(&read);
             if (!is_new) continue;
             read.is_input = true;
-            read.declared = read.actual = port;
-            if (const auto fields = fields_of(port);
-                all_known(fields.dims, fields.ndims) && !is_complete(port)) {
+            read.declared = port;
+            read.actual = port;
+            // An input that has a shape but no strides is taken to be row-major.
+            const dnnl_graph_logical_tensor_t fields = fields_of(port);
+            if (all_known(fields.dims, fields.ndims) && !is_complete(port)) {
                 set_shape(port.get_id(), port.get_dims());
                 read.declared = read.actual;
             }
         }
         for (const logical_tensor &port : writes) {
             tensor &written = tensors_[port.get_id()];
-            written.declared = written.actual = port;
-            written.life.first = written.life.last = index;
+            written.declared = port;
+            written.actual = port;
+            written.life.first = index;
+            written.life.last = index;
             added.outputs.push_back(&written);
         }
         steps_.push_back(std::move(added));
@@ -314,7 +324,8 @@ private:
         if (each.compiled && each.is_as_declared == is_as_declared &&
             std::none_of(each.inputs.begin(), each.inputs.end(), has_changed))
             return;
-        std::vector<logical_tensor> reads, writes;
+        std::vector<logical_tensor> reads;
+        std::vector<logical_tensor> writes;
         reads.reserve(each.inputs.size());
         for (const tensor *read : each.inputs)
             reads.push_back(read->actual);
@@ -355,20 +366,22 @@ private:
             if (written.home == &written) rooms.push_back(&written.room);
             detail::lifetime &room = written.home->room;
             room.last = written.life.last;
-            room.bytes = std::max(
-                room.bytes, static_cast<int64_t>((written.actual.get_mem_size() + alignment - 1) /
-                                                 alignment * alignment));
+            const size_t bytes = written.actual.get_mem_size();
+            const size_t aligned_bytes = (bytes + alignment - 1) / alignment * alignment;
+            room.bytes = std::max(room.bytes, static_cast<int64_t>(aligned_bytes));
         }
     }
 
     dnnl::stream stream_;
     dnnl::engine engine_;
     std::map<size_t, tensor> tensors_;
-    std::vector<size_t> inputs_, outputs_;
+    std::vector<size_t> inputs_;
+    std::vector<size_t> outputs_;
     std::vector<step> steps_;
     std::vector<const_dnnl_graph_tensor_t> arguments_;
     bool is_compiled_ = false;
-    size_t planned_bytes_ = 0, capacity_ = 0;
+    size_t planned_bytes_ = 0;
+    size_t capacity_ = 0; ///< The bytes of `block_`, which never shrinks.
     std::unique_ptr<std::byte, aligned_delete> block_;
 };
 
