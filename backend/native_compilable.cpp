@@ -21,7 +21,7 @@ public:
             if (port.tensor.property == dnnl_graph_tensor_property_host_scalar) ++host_scalars_;
     }
 
-    void execute(const execute_request_t &request) const override {
+    [[gnu::flatten]] void execute(const execute_request_t &request) const override {
         const stream_threads_t threads(request.stream);
         if (threads.style() != threads_t::style_t::queue) {
             scalars_t scalars;
@@ -79,30 +79,31 @@ private:
     void execute_on(const threads_t &threads, const execute_request_t &request, scalars_t &scalars,
                     std::shared_ptr<const void> keep_alive) const {
         // They are pointed to, and so must not move.
-        scalars.reserve(host_scalars_);
-        small_vector_t<void *, 1024> inputs(request.inputs.size(), boost::container::default_init);
-        small_vector_t<void *, 256> outputs(request.outputs.size(), boost::container::default_init);
-        for (const auto &port : compiled_.ports()) {
-            const auto handles = port.is_input ? request.inputs : request.outputs;
-            const size_t id = port.tensor.id;
-            const bool is_given =
-                port.position < handles.size() && handles[port.position] != nullptr;
-            if (!is_given) {
-                require(compiled_.is_handed_over(id), "execute was given no tensor for ",
-                        port.is_input ? "input " : "output ", id);
-                continue;
-            }
-            void *&data = port.is_input ? inputs[port.position] : outputs[port.position];
-            data = nullptr;
-            dnnl_graph_tensor_get_data_handle(handles[port.position], &data);
-            if (data == nullptr && port.tensor.property == dnnl_graph_tensor_property_host_scalar &&
-                recall_scalar(handles[port.position], scalars.emplace_back()))
-                data = scalars.back().data();
-        }
-        compiled_.execute(threads, {.inputs = span_of(inputs),
-                                    .outputs = span_of(outputs),
+        if (host_scalars_ > 0) scalars.reserve(host_scalars_);
+        // A whole model's fit, so that an execute allocates nothing.
+        small_vector_t<std::byte *, 1024> addresses;
+        for (const auto &port : compiled_.ports())
+            addresses.push_back(static_cast<std::byte *>(address_of(port, request, scalars)));
+        compiled_.execute(threads, {.addresses = {addresses.data(), addresses.size()},
                                     .scratch = usable_scratchpad(request.scratchpad),
                                     .keep_alive = std::move(keep_alive)});
+    }
+
+    void *address_of(const core::compiled_partition_t::bound_port_t &port,
+                     const execute_request_t &request, scalars_t &scalars) const {
+        const auto &handles = port.is_input ? request.inputs : request.outputs;
+        const auto handle = port.position < handles.size() ? handles[port.position] : nullptr;
+        if (handle == nullptr) {
+            require(compiled_.is_handed_over(port.tensor.id), "execute was given no tensor for ",
+                    port.is_input ? "input " : "output ", port.tensor.id);
+            return nullptr;
+        }
+        void *data = nullptr;
+        dnnl_graph_tensor_get_data_handle(handle, &data);
+        const bool is_scalar = port.tensor.property == dnnl_graph_tensor_property_host_scalar;
+        if (data == nullptr && is_scalar && recall_scalar(handle, scalars.emplace_back()))
+            return scalars.back().data();
+        return data;
     }
 
     /// Null if there is none, or it is declared too small.

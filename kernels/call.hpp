@@ -57,19 +57,21 @@ public:
 
     /// A step that runs `body(frame, task, worker)` for each task, if `applies(frame)` by then.
     template <class Condition, class Body>
-    void parallel_for_if(Condition applies, split_t split, Body body) const {
+    void parallel_for_if(Condition applies, const split_t &split, Body body) const {
         if (asynchronous()) {
             threads_.enqueue(split, [frame = queued_, applies, body](int64_t task, int worker) {
                 if (applies(*frame)) body(*frame, task, worker);
             });
-        } else if (applies(frame_)) {
-            threads_.parallel_for(split,
-                                  [&](int64_t task, int worker) { body(frame_, task, worker); });
+            return;
         }
+        if (!applies(frame_)) return;
+        // The way through the host would show in the time of a small op.
+        if (split.tasks == 1) return body(frame_, 0, 0);
+        threads_.parallel_for(split, [&](int64_t task, int worker) { body(frame_, task, worker); });
     }
 
     template <class Body>
-    void parallel_for(split_t split, Body body) const {
+    void parallel_for(const split_t &split, Body body) const {
         parallel_for_if([](const frame_t &) { return true; }, split, std::move(body));
     }
 

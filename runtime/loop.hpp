@@ -19,7 +19,10 @@ struct split_t {
     int64_t first_task_of(int worker) const { return tasks * worker / workers; }
     /// Whether the next task is the worker's own. After a stolen task it is not.
     bool has_own_task_after(int64_t task, int worker) const {
-        return task >= first_task_of(worker) && task + 1 < first_task_of(worker + 1);
+        // The bounds of `first_task_of`, multiplied out to spare each task two divisions.
+        const bool is_past_first = (task + 1) * workers > tasks * worker;
+        const bool is_before_last = (task + 2) * workers <= tasks * (worker + 1);
+        return is_past_first && is_before_last;
     }
 
     bool operator==(const split_t &) const = default;

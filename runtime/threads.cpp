@@ -25,14 +25,14 @@ void threads_t::enqueue_fork(int workers, const std::function<work_t> &work) con
     fork(workers, work);
 }
 
-void threads_t::parallel_for(split_t split, function_ref_t<body_t> body) const {
-    split = limited_to(split, split.workers > 1 ? concurrency() : 1);
-    if (split.workers == 1) {
-        for (int64_t task = 0; task < split.tasks; ++task)
+void threads_t::parallel_for(const split_t &planned, function_ref_t<body_t> body) const {
+    if (planned.busy_workers() == 1 || concurrency() == 1) {
+        for (int64_t task = 0; task < planned.tasks; ++task)
             body(task, 0);
         return;
     }
 
+    const split_t split = limited_to(planned, concurrency());
     task_queue_t queue(split);
     if (!split.is_pinned) {
         fork(split.workers, [&](int worker) { queue.run_own_and_steal(worker, body); });

@@ -44,7 +44,7 @@ public:
     virtual void enqueue_fork(int workers, const std::function<work_t> &work) const;
 
     /// Returns when all tasks have run. A host that has a scheduler of its own may replace it.
-    virtual void parallel_for(split_t split, function_ref_t<body_t> body) const;
+    virtual void parallel_for(const split_t &split, function_ref_t<body_t> body) const;
     /// Likewise through `enqueue_fork`.
     void enqueue(split_t split, std::function<body_t> body) const;
 };

@@ -33,19 +33,24 @@ const compiled_partition_t::bound_port_t *compiled_partition_t::find_port(size_t
     return nullptr;
 }
 
-void compiled_partition_t::execute(const threads_t &threads, const arguments_t &arguments) const {
-    addresses_t addresses;
-    find_addresses(arguments, addresses);
+[[gnu::flatten]] void compiled_partition_t::execute(const threads_t &threads,
+                                                    const arguments_t &arguments) const {
+    GRAFT_ASSERT(arguments.addresses.size() == ports_.size());
+    if (owner_->handed.any()) use_handed(arguments.addresses);
+    check_addresses(arguments.addresses);
     const threads_t::style_t style = threads.style();
-    if (style == threads_t::style_t::queue) return enqueue(threads, arguments, addresses);
+    if (style == threads_t::style_t::queue) return enqueue(threads, arguments);
 
+    // A lease takes four atomic operations, which would show in the time of a small op.
+    alignas(cache_line) std::byte small_scratch[4096];
+    const bool is_small = scratch_bytes() <= std::ssize(small_scratch);
     scratch_pool_t::lease_t lease;
-    const scratch_t scratch = find_scratch(arguments, lease);
+    frame_t frame;
+    find_scratch(is_small ? small_scratch : arguments.scratch, lease, frame.scratch);
 
     const auto run_stages = [&](const threads_t &workers) {
-        frame_t frame;
         for (const stage_t &stage : stages_) {
-            bind(stage, addresses, scratch, frame);
+            bind(stage, arguments.addresses, frame);
             stage.plan->sequence.execute({workers, frame});
         }
     };
@@ -55,16 +60,18 @@ void compiled_partition_t::execute(const threads_t &threads, const arguments_t &
         run_stages(threads);
 }
 
-void compiled_partition_t::enqueue(const threads_t &threads, const arguments_t &arguments,
-                                   const addresses_t &addresses) const {
+[[gnu::noinline]] void compiled_partition_t::enqueue(const threads_t &threads,
+                                                     const arguments_t &arguments) const {
     const auto queued = std::make_shared<queued_call_t>();
     queued->keep_alive = arguments.keep_alive;
-    const scratch_t scratch = find_scratch(arguments, queued->lease);
+    scratch_t scratch;
+    find_scratch(arguments.scratch, queued->lease, scratch);
 
     queued->frames.resize(stages_.size());
     for (size_t index = 0; index < stages_.size(); ++index) {
         const std::shared_ptr<frame_t> frame(queued, &queued->frames[index]);
-        bind(stages_[index], addresses, scratch, *frame);
+        frame->scratch = scratch;
+        bind(stages_[index], arguments.addresses, *frame);
         stages_[index].plan->sequence.execute({threads, frame});
     }
     // A pool may keep its closures past the caller's wait, and by then the memory has to be back.
@@ -75,44 +82,33 @@ void compiled_partition_t::enqueue(const threads_t &threads, const arguments_t &
     });
 }
 
-void compiled_partition_t::find_addresses(const arguments_t &arguments,
-                                          addresses_t &addresses) const {
-    std::optional<handed_constants_t::reader_t> handed;
-    if (owner_->handed.any()) handed.emplace(owner_->handed);
-
-    for (const bound_port_t &port : ports_) {
-        const size_t id = port.tensor.id;
-        if (const handed_constant_t *constant = handed ? handed->find(id) : nullptr) {
-            addresses.push_back(constant->address);
-            continue;
-        }
-        const std::span<void *const> list = port.is_input ? arguments.inputs : arguments.outputs;
-        const char *role = port.is_input ? "input " : "output ";
-        require(port.position < list.size(), "execute was given no tensor for ", role, id);
-        void *data = list[port.position];
-        require(data != nullptr || contains(dims_of(port.tensor), 0), "the tensor for ", role, id,
-                " has no data");
-        addresses.push_back(static_cast<std::byte *>(data));
+void compiled_partition_t::check_addresses(addresses_t addresses) const {
+    for (size_t index = 0; index < ports_.size(); ++index) {
+        if (addresses[index] != nullptr) continue;
+        const bound_port_t &port = ports_[index];
+        require(contains(dims_of(port.tensor), 0), "the tensor for ",
+                port.is_input ? "input " : "output ", port.tensor.id, " has no data");
     }
-    if (handed) check_handed(*handed, addresses);
 }
 
-/// The arena follows what the result describes.
-scratch_t compiled_partition_t::find_scratch(const arguments_t &arguments,
-                                             scratch_pool_t::lease_t &lease) const {
-    if (arguments.scratch != nullptr || scratch_bytes() == 0)
-        return {arguments.scratch, work_size_};
+/// The arena follows what `scratch` describes.
+void compiled_partition_t::find_scratch(std::byte *given, scratch_pool_t::lease_t &lease,
+                                        scratch_t &scratch) const {
+    scratch.data = given;
+    scratch.size = work_size_;
+    if (given != nullptr || scratch_bytes() == 0) return;
+
     // The partitions of a model lease one buffer in turn. Few kernels need more than this for a
     // worker, so its private part is in the same place for nearly all of them.
     constexpr int64_t usual_private_bytes = 512 * 1024;
-    scratch_size_t size = work_size_;
-    if (size.workers > 1) size.private_bytes = std::max(size.private_bytes, usual_private_bytes);
-    lease = memory_->lease(size.bytes() + arena_bytes_);
-    return {lease->data(), size};
+    if (work_size_.workers > 1)
+        scratch.size.private_bytes = std::max(work_size_.private_bytes, usual_private_bytes);
+    lease = memory_->lease(scratch.size.bytes() + arena_bytes_);
+    scratch.data = lease->data();
 }
 
 /// That is enough for packing, whose sources are always ports.
-void compiled_partition_t::bind_ports(const stage_t &stage, const addresses_t &addresses,
+void compiled_partition_t::bind_ports(const stage_t &stage, addresses_t addresses,
                                       frame_t &frame) const {
     frame.buffers.resize(stage.plan->tensors.size(), boost::container::default_init);
     for (const binding_t &binding : stage.bindings)
@@ -120,13 +116,12 @@ void compiled_partition_t::bind_ports(const stage_t &stage, const addresses_t &a
     frame.memory = memory_.get();
 }
 
-void compiled_partition_t::bind(const stage_t &stage, const addresses_t &addresses,
-                                const scratch_t &scratch, frame_t &frame) const {
+/// The frame has its scratch already.
+void compiled_partition_t::bind(const stage_t &stage, addresses_t addresses, frame_t &frame) const {
     bind_ports(stage, addresses, frame);
-    std::byte *arena = scratch.data + scratch.size.bytes();
+    std::byte *arena = frame.scratch.data + frame.scratch.size.bytes();
     for (const binding_t &binding : stage.bindings)
         if (binding.port < 0) frame.buffers[binding.buffer] = arena + binding.offset;
-    frame.scratch = scratch;
     frame.owner = &owner_->cached;
     frame.handed = owner_->handed.any() ? &owner_->handed : nullptr;
 }

@@ -15,9 +15,8 @@ struct owner_t {
 
 /// The data of one execute.
 struct arguments_t {
-    /// In the order of the lists given to compile. That of a handed constant is not looked at.
-    std::span<void *const> inputs;
-    std::span<void *const> outputs;
+    /// One for each of `ports()`. Execute overwrites those of handed constants with its own.
+    std::span<std::byte *> addresses;
     /// `scratch_bytes()` of them, aligned to a cache line. If null, they come from the host's pool.
     std::byte *scratch = nullptr;
     /// Threads of the style `queue` hold this until the last step has run. It has to keep the
@@ -37,7 +36,7 @@ public:
     struct bound_port_t {
         logical_tensor_t tensor; ///< With its shape and layout filled in.
         bool is_input;
-        size_t position; ///< In its list, which is also where execute finds it.
+        size_t position; ///< In the list that compile was given.
     };
 
     /// Where a buffer of a plan is: in a port, or else at an offset in the arena.
@@ -77,22 +76,19 @@ private:
     class handover_planner_t;
     struct queued_call_t;
 
-    /// By port. A whole model's fit, so that an execute allocates nothing.
-    using addresses_t = small_vector_t<std::byte *, 1024>;
+    using addresses_t = std::span<std::byte *const>; ///< By port.
 
     compiled_partition_t(std::shared_ptr<scratch_pool_t> memory, std::shared_ptr<owner_t> owner)
         : memory_(std::move(memory)), owner_(std::move(owner)) {}
 
     void finish(int64_t arena_bytes);
-    void find_addresses(const arguments_t &arguments, addresses_t &addresses) const;
-    void check_handed(const handed_constants_t::reader_t &handed,
-                      const addresses_t &addresses) const;
-    scratch_t find_scratch(const arguments_t &arguments, scratch_pool_t::lease_t &lease) const;
-    void bind_ports(const stage_t &stage, const addresses_t &addresses, frame_t &frame) const;
-    void bind(const stage_t &stage, const addresses_t &addresses, const scratch_t &scratch,
-              frame_t &frame) const;
-    void enqueue(const threads_t &threads, const arguments_t &arguments,
-                 const addresses_t &addresses) const;
+    void use_handed(std::span<std::byte *> addresses) const;
+    void check_handed(const handed_constants_t::reader_t &handed, addresses_t addresses) const;
+    void check_addresses(addresses_t addresses) const;
+    void find_scratch(std::byte *given, scratch_pool_t::lease_t &lease, scratch_t &scratch) const;
+    void bind_ports(const stage_t &stage, addresses_t addresses, frame_t &frame) const;
+    void bind(const stage_t &stage, addresses_t addresses, frame_t &frame) const;
+    void enqueue(const threads_t &threads, const arguments_t &arguments) const;
 
     small_vector_t<bound_port_t, 6> ports_;
     small_vector_t<stage_t, 1> stages_;

@@ -126,8 +126,9 @@ private:
     }
 
     const compiled_partition_t &compiled_;
-    addresses_t given_; ///< By port, and null for those that are not part of this call.
-    addresses_t kept_;  ///< What takes their place.
+    std::vector<std::byte *>
+        given_;                     ///< By port, and null for those that are not part of this call.
+    std::vector<std::byte *> kept_; ///< What takes their place.
     std::vector<bool> is_read_plain_;
     handed_constants_t::batch_t batch_;
 };
@@ -140,9 +141,17 @@ void compiled_partition_t::hand_over(const threads_t &threads,
     handover_planner_t(*this, constants).run(queues ? alone : threads);
 }
 
+[[gnu::noinline]] void compiled_partition_t::use_handed(std::span<std::byte *> addresses) const {
+    const handed_constants_t::reader_t handed(owner_->handed);
+    for (size_t port = 0; port < ports_.size(); ++port)
+        if (const handed_constant_t *constant = handed.find(ports_[port].tensor.id))
+            addresses[port] = constant->address;
+    check_handed(handed, addresses);
+}
+
 /// Another compile may have done the handover, for other shapes. This runs once after each.
 void compiled_partition_t::check_handed(const handed_constants_t::reader_t &handed,
-                                        const addresses_t &addresses) const {
+                                        addresses_t addresses) const {
     const std::atomic_ref checked(checked_handovers_);
     if (checked.load(std::memory_order_relaxed) == handed.handovers()) return;
 

@@ -87,7 +87,10 @@ gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows, const machine_t &
         decoder_ = std::move(decoder);
         kc_ = std::min(decoder_->block_depth(rows), round_up(b.depth, kc_unit));
         // Each block prepares its rows of A anew, which shows when there is little else to do.
-        nc_ = std::min(nc_, decoder_->decodes_in_registers(rows) ? 2 * usual_nc : usual_nc);
+        // So it is twice as wide there, if that leaves half of L2 free beside it and the next one.
+        const bool is_wide = decoder_->decodes_in_registers(rows) &&
+                             bytes_of(b.type, kc_ * 2 * usual_nc) <= machine.l2_bytes / 4;
+        nc_ = std::min(nc_, is_wide ? 2 * usual_nc : usual_nc);
         prefetches_next_block_ = true;
         return;
     }

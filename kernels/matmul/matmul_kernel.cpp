@@ -69,7 +69,6 @@ matmul_kernel_t::tiles_t matmul_kernel_t::tiles_at(const variant_t &variant, con
 /// A block of the worker's own share of the packed tensor that is likely to be read next.
 simd::lookahead_t matmul_kernel_t::opening_of_next_kernel(const variant_t &variant,
                                                           const frame_t &frame, int worker) {
-    if (!variant.is_packed || frame.upcoming.empty()) return {};
     const int64_t share = std::ssize(frame.upcoming) / variant.tiling.loop().split.workers;
     return {.first = frame.upcoming.data() + worker * share,
             .runs = 1,
@@ -92,6 +91,8 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
     source += range.rows.begin * source_stride_;
     if (batches_) source += offset_of(range.batch, batches_->dims, batches_->source_strides);
     const int64_t run = k_range.size > max_single_run ? run_depth : k_range.size;
+    const bool is_workers_last = !split.has_own_task_after(task, worker);
+    const bool knows_next_kernel = variant.is_packed && !frame.upcoming.empty();
 
     for (size_t i = 0; i < weights_.size(); ++i) {
         // What this worker reads next: the other weight, the next tile's, or the next kernel's.
@@ -100,9 +101,9 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
         if (i + 1 < weights_.size())
             next_b = weights_at(variant, frame, i + 1, range) +
                      variant.gemms[i + 1].offset(k_range.begin, 0);
-        else if (!split.has_own_task_after(task, worker))
+        else if (is_workers_last && knows_next_kernel)
             next_kernel = opening_of_next_kernel(variant, frame, worker);
-        else if (!splits_k)
+        else if (!is_workers_last && !splits_k)
             next_b = weights_at(variant, frame, 0, tiling.tile(tile + 1));
 
         const decoder_t *decoder = weights_[i].decoder.get();

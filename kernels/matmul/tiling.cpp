@@ -167,6 +167,7 @@ tiling_t::tiling_t(const product_work_t &work, const machine_t &machine)
 }
 
 tiling_t::tile_range_t tiling_t::tile(int64_t index) const {
+    if (tiles_ == 1) return {.batch = 0, .rows = {0, rows_}, .cols = {0, cols_}};
     const int64_t per_matrix = row_blocks_ * col_blocks_;
     const int64_t within = index % per_matrix;
     const int64_t row_block = rows_run_fastest_ ? within % row_blocks_ : within / col_blocks_;

@@ -21,30 +21,18 @@ void fill_indices(const simd::block_t &block, int64_t rows, int64_t cols, int64_
 
 } // namespace
 
-int64_t row_program_t::register_floats() const {
-    const bool has_one_per_row = whole_rows_ && !has_wide_registers_;
-    const int64_t floats = has_one_per_row ? block_floats_ / block_cols_ : block_floats_;
-    // An odd number of extra lines keeps large registers from lying a multiple of 4 KiB apart,
-    // where loads would wait for unrelated stores.
-    constexpr int64_t line = cache_line / sizeof(float);
-    const bool is_large = floats > 16 * line;
-    const int64_t padding = is_large ? 9 * line : 0;
-    return round_up(floats, line) + padding;
-}
-
 int64_t row_program_t::scratch_bytes() const {
-    const int64_t register_bytes = registers_ * register_floats() * int64_t{sizeof(float)};
+    const int64_t register_bytes = registers_ * register_floats_ * int64_t{sizeof(float)};
     const int64_t block_bytes = std::ssize(locations_) * int64_t{sizeof(simd::block_t)};
     const int64_t total_bytes = std::ssize(reducers_) * int64_t{sizeof(double)};
     return register_bytes + block_bytes + total_bytes;
 }
 
 row_program_t::workspace_t row_program_t::workspace_in(std::byte *scratch) const {
-    const int64_t floats = register_floats();
     auto *registers = reinterpret_cast<float *>(scratch);
-    auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * floats);
+    auto *blocks = reinterpret_cast<simd::block_t *>(registers + registers_ * register_floats_);
     auto *totals = reinterpret_cast<double *>(blocks + locations_.size());
-    return {registers, floats, blocks, totals};
+    return {registers, blocks, totals};
 }
 
 bool row_program_t::memory_ignores_columns() const {
@@ -59,7 +47,7 @@ void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, 
     GRAFT_ASSERT(!whole_rows_ || cols.size == cols_);
     const workspace_t workspace = workspace_in(scratch);
     const int64_t max_width = std::min(cols.size, block_cols_);
-    const int64_t max_height = block_floats_ / max_width;
+    const int64_t max_height = rows.size == 1 ? 1 : block_floats_ / max_width;
     for (int64_t row = 0; row < rows.size;) {
         position_t at = position_of(rows.begin + row, 0);
         const int64_t height = std::min({max_height, rows.size - row, inner_rows_ - at.row});
@@ -142,7 +130,7 @@ row_program_t::locate_values(const frame_t &frame, const workspace_t &workspace,
     const auto block_of = [&](const location_t &location) -> simd::block_t {
         if (location.array < 0) {
             const int64_t row_floats = location.narrow ? 1 : cols.size;
-            return {workspace.registers + location.reg * workspace.register_floats,
+            return {workspace.registers + location.reg * register_floats_,
                     location.invariant ? 0 : row_floats, location.narrow};
         }
         const array_t &array = arrays_[location.array];

@@ -106,12 +106,10 @@ private:
     /// The parts of a worker's scratch.
     struct workspace_t {
         float *registers;
-        int64_t register_floats;
         simd::block_t *blocks; ///< One for each location.
         double *totals;        ///< One for each reducer.
     };
 
-    int64_t register_floats() const;
     workspace_t workspace_in(std::byte *scratch) const;
     position_t position_of(int64_t row, int64_t col) const;
     int64_t offset_in(const array_t &array, const position_t &at) const;
@@ -132,7 +130,7 @@ private:
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;
     int registers_ = 0;
-    bool has_wide_registers_ = false; ///< If not, a register holds one value for each row.
+    int64_t register_floats_ = 0; ///< From one register to the next.
     double cycles_per_element_ = 0;
 
     std::vector<array_t> arrays_;

@@ -13,6 +13,15 @@ void for_each_location(const simd::operands_t &operands, const Visit &visit) {
         if (location >= 0) visit(location);
 }
 
+/// An odd number of extra lines keeps large registers from lying a multiple of 4 KiB apart, where
+/// loads would wait for unrelated stores.
+int64_t register_stride(int64_t floats) {
+    constexpr int64_t line = cache_line / sizeof(float);
+    const bool is_large = floats > 16 * line;
+    const int64_t padding = is_large ? 9 * line : 0;
+    return round_up(floats, line) + padding;
+}
+
 } // namespace
 
 /// A linear scan: a register is free again after the last instruction that uses its value.
@@ -23,6 +32,7 @@ void program_assembler_t::allocate_registers() {
         for_each_location(instruction.operands, [&](int used) { last_uses[used] = &instruction; });
 
     indices_t free_registers;
+    bool has_wide_registers = false;
     for (const instruction_t &instruction : program_.instructions_) {
         const simd::operands_t &operands = instruction.operands;
         location_t &result = locations[operands.result];
@@ -47,7 +57,7 @@ void program_assembler_t::allocate_registers() {
             }
             location.reg = free_registers.back();
             free_registers.pop_back();
-            program_.has_wide_registers_ |= !location.narrow;
+            has_wide_registers |= !location.narrow;
         });
 
         for_each_location(operands, [&](int used) {
@@ -56,6 +66,11 @@ void program_assembler_t::allocate_registers() {
             if (dies_here(used) && !holds_result) add_once(free_registers, locations[used].reg);
         });
     }
+
+    const bool holds_one_value_per_row = program_.whole_rows_ && !has_wide_registers;
+    const int64_t block_rows = program_.block_floats_ / program_.block_cols_;
+    program_.register_floats_ =
+        register_stride(holds_one_value_per_row ? block_rows : program_.block_floats_);
 }
 
 /// An input and an output with one layout can be one buffer if, within a block, the input is last

@@ -105,7 +105,8 @@ TEST_F(Core, TheModelsTasksAreThoseThatRun) {
             model.run(threads);
             std::vector<split_t> planned;
             for (const step_t &step : steps_of(model, caches_constants))
-                planned.push_back(step.loop.split);
+                // A single task runs without asking the threads.
+                if (step.loop.split.tasks != 1) planned.push_back(step.loop.split);
             EXPECT_TRUE(threads.loops == planned)
                 << threads.loops.size() << " loops ran, and " << planned.size() << " were planned";
         }

@@ -37,7 +37,7 @@ private:
 /// Runs every task on the calling thread, and notes each loop.
 class counting_threads_t final : public threads_t {
 public:
-    void parallel_for(split_t split, function_ref_t<body_t> body) const override {
+    void parallel_for(const split_t &split, function_ref_t<body_t> body) const override {
         loops.push_back(split);
         for (int64_t task = 0; task < split.tasks; ++task)
             body(task, static_cast<int>(task % split.workers));
@@ -65,7 +65,7 @@ public:
             const dims_t dims = dims_of(port.tensor);
             std::vector<float> &values = data_[port.tensor.id];
             values.resize(ceil_div(bytes_of(port.tensor.data_type, product(dims)), sizeof(float)));
-            (port.is_input ? inputs_ : outputs_).push_back(values.data());
+            addresses_.push_back(reinterpret_cast<std::byte *>(values.data()));
             if (!port.is_input || port.tensor.data_type != dnnl_f32) continue;
             std::uniform_real_distribution<float> distribution(-0.1F, 0.1F);
             std::ranges::generate(values, [&] { return distribution(random); });
@@ -73,7 +73,10 @@ public:
     }
 
     const core::compiled_partition_t &compiled() const { return *compiled_; }
-    void run(const threads_t &threads) const { compiled_->execute(threads, {inputs_, outputs_}); }
+    void run(const threads_t &threads) const {
+        std::vector addresses = addresses_;
+        compiled_->execute(threads, {addresses});
+    }
 
     /// Of a graph in f32.
     harness::arrays_t arrays(bool of_inputs) const {
@@ -90,8 +93,7 @@ public:
 private:
     std::optional<core::compiled_partition_t> compiled_;
     std::map<size_t, std::vector<float>> data_;
-    std::vector<void *> inputs_;
-    std::vector<void *> outputs_;
+    std::vector<std::byte *> addresses_;
 };
 
 } // namespace graft::test
