@@ -83,6 +83,9 @@ TEST(Convolution, NarrowGroupsOfEveryShape) {
                                                   {3, 5, 21},
                                                   {7, 3, 11},
                                                   {8, 8, 17},
+                                                  {3, 8, 4},
+                                                  {16, 16, 5},
+                                                  {20, 4, 3},
                                                   {4, 4, 2}}) {
         builder_t g;
         const size_t x = g.input({2, 5, 9, inputs * groups});

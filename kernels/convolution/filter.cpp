@@ -58,9 +58,11 @@ chunk_t norm_factors(const frame_t &frame, const filter_t::batch_norm_t &norm, r
 bool filter_t::has_narrow_groups() const {
     // Beyond this, one plain sum in f32 is too inaccurate.
     constexpr int64_t max_terms = 1024;
-    const int64_t half_vector = simd::microkernels_for(dnnl_f32).lanes / 2;
-    return groups > 1 && !is_depthwise() && inputs() <= half_vector &&
-           outputs() / groups <= half_vector && taps() * inputs() <= max_terms;
+    if (groups == 1 || is_depthwise() || taps() * inputs() > max_terms) return false;
+    const int64_t lanes = simd::microkernels_for(dnnl_f32).lanes;
+    const int64_t group_outputs = outputs() / groups;
+    const bool share_a_vector = inputs() <= lanes / 2 && group_outputs <= lanes / 2;
+    return share_a_vector || group_outputs == lanes;
 }
 
 small_vector_t<tensor_t, 1> filter_t::sources() const {

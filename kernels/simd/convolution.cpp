@@ -287,12 +287,65 @@ HWY_INLINE void narrow_column(const narrow_groups_t &job, const lane_groups_t &g
     if (row < job.rows) narrow_tile<1, IsFull>(job, groups, a, finish, row);
 }
 
+/// For groups of one vector of outputs. One group alone has too few sums to hide the latency of an
+/// FMA, so a tile spans neighbouring groups, each with broadcasts of its own.
+template <int64_t Rows, int64_t Groups>
+HWY_INLINE void vector_groups_tile(const narrow_groups_t &job, const gathered_t &a,
+                                   const finish_t &finish, int64_t row, int64_t col) {
+    const int64_t first_group = (job.cols.begin + col) / lanes;
+    const int64_t first_input = first_group * job.group_inputs;
+    const int64_t end_input = first_input + job.group_inputs;
+    const float *b = job.weights + first_group * lanes;
+
+    vector_t sums[Rows][Groups];
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Groups)
+            sums[i][j] = load(finish.bias + col + j * lanes);
+    for (int64_t tap = 0; tap < job.taps; ++tap) {
+        const float *pixels[Rows];
+        GRAFT_UNROLLED(i, Rows)
+            pixels[i] = a.runs[tap * a.stride + row + i];
+        for (int64_t input = first_input; input != end_input; ++input) {
+            GRAFT_UNROLLED(j, Groups) {
+                const vector_t weights = load(b + j * lanes);
+                int64_t channel = input + j * job.group_inputs;
+                conceal(channel);
+                GRAFT_UNROLLED(i, Rows)
+                    accumulate(sums[i][j], splat(pixels[i][channel]), weights);
+            }
+            b += job.groups * lanes;
+        }
+    }
+    finish_tile(finish.from(row, col), sums, Groups * lanes);
+}
+
+/// Some pixels with all their channels, so that each cache line of the source is used whole.
+template <int64_t Rows>
+HWY_INLINE void vector_groups_strip(const narrow_groups_t &job, const gathered_t &a,
+                                    const finish_t &finish, int64_t row) {
+    int64_t col = 0;
+    for (; col + 2 * lanes <= job.cols.size; col += 2 * lanes)
+        vector_groups_tile<Rows, 2>(job, a, finish, row, col);
+    if (col < job.cols.size) vector_groups_tile<Rows, 1>(job, a, finish, row, col);
+}
+
+HWY_INLINE void multiply_vector_groups(const narrow_groups_t &job, const gathered_t &a,
+                                       const finish_t &finish) {
+    int64_t row = 0;
+    for (; row + max_tile_rows <= job.rows; row += max_tile_rows)
+        vector_groups_strip<max_tile_rows>(job, a, finish, row);
+    for (; row + 2 <= job.rows; row += 2)
+        vector_groups_strip<2>(job, a, finish, row);
+    if (row < job.rows) vector_groups_strip<1>(job, a, finish, row);
+}
+
 void multiply_narrow_groups(const narrow_groups_t &given, const gathered_t &windows,
                             const finish_t &how) {
     // Copies, which no store can alias.
     const narrow_groups_t job = given;
     const gathered_t a = windows;
     const finish_t finish = how;
+    if (job.group_outputs == lanes) return multiply_vector_groups(job, a, finish);
     for (int64_t col = job.cols.begin; col < job.cols.end();) {
         const lane_groups_t groups = lane_groups_at(job, col);
         if (groups.inputs == lanes && groups.outputs == lanes)

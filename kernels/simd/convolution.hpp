@@ -16,7 +16,7 @@ struct gathered_t {
 };
 
 /// Some pixels and output channels of a convolution whose groups have half a vector of inputs and
-/// of outputs at most.
+/// of outputs at most, or else exactly one vector of outputs.
 struct narrow_groups_t {
     const float *weights; ///< [taps, inputs of a group, all outputs]
     int64_t taps;
