@@ -7,12 +7,14 @@ namespace graft::ops {
 
 using enum kind_t;
 
-// The extra kinds that some code has to name.
+// The extra kinds that some code has to name, spelled as oneDNN spells its own.
+// NOLINTBEGIN(readability-identifier-naming)
 inline constexpr kind_t Slice = op_kind(graft_op_slice);
 inline constexpr kind_t Split = op_kind(graft_op_split);
 inline constexpr kind_t Expand = op_kind(graft_op_expand);
 inline constexpr kind_t Pad = op_kind(graft_op_pad);
 inline constexpr kind_t Gather = op_kind(graft_op_gather);
+// NOLINTEND(readability-identifier-naming)
 
 template <class Condition>
 consteval kinds_t all_that(Condition condition) {

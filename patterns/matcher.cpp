@@ -277,10 +277,10 @@ void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<con
         if (graph.nodes[product].kind() == kind_t::MatMul)
             products_by_source[graph.nodes[product].inputs[0]].push_back(product);
     }
-    for (const auto &[source, products] : products_by_source) {
-        for (size_t first = 0; first + 1 < products.size(); first += max_siblings) {
-            const size_t count = std::min(max_siblings, products.size() - first);
-            const auto siblings = span_of(products).subspan(first, count);
+    for (const auto &[source, readers] : products_by_source) {
+        for (size_t first = 0; first + 1 < readers.size(); first += max_siblings) {
+            const size_t count = std::min(max_siblings, readers.size() - first);
+            const auto siblings = span_of(readers).subspan(first, count);
             if (groups.obstacle(siblings) == nullptr) groups.merge(siblings);
         }
     }

@@ -19,6 +19,7 @@ using std::chrono::microseconds;
 /// A follower's state, on a cache line that only it and the leader touch.
 class alignas(cache_line) mailbox_t {
 public:
+    // NOLINTNEXTLINE(performance-enum-size): only an int can be waited on as a futex.
     enum state_t : int { idle, offered, working, dismissed };
 
     /// For the leader.

@@ -109,7 +109,9 @@ class Command(unittest.TestCase):
     def test_explain_predicts_for_other_core_counts(self):
         for model in ("bert_base", "resnet50", "w4_decoder_step"):
             result = graft("explain", "--cores", "64", BUILD / f"workloads/models/{model}.json")
-            self.expect(result, 0, "prediction for 64 cores", r"\n0 +(matmul|convolution) +\d+ +[56]\d ")
+            self.expect(
+                result, 0, "prediction for 64 cores", r"\n0 +(matmul|convolution) +\d+ +[56]\d "
+            )
             efficiency = int(result.stdout.rsplit("on 64 cores: ")[-1].split("%")[0])
             self.assertTrue(70 <= efficiency < 100, f"{model}: {efficiency}%")
         self.expect(graft("explain", "--cores=1", self.mixed()), 0, "in 1 of 2 partitions")

@@ -147,7 +147,7 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     const std::vector sources = partition->graph.input_ports();
     auto inputs = pointers_to(sources);
     const logical_tensor_t *output = &g[y];
-    const auto compiled = partition->compilable->compile({inputs, {&output, 1}, engine.get()});
+    const auto compiled = partition->compilable->compile({{inputs, {&output, 1}}, engine.get()});
     EXPECT_THAT(compiled->summaries().at(0).kernels, HasSubstr("matmul"));
 }
 

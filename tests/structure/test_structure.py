@@ -18,7 +18,9 @@ def output_of(*command):
 
 def documented_includes():
     """For each folder in the architecture's table, the others that it names in the last column."""
-    rows = re.findall(r"^\| `([\w/]+)/` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `([\w/]+)/` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M
+    )
     return {folder: set(re.findall(r"[\w/]+", names)) for folder, names in rows}
 
 
@@ -56,7 +58,9 @@ class Structure(unittest.TestCase):
         table = output_of(BUILD / "bin/graft", "ops")
         self.assertIn("| `Gather` (extra) | src, indices |", table)
         page = (ROOT / "docs/ops.md").read_text()
-        self.assertTrue(page.endswith("\n\n" + table), "./dev lint --fix brings docs/ops.md up to date")
+        self.assertTrue(
+            page.endswith("\n\n" + table), "./dev lint --fix brings docs/ops.md up to date"
+        )
 
 
 if __name__ == "__main__":
