@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Draws what `./dev bench --json` writes: chart.py < results.json > chart.svg."""
 
+import argparse
 import json
 import math
 import sys
@@ -34,7 +35,7 @@ def x_of_share(share: float) -> float:
 
 PANELS = [
     Panel(
-        title="Speed-up over stock oneDNN. A black tick is the target.",
+        title="Speed-up over stock oneDNN",
         key="ratio",
         target_key="target",
         x_of=x_of_ratio,
@@ -52,7 +53,7 @@ PANELS = [
 ]
 
 
-def draw(panel: Panel, rows: list[dict[str, Any]]) -> None:
+def draw(panel: Panel, rows: list[dict[str, Any]], with_targets: bool) -> None:
     bottom = TOP + ROW * len(rows)
     print(f'<text x="{panel.x_of(min(panel.ticks)):.0f}" y="16">{panel.title}</text>')
     for tick, label in panel.ticks.items():
@@ -60,7 +61,8 @@ def draw(panel: Panel, rows: list[dict[str, Any]]) -> None:
         print(f'<text x="{panel.x_of(tick):.0f}" y="{TOP - 8}" text-anchor="middle">{label}</text>')
     for index, row in enumerate(rows):
         y = TOP + ROW * index
-        value, target = row.get(panel.key), row.get(panel.target_key)
+        value = row.get(panel.key)
+        target = row.get(panel.target_key) if with_targets else None
         if value is None:
             continue
         colour = MET if value >= (target or 0) else MISSED
@@ -71,6 +73,9 @@ def draw(panel: Panel, rows: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-targets", action="store_true", help="leave out their black ticks")
+    with_targets = not parser.parse_args().no_targets
     rows = [row for row in json.load(sys.stdin)["graphs"] if "problem" not in row]
     size = f'width="{x_of_share(1) + 30:.0f}" height="{TOP + ROW * len(rows) + 10}"'
     print(
@@ -81,7 +86,7 @@ def main() -> None:
         name = escape(f"{row['name']}, {row['mode']}")
         print(f'<text x="{LEFT - 8}" y="{TOP + ROW * index + 10}" text-anchor="end">{name}</text>')
     for panel in PANELS:
-        draw(panel, rows)
+        draw(panel, rows, with_targets)
     print("</svg>")
 
 

@@ -39,7 +39,7 @@ int workers_for(double cycles, int cores) {
     // Two workers save half of a job, and the loop may have to fork by itself to get them.
     const double least_job = 2 * (fork_cycles + barrier_cycles(2));
     // One more worker has to take over more than the barrier costs.
-    constexpr double least_share = 4000;
+    const double least_share = barrier_cycles(2);
     if (cycles < least_job) return 1;
     return static_cast<int>(std::min(cycles / least_share, static_cast<double>(cores)));
 }

@@ -42,7 +42,7 @@ const compiled_partition_t::bound_port_t *compiled_partition_t::find_port(size_t
     if (style == threads_t::style_t::queue) return enqueue(threads, arguments);
 
     // A lease takes four atomic operations, which would show in the time of a small op.
-    alignas(cache_line) std::byte small_scratch[4096];
+    alignas(cache_line) std::byte small_scratch[1024];
     const bool is_small = scratch_bytes() <= std::ssize(small_scratch);
     scratch_pool_t::lease_t lease;
     frame_t frame;
