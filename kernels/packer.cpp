@@ -20,6 +20,13 @@ recipe_t recipe_of(const packer_t &packer) {
     return recipe_t(std::move(signature));
 }
 
+template <class T>
+T load_unaligned(const std::byte *from) {
+    T value;
+    std::memcpy(&value, from, sizeof(T));
+    return value;
+}
+
 /// Hashes the elements alone: the gaps between them may belong to somebody else.
 uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
                      const threads_t &threads) {
@@ -105,22 +112,22 @@ std::shared_ptr<const buffer_t> packed_input_t::pack(const frame_t &frame,
 }
 
 uint64_t packed_input_t::sample(const frame_t &frame) const {
-    // Of a wider element, only so many bytes are taken.
-    constexpr int64_t slot_bytes = 4;
     size_t hash = 0;
     for (const source_t &source : sources_) {
         const std::byte *data = frame.at(source.origin);
-        const int64_t size = source.element_bytes;
-        std::array<std::byte, samples * slot_bytes> elements{};
-        for (size_t i = 0; i < samples; ++i) {
-            const std::byte *element = data + source.sampled_bytes[i];
-            std::byte *slot = &elements[slot_bytes * i];
-            if (size >= slot_bytes)
-                std::memcpy(slot, element, slot_bytes);
-            else
-                std::copy_n(element, size, slot);
-        }
-        boost::hash_range(hash, elements.data(), elements.data() + elements.size());
+        // Of a wider element, only four bytes are taken.
+        const auto element = [&](size_t i) -> uint64_t {
+            const std::byte *first = data + source.sampled_bytes[i];
+            if (source.element_bytes >= 4) return load_unaligned<uint32_t>(first);
+            if (source.element_bytes == 2) return load_unaligned<uint16_t>(first);
+            return load_unaligned<uint8_t>(first);
+        };
+        // The hash reads whole words, which would wait if they had just been written in halves.
+        std::array<uint64_t, samples / 2> pairs;
+        for (size_t i = 0; i < pairs.size(); ++i)
+            pairs[i] = element(2 * i) | element(2 * i + 1) << 32;
+        const auto bytes = std::as_bytes(std::span(pairs));
+        boost::hash_range(hash, bytes.data(), bytes.data() + bytes.size());
     }
     return hash;
 }

@@ -37,6 +37,14 @@ public:
         }
     }
 
+    /// relu(x + y), as after a bias or a residual.
+    void fuse_add_relu(definition_t &relu) {
+        const int sum = relu.operands.inputs[0];
+        if (!is_private(sum, "add")) return;
+        const auto &addends = terms_[sum].operands.inputs;
+        absorb(relu, sum, "add_relu", {addends[0], addends[1], -1});
+    }
+
     /// mean(x * x)
     void fuse_mean_square(definition_t &mean) {
         const int product = mean.operands.inputs[0];
@@ -72,6 +80,8 @@ void fuse_terms(program_builder_t::terms_t &terms, const indices_t &stored, bool
             fuser.fuse_swish(term);
         } else if (term.is("add")) {
             fuser.fuse_multiply_add(term);
+        } else if (term.is("relu")) {
+            fuser.fuse_add_relu(term);
         } else if (term.is("reduce_mean")) {
             fuser.fuse_mean_square(term);
         } else if (term.is("divide")) {

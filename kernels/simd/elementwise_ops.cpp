@@ -143,6 +143,7 @@ std::span<const operation_t> list_elementwise_operations() {
     static constexpr operation_t operations[] = {
         {"copy", cheap, GRAFT_UNARY(x)},
         {"add", cheap, GRAFT_BINARY(x + y)},
+        {"add_relu", cheap, GRAFT_BINARY(at_least(x + y, hn::Zero(f32s)))},
         {"subtract", cheap, GRAFT_BINARY(x - y)},
         {"multiply", cheap, GRAFT_BINARY((x * y))},
         {"multiply_add", cheap, GRAFT_TERNARY(hn::MulAdd(x, y, z))},
