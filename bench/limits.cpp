@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
+#include "bench/integer_peaks.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/limits.cpp"
@@ -83,7 +84,10 @@ double best_rate(int tries, const Work &work) {
     return best;
 }
 
-double arithmetic_peak(bench::limit_t) {
+/// Graft multiplies bf16 in f32, so the two have one peak.
+double arithmetic_peak(bench::limit_t limit) {
+    if (limit == bench::limit_t::int8) return best_rate(3, spin_int8_products);
+    if (limit == bench::limit_t::int4) return best_rate(3, spin_int4_products);
     return best_rate(3, [] { return HWY_DYNAMIC_DISPATCH(spin_multiply_adds)(0.5F); });
 }
 

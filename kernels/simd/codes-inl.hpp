@@ -7,12 +7,11 @@
 #endif
 
 #include "kernels/simd/codes.hpp"
+#include "kernels/simd/integer_steps-inl.hpp"
 #include "kernels/simd/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
-
-using words_t = hn::Vec<decltype(s32s)>;
 
 /// Reads some neighbouring vectors of columns, from the start of a panel. Signed codes are made
 /// unsigned by flipping their top bits, and their zero point moves along.

@@ -90,31 +90,6 @@ void to_bytes(const float *row, int64_t depth, byte_block_t *block) {
     }
 }
 
-constexpr hn::Repartition<uint8_t, decltype(s32s)> u8s;
-constexpr hn::Repartition<int8_t, decltype(s32s)> s8s;
-constexpr hn::Repartition<int16_t, decltype(s32s)> s16s;
-
-/// Adds the products of each lane's four nibbles and four bytes to its sum. Without VNNI that is
-/// two sums of 16 bits, which have room for one block.
-HWY_INLINE void accumulate_quads(words_t &sum, words_t nibbles, words_t bytes) {
-    const auto left = hn::BitCast(u8s, nibbles);
-    const auto right = hn::BitCast(s8s, bytes);
-    if constexpr (has_vnni) {
-        sum = hn::SumOfMulQuadAccumulate(s32s, left, right, sum);
-    } else {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-        // Left to itself, GCC forms all of a block's products first, and spills them.
-        words_t products;
-        asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
-                     : "+v"(sum.raw), "=&v"(products.raw)
-                     : "v"(left.raw), "v"(right.raw));
-#else
-        sum = hn::BitCast(s32s,
-                          hn::BitCast(s16s, sum) + hn::SatWidenMulPairwiseAdd(s16s, left, right));
-#endif
-    }
-}
-
 HWY_INLINE vector_t total_of_quads(words_t sum) {
     return hn::ConvertTo(f32s, has_vnni ? sum : hn::SumsOf2(hn::BitCast(s16s, sum)));
 }

@@ -6,6 +6,7 @@
 #define GRAFT_SIMD_OUTER_PRODUCTS_INL
 #endif
 
+#include "kernels/simd/integer_steps-inl.hpp"
 #include "kernels/simd/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,26 +18,6 @@ template <class T>
 constexpr bool is_pair = std::is_same_v<T, pair_t>;
 template <class T>
 using stored_t = std::conditional_t<is_pair<T>, float, T>;
-
-/// sum += a[0] * b[0] + a[1] * b[1] in each lane. Whatever their type says, `a` and `b` hold pairs
-/// of s16 and `sum` holds s32.
-HWY_INLINE void accumulate_pairs(vector_t &sum, vector_t a, vector_t b) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    vector_t products;
-    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                 : "+v"(sum.raw), "=&v"(products.raw)
-                 : "v"(a.raw), "v"(b.raw));
-#else
-    const hn::Repartition<int16_t, decltype(s32s)> s16s;
-    const auto left = hn::BitCast(s16s, a);
-    const auto right = hn::BitCast(s16s, b);
-    auto sums = hn::BitCast(s32s, sum);
-    auto unused = hn::Zero(s32s);
-    sums = has_vnni ? hn::ReorderWidenMulAccumulate(s32s, left, right, sums, unused)
-                    : sums + hn::WidenMulPairwiseAdd(s32s, left, right);
-    sum = hn::BitCast(f32s, sums);
-#endif
-}
 
 /// Calls `visit(i, j, address)` for each vector of a tile of C.
 template <int64_t Rows, int64_t Vectors, class Visit>
