@@ -21,6 +21,7 @@ public:
             if (port.tensor.property == dnnl_graph_tensor_property_host_scalar) ++host_scalars_;
     }
 
+    /// Inlined whole, like the core's, for the sake of small ops.
     [[gnu::flatten]] void execute(const execute_request_t &request) const override {
         const stream_threads_t threads(request.stream);
         if (threads.style() != threads_t::style_t::queue) {
@@ -80,7 +81,7 @@ private:
                     std::shared_ptr<const void> keep_alive) const {
         // They are pointed to, and so must not move.
         if (host_scalars_ > 0) scalars.reserve(host_scalars_);
-        // A whole model's fit, so that an execute allocates nothing.
+        // The ports of a whole model fit, so that an execute allocates nothing.
         small_vector_t<std::byte *, 1024> addresses;
         for (const auto &port : compiled_.ports())
             addresses.push_back(static_cast<std::byte *>(address_of(port, request, scalars)));

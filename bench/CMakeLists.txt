@@ -1,9 +1,9 @@
 add_library(graft_benchmarks STATIC
-    integer_peaks.cpp limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp
+    peaks.cpp limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp
     targets.cpp)
 target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_core)
-set_source_files_properties(integer_peaks.cpp limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(integer_peaks.cpp PROPERTIES COMPILE_OPTIONS "${with_vnni}")
+set_source_files_properties(peaks.cpp limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(peaks.cpp PROPERTIES COMPILE_OPTIONS "${with_vnni}")
 
 if(GRAFT_BUILD_TOOLS)
     find_package(Python3 REQUIRED COMPONENTS Interpreter)

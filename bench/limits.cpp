@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
-#include "bench/integer_peaks.hpp"
+#include "bench/peaks.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/limits.cpp"
@@ -22,27 +22,6 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-template <int64_t Count>
-HWY_INLINE void keep(const vector_t (&sums)[Count]) {
-    vector_t total = hn::Zero(f32s);
-    GRAFT_UNROLLED(i, Count)
-        total += sums[i];
-    [[maybe_unused]] const volatile float kept = hn::ReduceSum(f32s, total);
-}
-
-/// Returns the number of operations.
-double spin_multiply_adds(float factor) {
-    constexpr int64_t chains = 12, turns = 10'000'000;
-    vector_t sums[chains];
-    GRAFT_UNROLLED(i, chains)
-        sums[i] = splat(static_cast<float>(i));
-    for (int64_t turn = 0; turn < turns; ++turn)
-        GRAFT_UNROLLED(i, chains)
-            sums[i] = hn::MulAdd(sums[i], splat(factor), splat(factor));
-    keep(sums);
-    return 2.0 * chains * turns * lanes;
-}
-
 /// One core needs several streams to draw all the bandwidth that it can.
 void read_streams(const float *data, int64_t count) {
     constexpr int64_t streams = 5;
@@ -51,7 +30,10 @@ void read_streams(const float *data, int64_t count) {
     for (int64_t i = 0; i < length; i += lanes)
         GRAFT_UNROLLED(stream, streams)
             sums[stream] += load(data + stream * length + i);
-    keep(sums);
+    vector_t total = hn::Zero(f32s);
+    GRAFT_UNROLLED(stream, streams)
+        total += sums[stream];
+    [[maybe_unused]] const volatile float kept = hn::ReduceSum(f32s, total);
 }
 
 const char *target_name() {
@@ -66,7 +48,6 @@ HWY_AFTER_NAMESPACE();
 namespace graft::simd {
 namespace {
 
-HWY_EXPORT(spin_multiply_adds);
 HWY_EXPORT(read_streams);
 HWY_EXPORT(target_name);
 
@@ -88,7 +69,7 @@ double best_rate(int tries, const Work &work) {
 double arithmetic_peak(bench::limit_t limit) {
     if (limit == bench::limit_t::int8) return best_rate(3, spin_int8_products);
     if (limit == bench::limit_t::int4) return best_rate(3, spin_int4_products);
-    return best_rate(3, [] { return HWY_DYNAMIC_DISPATCH(spin_multiply_adds)(0.5F); });
+    return best_rate(3, spin_f32_products);
 }
 
 /// Far more than any cache holds.

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <numbers>
 
 #include <boost/container_hash/hash.hpp>
+#include <boost/endian/conversion.hpp>
 
 namespace graft {
 namespace {
@@ -18,13 +18,6 @@ recipe_t recipe_of(const packer_t &packer) {
     for (const tensor_t &source : packer.sources())
         append(signature, source);
     return recipe_t(std::move(signature));
-}
-
-template <class T>
-T load_unaligned(const std::byte *from) {
-    T value;
-    std::memcpy(&value, from, sizeof(T));
-    return value;
 }
 
 /// Hashes the elements alone: the gaps between them may belong to somebody else.
@@ -114,13 +107,13 @@ std::shared_ptr<const buffer_t> packed_input_t::pack(const frame_t &frame,
 uint64_t packed_input_t::sample(const frame_t &frame) const {
     size_t hash = 0;
     for (const source_t &source : sources_) {
-        const std::byte *data = frame.at(source.origin);
+        const auto *data = reinterpret_cast<const unsigned char *>(frame.at(source.origin));
         // Of a wider element, only four bytes are taken.
         const auto element = [&](size_t i) -> uint64_t {
-            const std::byte *first = data + source.sampled_bytes[i];
-            if (source.element_bytes >= 4) return load_unaligned<uint32_t>(first);
-            if (source.element_bytes == 2) return load_unaligned<uint16_t>(first);
-            return load_unaligned<uint8_t>(first);
+            const unsigned char *first = data + source.sampled_bytes[i];
+            if (source.element_bytes >= 4) return boost::endian::load_little_u32(first);
+            if (source.element_bytes == 2) return boost::endian::load_little_u16(first);
+            return *first;
         };
         // The hash reads whole words, which would wait if they had just been written in halves.
         std::array<uint64_t, samples / 2> pairs;

@@ -33,6 +33,7 @@ const compiled_partition_t::bound_port_t *compiled_partition_t::find_port(size_t
     return nullptr;
 }
 
+/// The calls on its way would show in the time of a small op, so all but the rare ones are inlined.
 [[gnu::flatten]] void compiled_partition_t::execute(const threads_t &threads,
                                                     const arguments_t &arguments) const {
     GRAFT_ASSERT(arguments.addresses.size() == ports_.size());
@@ -41,7 +42,7 @@ const compiled_partition_t::bound_port_t *compiled_partition_t::find_port(size_t
     const threads_t::style_t style = threads.style();
     if (style == threads_t::style_t::queue) return enqueue(threads, arguments);
 
-    // A lease takes four atomic operations, which would show in the time of a small op.
+    // Scratch for a few rows of a few vectors is not worth the four atomic operations of a lease.
     alignas(cache_line) std::byte small_scratch[1024];
     const bool is_small = scratch_bytes() <= std::ssize(small_scratch);
     scratch_pool_t::lease_t lease;

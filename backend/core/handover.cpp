@@ -126,8 +126,8 @@ private:
     }
 
     const compiled_partition_t &compiled_;
-    std::vector<std::byte *>
-        given_;                     ///< By port, and null for those that are not part of this call.
+    /// By port, and null for those that are not part of this call.
+    std::vector<std::byte *> given_;
     std::vector<std::byte *> kept_; ///< What takes their place.
     std::vector<bool> is_read_plain_;
     handed_constants_t::batch_t batch_;

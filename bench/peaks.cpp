@@ -1,7 +1,7 @@
-#include "bench/integer_peaks.hpp"
+#include "bench/peaks.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "bench/integer_peaks.cpp"
+#define HWY_TARGET_INCLUDE "bench/peaks.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd/integer_steps-inl.hpp"
@@ -11,13 +11,12 @@ namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
 /// `Step(sum, a, b)` adds `products_per_lane` products to each lane of the sum.
-template <class Vector, auto Step>
-HWY_INLINE double spin(int products_per_lane) {
+template <auto Step, class Vector>
+HWY_INLINE double spin(Vector operand, int products_per_lane) {
     // Enough independent sums to hide the latency of any of the instructions.
     constexpr int64_t chains = 12;
     constexpr int64_t turns = 10'000'000;
     const hn::DFromV<Vector> tag;
-    Vector operand = hn::BitCast(tag, hn::Set(s32s, 0x01020304));
     Vector sums[chains];
     GRAFT_UNROLLED(i, chains)
         sums[i] = hn::Zero(tag);
@@ -36,12 +35,16 @@ HWY_INLINE double spin(int products_per_lane) {
     return 2.0 * products_per_lane * lanes * chains * turns;
 }
 
+double spin_floats() {
+    return spin<accumulate>(splat(0.5F), 1);
+}
+
 double spin_quads() {
-    return spin<words_t, accumulate_quads>(4);
+    return spin<accumulate_quads>(hn::Set(s32s, 1), 4);
 }
 
 double spin_exact_bytes() {
-    return has_vnni ? spin_quads() : spin<vector_t, accumulate_pairs>(2);
+    return has_vnni ? spin_quads() : spin<accumulate_pairs>(hn::BitCast(f32s, hn::Set(s32s, 1)), 2);
 }
 
 } // namespace
@@ -52,7 +55,12 @@ HWY_AFTER_NAMESPACE();
 namespace graft::simd {
 
 HWY_EXPORT(spin_exact_bytes);
+HWY_EXPORT(spin_floats);
 HWY_EXPORT(spin_quads);
+
+double spin_f32_products() {
+    return HWY_DYNAMIC_DISPATCH(spin_floats)();
+}
 
 double spin_int8_products() {
     return HWY_DYNAMIC_DISPATCH(spin_exact_bytes)();
