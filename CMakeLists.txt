@@ -53,10 +53,6 @@ option(GRAFT_AVX512 "Build the kernels for AVX-512 too" ON)
 set(simd_targets HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)
 if(GRAFT_AVX512)
     string(APPEND simd_targets |HWY_AVX3)
-    # Integer products are built for VNNI as well.
-    set(with_vnni "-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|${simd_targets}))")
-    set_source_files_properties(kernels/simd/integer_products.cpp PROPERTIES
-        COMPILE_OPTIONS "${with_vnni}")
 endif()
 target_compile_definitions(graft_highway INTERFACE "HWY_DISABLED_TARGETS=(~(${simd_targets}))")
 

@@ -3,6 +3,7 @@
 #include "backend/native_compilable.hpp"
 #include "backend/partitioner.hpp"
 #include "backend/stock/routing.hpp"
+#include "patterns/joining.hpp"
 #include "patterns/matcher.hpp"
 #include "runtime/log.hpp"
 
@@ -87,7 +88,7 @@ private:
                     joinable[node] = false;
 
         for (const run_t &run : runs_of(joinable))
-            join_sibling_products(graph_, groups_, run);
+            join_around_products(graph_, groups_, run);
         for (const run_t &run : runs_of(joinable))
             take(run);
     }

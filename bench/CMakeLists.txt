@@ -1,9 +1,8 @@
 add_library(graft_benchmarks STATIC
-    peaks.cpp limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp
+    limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp
     targets.cpp)
 target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_core)
-set_source_files_properties(peaks.cpp limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(peaks.cpp PROPERTIES COMPILE_OPTIONS "${with_vnni}")
+set_source_files_properties(limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GRAFT_BUILD_TOOLS)
     find_package(Python3 REQUIRED COMPONENTS Interpreter)

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
-#include "bench/peaks.hpp"
+#include "kernels/simd/dot_table.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/limits.cpp"
@@ -65,11 +65,24 @@ double best_rate(int tries, const Work &work) {
     return best;
 }
 
-/// Graft multiplies bf16 in f32, so the two have one peak.
+/// Whether the row's instruction is one that the limit's products can use.
+bool sets_limit(const dot_t &dot, bench::limit_t limit) {
+    switch (limit) {
+    case bench::limit_t::int8: return dot.arithmetic == arithmetic_t::int8;
+    case bench::limit_t::int4:
+        return dot.arithmetic == arithmetic_t::blocks && dot.weights == dnnl_u4;
+    case bench::limit_t::bf16:
+        return dot.arithmetic == arithmetic_t::bf16 || dot.weights == dnnl_f32;
+    default: return dot.weights == dnnl_f32;
+    }
+}
+
 double arithmetic_peak(bench::limit_t limit) {
-    if (limit == bench::limit_t::int8) return best_rate(3, spin_int8_products);
-    if (limit == bench::limit_t::int4) return best_rate(3, spin_int4_products);
-    return best_rate(3, spin_f32_products);
+    double peak = 0;
+    for (const dot_t &dot : dot_table())
+        if (sets_limit(dot, limit) && may_use(dot.needs))
+            peak = std::max(peak, best_rate(3, dot.spin));
+    return peak;
 }
 
 /// Far more than any cache holds.

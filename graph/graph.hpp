@@ -38,6 +38,8 @@ struct value_t {
     bool is_output = false; ///< Made here, and read outside or by nobody.
 
     bool is_input() const { return producer == no_node; }
+    /// Whether a single op reads it and the user does not, so that it need never be stored.
+    bool has_one_reader() const { return consumers.size() == 1 && !is_output; }
 };
 
 struct graph_t {

@@ -20,6 +20,7 @@ struct tracked_t {
     array_t bound;       ///< The smaller of both models' bounds.
     array_t independent; ///< The bound for independent errors. Each has `confidence` as a factor.
     code_range_t codes;
+    bool are_probabilities = false;
 };
 
 tracked_t without_error(const array_t &value) {
@@ -74,6 +75,7 @@ public:
             output.bound = minima(settled(outputs[i], sum), output.independent);
         }
         tensors_[op.outputs[0].id].codes = code_range_of(worst_case);
+        tensors_[op.outputs[0].id].are_probabilities = worst_case.are_probabilities;
     }
 
     const tracked_t &tensor(size_t id) const { return tensors_.at(id); }
@@ -86,6 +88,9 @@ private:
                                .model = model,
                                .fpmath = fpmath_,
                                .feeds_product = product_operands_.contains(op.outputs[0].id)};
+        const bool passes_on = kinds_t{ops::views, ops::TypeCast}.has(op.kind);
+        instance.are_probabilities =
+            op.kind == ops::SoftMax || (passes_on && tensor(op.inputs[0].id).are_probabilities);
         for (const logical_tensor_t &port : op.inputs) {
             const tracked_t &input = tensor(port.id);
             const array_t &error =

@@ -13,6 +13,7 @@ using enum kind_t;
 using array_list_t = std::vector<array_t>;
 
 constexpr double unit_roundoff = 0x1p-24; // Of f32.
+constexpr double bf16_roundoff = 0x1p-8;
 /// What is below the normal range of f32 may be flushed to zero.
 constexpr double underflow = std::numeric_limits<float>::min();
 
@@ -122,6 +123,13 @@ array_t decoded(const op_instance_t &instance, double code) {
     return apply_op(dequantize, inputs)[0];
 }
 
+/// Attention rounds probabilities to bf16 before it divides them by their sum. Their error is then
+/// that of any other value, relative to it.
+array_t attention_rounding(const op_instance_t &instance) {
+    const bool is_in_bf16 = instance.feeds_product && instance.op.outputs[0].data_type == dnnl_bf16;
+    return (is_in_bf16 ? bf16_roundoff : 0) * magnitudes(instance.outputs[0]);
+}
+
 /// An output flips only where the interval of its input straddles a boundary.
 output_error_t step_error(const op_instance_t &instance) {
     const operand_t &source = instance.inputs[0];
@@ -141,8 +149,9 @@ output_error_t step_error(const op_instance_t &instance) {
     const array_t flip = minima(change, step);
     if (!casts || !instance.feeds_product) return {.carried = change - flip, .own = flip};
     // A product may skip the cast, and read the wider value.
-    return {.carried = maxima(change - flip, source.error),
-            .own = maxima(flip, magnitudes(result - source.value))};
+    array_t own = maxima(flip, magnitudes(result - source.value));
+    if (instance.are_probabilities) own = maxima(own, attention_rounding(instance));
+    return {.carried = maxima(change - flip, source.error), .own = own};
 }
 
 /// What an elementwise op adds to exact inputs.
@@ -208,7 +217,25 @@ array_t through_product(const op_instance_t &instance, size_t inexact, const arr
     return maxima(in_step, roots(product(squares(errors), squares(other))));
 }
 
-/// What the kernels of a relaxed fpmath mode may add to a product.
+/// What each of a product's operands may lose on its way into a dot product in bf16. A relaxed mode
+/// lets it be rounded, and the instructions take a denormal for zero.
+array_t bf16_error(const op_instance_t &instance) {
+    const data_type_t type = instance.op.inputs[0].data_type;
+    const bool may_round =
+        instance.fpmath == dnnl_fpmath_mode_bf16 || instance.fpmath == dnnl_fpmath_mode_any;
+    if (type != dnnl_bf16 && !(type == dnnl_f32 && may_round)) return scalar(0);
+    const auto loss_of = [&](const array_t &values) {
+        array_t losses = magnitudes(values);
+        for (double &x : losses.values)
+            x = x < underflow ? x : type == dnnl_f32 ? bf16_roundoff * x : 0;
+        return losses;
+    };
+    const array_t &source = instance.inputs[0].value, &weights = instance.inputs[1].value;
+    return through_product(instance, 0, loss_of(source), weights) +
+           through_product(instance, 1, loss_of(weights), source);
+}
+
+/// What the other kernels of a relaxed fpmath mode may add to a product.
 array_t relaxed_error(const op_instance_t &instance) {
     const op_t &op = instance.op;
     const operand_t &source = instance.inputs[0], &weights = instance.inputs[1];
@@ -227,18 +254,11 @@ array_t relaxed_error(const op_instance_t &instance) {
 
     // A block along K is scaled so that its largest magnitude becomes the largest integer, and each
     // value is rounded by half a step. No block's largest exceeds that of all of K.
-    const auto half_steps = [](const array_t &sizes, bool k_is_last, int bits) {
-        const int64_t axis = k_is_last || sizes.shape.size() == 1 ? -1 : -2;
-        const double largest_integer = std::exp2(bits - 1) - 1;
-        return expand(0.5 / largest_integer * reduced_along(ReduceMax, sizes, axis), sizes.shape);
-    };
-    const array_t of_source =
-        half_steps(magnitudes(source.value), !attribute<bool>(op, attr_t::transpose_a),
-                   weights.codes.bits == 4 ? 8 : 12);
-    const array_t of_weights =
-        half_steps(weights.codes.span, attribute<bool>(op, attr_t::transpose_b), 12);
-    return through_product(instance, 0, of_source, weights.value) +
-           through_product(instance, 1, of_weights, source.value);
+    const array_t sizes = magnitudes(source.value);
+    const bool k_is_last = !attribute<bool>(op, attr_t::transpose_a) || sizes.shape.size() == 1;
+    const array_t largest = reduced_along(ReduceMax, sizes, k_is_last ? -1 : -2);
+    return through_product(instance, 0, expand(0.5 / INT8_MAX * largest, sizes.shape),
+                           weights.value);
 }
 
 /// MatMul and Convolution.
@@ -264,7 +284,7 @@ output_error_t product_error(const op_instance_t &instance) {
     const double count =
         fan_in(op, dims_t(weights.value.shape.begin(), weights.value.shape.end())) + 3;
     const array_t summation = roundings(instance, count) * apply_op(op, terms)[0];
-    return {.carried = carried, .own = summation + relaxed_error(instance)};
+    return {.carried = carried, .own = summation + bf16_error(instance) + relaxed_error(instance)};
 }
 
 /// The logarithm of a probability is x - log(sum(exp(x))), and errs by what both of those do.
@@ -420,7 +440,9 @@ std::vector<output_error_t> errors_of(const op_instance_t &instance) {
         });
         if (!is_16_bit_float(type) || !(computes || converts)) continue;
         const array_t largest = magnitudes(instance.outputs[i]) + errors[i].carried + own;
-        own = own + 0.5 * ulps(type, largest);
+        const array_t rounding = 0.5 * ulps(type, largest);
+        own = own + (instance.are_probabilities ? maxima(rounding, attention_rounding(instance))
+                                                : rounding);
     }
     return errors;
 }

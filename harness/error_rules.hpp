@@ -28,6 +28,8 @@ struct op_instance_t {
     error_model_t model;
     dnnl_fpmath_mode_t fpmath;
     bool feeds_product; ///< Directly, or through views and casts.
+    bool
+        are_probabilities; ///< The op is a SoftMax, or has one before it with only views and casts.
 };
 
 /// Both parts broadcast to the output's shape.

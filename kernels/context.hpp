@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "kernels/simd/source_forms.hpp"
 #include "runtime/machine.hpp"
 
 namespace graft {
@@ -14,6 +15,14 @@ struct literal_t {
     std::shared_ptr<const void> data;
 };
 
+/// A value that products read in rounded blocks. A row program that computes it stores it so too.
+struct rounded_source_t {
+    int value;
+    simd::source_form_t form;
+    int buffer;          ///< A temporary, with each row filled up to whole blocks.
+    bool replaces_value; ///< Nothing reads the value itself.
+};
+
 struct context_t {
     const graph_t &graph;
     /// One for each value of the graph, then the temporaries. Unless a tensor is a view into
@@ -22,6 +31,7 @@ struct context_t {
     machine_t machine;
     bool caches_constants = false; ///< For weighing costs only: it may change before execute.
     std::vector<literal_t> literals;
+    std::vector<rounded_source_t> rounded_sources;
 
     const tensor_t &input(int node, size_t index) const {
         return tensors[graph.nodes[node].inputs[index]];

@@ -35,6 +35,11 @@ void kernel_base_t::will_pack(std::unique_ptr<const packer_t> packer, int reader
     packed_inputs_.emplace_back(std::move(packer), readers);
 }
 
+void kernel_base_t::will_pack_for(const kernel_base_t &other) {
+    packed_inputs_.insert(packed_inputs_.end(), other.packed_inputs_.begin(),
+                          other.packed_inputs_.end());
+}
+
 split_t kernel_base_t::will_run(const char *name, const loop_t &loop, step_t::when_t when) {
     steps_.push_back({name, loop, when});
     return loop.split;

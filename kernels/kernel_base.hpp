@@ -90,6 +90,8 @@ protected:
     void will_access(const accesses_t &reads, const accesses_t &writes);
     /// `readers` is the number of workers that share out the packed tensor when they read it.
     void will_pack(std::unique_ptr<const packer_t> packer, int readers);
+    /// Takes on what another kernel packs, in order to run its tasks.
+    void will_pack_for(const kernel_base_t &other);
     shared_scratch_t reserve_shared(int64_t bytes, int64_t slots = 1);
     private_scratch_t reserve_private(int64_t bytes, int workers);
     /// For a kernel that runs another one. It comes before any reservation of its own.

@@ -13,7 +13,7 @@ namespace {
 recipe_t recipe_of(const packer_t &packer) {
     signature_t signature;
     // Enough for a matrix.
-    signature.reserve(10);
+    signature.reserve(14);
     packer.describe(signature);
     for (const tensor_t &source : packer.sources())
         append(signature, source);

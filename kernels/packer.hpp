@@ -51,7 +51,7 @@ private:
     uint64_t sample(const frame_t &frame) const;
     uint64_t hash_contents(const frame_t &frame, const threads_t &threads) const;
 
-    std::unique_ptr<const packer_t> packer_;
+    std::shared_ptr<const packer_t> packer_;
     small_vector_t<source_t, 1> sources_;
     recipe_t recipe_;
     int64_t bytes_;

@@ -29,22 +29,23 @@ pattern_t attention() {
         lower_attention};
 }
 
-/// A kernel reads quantized weights as they are.
-formula_t weights() {
+/// An operand of a product. A kernel reads the codes of a quantized one as they are.
+formula_t operand() {
     return one_of(maybe(TypeCast, op(dequantizers)), any());
 }
 
 formula_t linear(const formula_t &source) {
-    return op(MatMul, source, weights());
+    return op(MatMul, source, operand());
 }
 
 /// down(activation(x Wg) * x Wu), with any binary op in place of the product.
 pattern_t gated_mlp() {
-    const formula_t gate = chain(elementwise, linear(any("x")).as("gate"));
-    const formula_t up = linear(any("x")).as("up");
+    const formula_t gate = chain(elementwise, linear(operand().as("x")).as("gate"));
+    const formula_t up = linear(operand().as("x")).as("up");
     const formula_t hidden = one_of(op(binary, gate, up), op({Subtract, Divide}, up, gate));
-    return {"gated_mlp", linear(maybe(TypeCast, hidden)).as("down"), then_any(elementwise),
-            lower_gated_mlp};
+    const formula_t narrowed =
+        one_of(op(dequantizers, op(quantizers, hidden)), maybe(TypeCast, hidden));
+    return {"gated_mlp", linear(narrowed).as("down"), then_any(elementwise), lower_gated_mlp};
 }
 
 /// As the projections to queries, keys and values.
@@ -54,7 +55,7 @@ pattern_t sibling_matmuls() {
 }
 
 pattern_t matmul() {
-    return {"matmul", linear(any()), then_any(elementwise), lower_matmul};
+    return {"matmul", linear(operand()), then_any(elementwise), lower_matmul};
 }
 
 refusal_t is_grouped(const op_t &convolution) {
@@ -81,7 +82,7 @@ refusal_t is_projection(const op_t &convolution) {
 }
 
 formula_t convolved(const formula_t &source) {
-    return op(Convolution, source, weights());
+    return op(Convolution, source, operand());
 }
 
 /// Expand, depthwise, project. Its residual, if it has one, is the epilogue.
@@ -103,7 +104,7 @@ pattern_t residual_block() {
 }
 
 pattern_t convolution() {
-    return {"convolution", convolved(any()), then_any(elementwise), lower_convolution};
+    return {"convolution", convolved(operand()), then_any(elementwise), lower_convolution};
 }
 
 pattern_t pooling() {

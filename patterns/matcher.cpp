@@ -1,7 +1,6 @@
 #include "patterns/matcher.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "graph/op_classes.hpp"
 #include "patterns/search.hpp"
@@ -14,9 +13,6 @@ namespace {
 constexpr size_t max_grown_ops = 48;
 /// Of a value that a great many ops read, only so many count as neighbours.
 constexpr size_t max_neighbours = 64;
-
-/// A kernel has room for so many packed weights.
-constexpr size_t max_siblings = frame_t::max_packed;
 
 void insert_sorted(indices_t &nodes, int node) {
     const auto position = std::ranges::lower_bound(nodes, node);
@@ -236,6 +232,16 @@ indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
         const int node = frontier.front();
         frontier.erase(frontier.begin());
         if (!may_join(node, match, pattern.growth.kinds)) continue;
+        const bool is_epilogue = pattern.growth.way != growth_t::way_t::region;
+        if (is_epilogue && serves_another_product(node)) continue;
+        // An operand that comes as codes is read as codes. Its dequantizer is given back last.
+        for (const int input : is_epilogue ? graph_.nodes[node].inputs : indices_t{}) {
+            const int maker = graph_.values[input].producer;
+            if (is_private_dequantizer(maker) && may_join(maker, match, pattern.growth.kinds)) {
+                insert_sorted(match.nodes, maker);
+                grown.push_back(maker);
+            }
+        }
         insert_sorted(match.nodes, node);
         if (const refusal_t refusal = objection(match)) {
             if (verbose_) report(pattern, root, node, refusal);
@@ -246,6 +252,27 @@ indices_t matcher_t::grow(const pattern_t &pattern, match_t &match,
         }
     }
     return grown;
+}
+
+/// Whether the op dequantizes for just one other.
+bool matcher_t::is_private_dequantizer(int node) const {
+    return node != no_node && ops::dequantizers.has(graph_.nodes[node].kind()) &&
+           graph_.values[graph_.nodes[node].outputs[0]].has_one_reader();
+}
+
+/// Whether the op dequantizes the source or the residual of a product that is still to be matched.
+/// That product will read the codes, so no earlier epilogue should turn them into floats.
+bool matcher_t::serves_another_product(int node) const {
+    if (!is_private_dequantizer(node)) return false;
+    const auto is_open_product = [&](int other) {
+        return other != no_node && available_[other] &&
+               ops::products.has(graph_.nodes[other].kind());
+    };
+    const int reader = graph_.values[graph_.nodes[node].outputs[0]].consumers[0];
+    return is_open_product(reader) ||
+           std::ranges::any_of(graph_.nodes[reader].inputs, [&](int input) {
+               return is_open_product(graph_.values[input].producer);
+           });
 }
 
 /// Nothing is gained by taking an op from a group in which it follows another kernel just as well.
@@ -265,25 +292,6 @@ void matcher_t::report(const pattern_t &pattern, int root, int node,
                        const std::string &reason) const {
     print_line(text("pattern ", pattern.name, " at ", *graph_.nodes[root].op, " refuses ",
                     *graph_.nodes[node].op, ": ", reason));
-}
-
-void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<const int> among) {
-    const auto is_product = [&](int node) { return ops::products.has(graph.nodes[node].kind()); };
-    std::map<int, indices_t> products_by_source;
-    for (const int group : among) {
-        const indices_t &members = groups.members(group);
-        if (std::ranges::count_if(members, is_product) != 1) continue;
-        const int product = *std::ranges::find_if(members, is_product);
-        if (graph.nodes[product].kind() == kind_t::MatMul)
-            products_by_source[graph.nodes[product].inputs[0]].push_back(product);
-    }
-    for (const auto &[source, readers] : products_by_source) {
-        for (size_t first = 0; first + 1 < readers.size(); first += max_siblings) {
-            const size_t count = std::min(max_siblings, readers.size() - first);
-            const auto siblings = span_of(readers).subspan(first, count);
-            if (groups.obstacle(siblings) == nullptr) groups.merge(siblings);
-        }
-    }
 }
 
 std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,

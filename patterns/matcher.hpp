@@ -35,6 +35,8 @@ private:
     refusal_t grow_region(const pattern_t &pattern, match_t &match, judge_t judge) const;
     indices_t grow(const pattern_t &pattern, match_t &match,
                    function_ref_t<refusal_t(const match_t &)> objection) const;
+    bool is_private_dequantizer(int node) const;
+    bool serves_another_product(int node) const;
     bool may_join(int node, const match_t &match, kinds_t kinds) const;
     void report(const pattern_t &pattern, int root, int node, const std::string &reason) const;
 
@@ -51,9 +53,5 @@ private:
 /// ops are touched. Returns the name of each match's pattern at its first node, and null elsewhere.
 std::vector<const char *> find_fusions(const graph_t &graph, groups_t &groups,
                                        const std::vector<bool> &supported);
-
-/// Among the given groups, merges those that are each one MatMul of the same source, as the
-/// queries, keys and values of attention are. One kernel can then run them all.
-void join_sibling_products(const graph_t &graph, groups_t &groups, std::span<const int> among);
 
 } // namespace graft

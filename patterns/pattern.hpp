@@ -26,6 +26,9 @@ constexpr growth_t and_connected(kinds_t kinds) {
     return {growth_t::way_t::region, kinds};
 }
 
+/// A kernel has room for so many packed weights.
+inline constexpr size_t max_siblings = frame_t::max_packed;
+
 /// Further matches of the formula on the same source, each with such an epilogue. This only groups
 /// ops that share a segment already.
 constexpr growth_t with_siblings_then_any(kinds_t kinds) {

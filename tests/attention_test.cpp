@@ -80,6 +80,48 @@ TEST(Attention, CompressedKeysAndValuesAreDecodedInside) {
             }
 }
 
+TEST(Attention, AFewQueriesDecodeInRegistersWhicheverWayTheCacheLies) {
+    for (const data_type_t type : {dnnl_s4, dnnl_u8})
+        for (const int64_t queries : {2, 3, 7}) {
+            SCOPED_TRACE(text("type ", type, ", ", queries, " queries"));
+            builder_t g;
+            const size_t q = g.input({1, 2, queries, 64});
+            // Keys with the tokens last, and parameters for each feature of 64 tokens.
+            const size_t scores =
+                queries == 3
+                    ? g.op(MatMul, {q, g.grouped(type, {1, 2, 64, 576}, {1, 1, 1, 64}, type)})
+                    : scores_of(g, q, g.grouped(type, {1, 2, 576, 64}, {1, 1, 1, 16}, type));
+            const shape_t value_group = queries == 2 ? shape_t{1, 1, 48, 1} : shape_t{1, 1, 1, 32};
+            g.op(MatMul, {g.softmax(scores), g.grouped(type, {1, 2, 576, 96}, value_group, type)});
+            expect_one_kernel(g);
+        }
+}
+
+TEST(Attention, InBf16WithAScaleThatIsNoPowerOfTwo) {
+    for (const heads_t &shape : {heads_t{1, 2, 29, 35, 15, 21}, {1, 1, 300, 300, 32, 40}})
+        for (const data_type_t type : {dnnl_bf16, dnnl_f32}) {
+            builder_t g;
+            if (type == dnnl_f32) g.settings.fpmath = dnnl_fpmath_mode_bf16;
+            const auto operand = [&](int64_t length, int64_t size) {
+                return g.typed(type, {shape.batch, shape.heads, length, size});
+            };
+            const size_t scale = g.input({1}), q = operand(shape.queries, shape.size);
+            const size_t scores =
+                g.op(Multiply, {scores_of(g, q, operand(shape.keys, shape.size)), scale});
+            const size_t probabilities = g.softmax(causal(g, scores, g.input({1})), "none", type);
+            g.op(MatMul, {probabilities, operand(shape.keys, shape.value_size)});
+            expect_one_kernel(g, {.prepare = [&](const runner_t &r) { r.set(scale, {0.71}); }});
+        }
+}
+
+TEST(Attention, AFillOfNanIsNotTakenForAnUnmaskedScore) {
+    const heads_t shape{1, 1, 90, 70};
+    builder_t g;
+    const size_t fill = g.input({1});
+    shape.finish(g, causal(g, shape.scores(g), fill));
+    expect_one_kernel(g, {.prepare = [&](const runner_t &runner) { runner.set(fill, {NAN}); }});
+}
+
 TEST(Attention, CompressedKeysAreSharedByHeadsThroughViews) {
     builder_t g;
     const auto cache = [&] {

@@ -220,7 +220,7 @@ TEST(Convolution, Int8DoesNotSaturateAndReadsItsResidualAsSigned) {
     g.windowed(Convolution,
                {g.per_tensor(Dequantize, x, dnnl_f32, 1), g.per_tensor(Dequantize, w, dnnl_f32, 1)},
                2);
-    expect_kernels(g, "rows,convolution",
+    expect_kernels(g, "convolution",
                    {[&](const runner_t &runner) {
                         runner.set(x, {255});
                         runner.set(w, {127, 127, -128});

@@ -120,16 +120,19 @@ TEST(ErrorBounds, NanAndInfinityMatchExactlyAndCopiesAreExact) {
     EXPECT_FALSE(trial.accepts({{y, trial.inputs.at(x)}}));
 }
 
-TEST(ErrorBounds, FpmathAnyRelaxesOnlyProductsWithQuantizedWeights) {
-    for (const dnnl_fpmath_mode_t mode : {dnnl_fpmath_mode_strict, dnnl_fpmath_mode_any}) {
+TEST(ErrorBounds, OnlyARelaxedModeLetsAProductRoundItsSourceToBf16) {
+    for (const dnnl_fpmath_mode_t mode :
+         {dnnl_fpmath_mode_strict, dnnl_fpmath_mode_tf32, dnnl_fpmath_mode_any}) {
         builder_t g;
         g.settings.fpmath = mode;
-        const size_t x = g.input({8, 64}), other = g.input({8, 64});
+        const size_t x = g.input({8, 64}), other = g.input({8, 64}), third = g.input({8, 64});
         g.op(MatMul, {x, g.grouped(dnnl_s4, {64, 16}, {32, 1}, no_type)});
         g.linear(other, 64, 16);
+        g.op(Tanh, {third});
         const trial_t trial(g);
         EXPECT_EQ(trial.accepts_rounding(x, dnnl_bf16), mode == dnnl_fpmath_mode_any);
-        EXPECT_FALSE(trial.accepts_rounding(other, dnnl_bf16));
+        EXPECT_EQ(trial.accepts_rounding(other, dnnl_bf16), mode == dnnl_fpmath_mode_any);
+        EXPECT_FALSE(trial.accepts_rounding(third, dnnl_bf16));
     }
 }
 

@@ -78,7 +78,7 @@ TEST(LargestPartitions, InnerTensorsShareTheirMemory) {
               2.5 * tensor_bytes);
 }
 
-TEST(LargestPartitions, SiblingsThatDifferOrDependOnEachOtherRunApart) {
+TEST(LargestPartitions, SiblingsMayDifferOrDependOnEachOther) {
     builder_t g;
     const size_t x = g.input({3, 64});
     const size_t first = g.linear(x, 64, 64);
@@ -92,6 +92,20 @@ TEST(LargestPartitions, SiblingsThatDifferOrDependOnEachOtherRunApart) {
     const size_t z = g.input({5, 64});
     g.op(Add, {g.op(Tanh, {g.linear(z, 64, 64)}), g.linear(z, 64, 64)});
     expect_right_as_one(g);
+}
+
+TEST(LargestPartitions, ANormIsRoundedOnceForQueriesKeysAndValuesOfUnequalWidth) {
+    for (const int64_t rows : {1, 21}) {
+        builder_t g;
+        g.settings.fpmath = dnnl_fpmath_mode_any;
+        const size_t x = g.op(RMSNorm, {g.input({rows, 256})});
+        for (const int64_t width : {600, 72, 72}) {
+            const size_t y = g.op(MatMul, {x, g.grouped(dnnl_u4, {256, width}, {32, 1}, dnnl_u4)});
+            g.op(Add, {y, g.input({rows, width})});
+        }
+        expect_right_as_one(g);
+        EXPECT_THAT(log_as_one(g), HasSubstr("kernels=rows,sibling_matmuls "));
+    }
 }
 
 TEST(LargestPartitions, StocksOpsAndMadeConstantsEndOne) {

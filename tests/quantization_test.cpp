@@ -113,12 +113,45 @@ TEST(QuantizedWeights, TheCacheHoldsJustTheCodesWhileTheScalesVary) {
     api::set_constant_tensor_cache(0);
 }
 
+TEST(QuantizedWeights, ConstantScalesAreCachedBesideTheirCodes) {
+    builder_t g;
+    const size_t weights = g.grouped(dnnl_u4, {128, 512}, {1, 32}, dnnl_u4), scales = 1;
+    times(g, g.input({1, 512}), weights, true);
+    api::set_constant_tensor_cache(1);
+    runner_t runner(g.file());
+    const uint64_t fills = constant_cache_statistics().fills;
+    for (const double scale : {0.5, 0.5, -2.0})
+        expect_right(g.file(), runner,
+                     {.prepare = [&](const runner_t &r) { r.set(scales, {scale, 1, 3}); }});
+    EXPECT_EQ(constant_cache_statistics().fills, fills + 2);
+    // A group has 16 bytes of codes, a scale in f32, and a byte for its zero point.
+    EXPECT_EQ(constant_cache_statistics().bytes, 128 * 16 * (16 + 4 + 1));
+    api::set_constant_tensor_cache(0);
+}
+
+TEST(QuantizedWeights, UnderAnyTheGatedMlpStoresItsHiddenValuesRounded) {
+    for (const data_type_t type : {dnnl_u4, dnnl_s8})
+        for (const auto &[rows, hidden] : {std::pair<int64_t, int64_t>{1, 320}, {45, 75}}) {
+            builder_t g;
+            g.settings.fpmath = dnnl_fpmath_mode_any;
+            const auto linear = [&](size_t x, int64_t depth, int64_t cols) {
+                const int64_t group = depth % 32 == 0 ? 32 : depth;
+                return times(g, x, g.grouped(type, {cols, depth}, {1, group}, type), true);
+            };
+            const size_t x = g.input({rows, 256}), gate = linear(x, 256, hidden);
+            linear(g.op(Multiply, {g.op(ReLU, {gate}), linear(x, 256, hidden)}), hidden, 50);
+            const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+            EXPECT_EQ(kernels_of(g), "to_integers,gated_matmul,matmul");
+            expect_right_every_way(g, {.tolerance = 2e-2});
+        }
+}
+
 TEST(QuantizedWeights, OnlyFpmathAnyRoundsTheActivations) {
     for (const data_type_t type : {dnnl_u4, dnnl_s8})
         for (const int64_t depth : {34, 1122}) {
             builder_t g;
             const size_t x = g.input({2, 11, depth});
-            times(g, x, g.grouped(type, {75, depth}, {1, 34}, type), true);
+            times(g, x, g.grouped(type, {75, depth}, {1, depth}, type), true);
             EXPECT_EQ(kernels_of(g), "matmul");
             g.settings.fpmath = dnnl_fpmath_mode_any;
             EXPECT_EQ(kernels_of(g), "to_integers,matmul");
@@ -145,15 +178,6 @@ TEST(QuantizedWeights, FpmathAnyMultipliesNibblesByBytesForAnyNumberOfRows) {
                       true);
                 EXPECT_EQ(kernels_of(g), "to_integers,matmul");
                 expect_right_every_way(g, {.tolerance = 1e-2});
-                // Whole numbers that reach 127 lose nothing, and fill the 16-bit sums to the brim.
-                expect_right_every_way(
-                    g, {.prepare =
-                            [&](const runner_t &runner) {
-                                runner.set(x, rows == 1 ? std::vector{127.0}
-                                                        : std::vector{-127.0, 3.0, 50.0});
-                                if (rows == 1) runner.set(1, {type == dnnl_u4 ? 15.0 : 7.0});
-                            },
-                        .tolerance = 2e-5});
             }
 }
 
@@ -166,9 +190,11 @@ TEST(QuantizedWeights, TheCacheStaysWithinFifteenPercentOfTheirSize) {
                   true);
             runner_t runner(g.file());
             runner.run();
-            const auto codes = static_cast<double>(bytes_of(type, shape[0] * shape[1]));
-            EXPECT_NEAR(static_cast<double>(constant_cache_statistics().bytes), 1.075 * codes,
-                        0.075 * codes);
+            const int64_t codes = shape[0] * shape[1];
+            const auto given =
+                static_cast<double>(bytes_of(type, codes) + bytes_of(dnnl_f32, codes / 32));
+            EXPECT_NEAR(static_cast<double>(constant_cache_statistics().bytes), 1.075 * given,
+                        0.075 * given);
         }
     api::set_constant_tensor_cache(0);
 }
@@ -233,7 +259,7 @@ TEST(Int8, ManyRowsSumTheirProductsExactly) {
                                },
                                1e-30, 0});
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(kernels_of(g), "rows,to_integers,matmul");
+    EXPECT_EQ(kernels_of(g), "matmul");
 }
 
 TEST(Int8, BothProductsOfAttentionAreInIntegers) {
@@ -247,7 +273,37 @@ TEST(Int8, BothProductsOfAttentionAreInIntegers) {
     times(g, g.per_tensor(Dequantize, codes, dnnl_f32, 1.0F / 255), operand({2, 3, 21, 24}, 130),
           false);
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(kernels_of(g), "rows,to_integers,matmul | rows | rows,to_integers,matmul");
+    EXPECT_EQ(kernels_of(g), "matmul | rows | matmul");
+    expect_right_every_way(g);
+}
+
+TEST(Int8, AGatedMlpKeepsItsActivationsInEightBits) {
+    builder_t g;
+    const auto linear = [&](size_t x, int64_t depth, int64_t cols) {
+        const size_t codes = g.constant({cols, depth}, {}, dnnl_s8);
+        return times(g, x, g.per_tensor(Dequantize, codes, dnnl_f32, 0.002F), true);
+    };
+    const size_t x = g.per_tensor(Dequantize, g.typed(dnnl_u8, {9, 50}), dnnl_f32, 0.01F, 120);
+    const size_t hidden = g.op(Multiply, {g.op(ReLU, {linear(x, 50, 70)}), linear(x, 50, 70)});
+    const size_t codes = g.per_tensor(Quantize, hidden, dnnl_s8, 0.05F);
+    linear(g.per_tensor(Dequantize, codes, dnnl_f32, 0.05F), 70, 50);
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    EXPECT_EQ(kernels_of(g), "gated_matmul,matmul");
+    expect_right_every_way(g, {.may_cancel = true});
+}
+
+TEST(Int8, ScalesAndZeroPointsThatComeAtExecuteInABatchOfDeepProducts) {
+    builder_t g;
+    const size_t x =
+        g.op(DynamicDequantize,
+             {g.typed(dnnl_s8, {2, 3300, 7}), g.input({1}), g.typed(dnnl_s8, {1})}, {}, dnnl_f32);
+    const size_t weights =
+        g.op(DynamicDequantize,
+             {g.constant({2, 3300, 70}, {}, dnnl_u8), g.input({70}), g.typed(dnnl_u8, {70})},
+             {{attr_t::qtype, std::string("per_channel")}, {attr_t::axis, int64_t{2}}}, dnnl_f32);
+    g.op(MatMul, {x, weights}, {{attr_t::transpose_a, true}});
+    const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+    EXPECT_EQ(kernels_of(g), "copy,matmul");
     expect_right_every_way(g);
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/core/partition.hpp"
 #include "graph/op_definition.hpp"
+#include "patterns/joining.hpp"
 #include "patterns/matcher.hpp"
 #include "patterns/support.hpp"
 
@@ -44,7 +45,7 @@ std::vector<share_t> partition_graph(std::vector<op_t> ops, const graph_settings
     find_fusions(graph, groups, supported);
 
     for (const phase_t &phase : groups.in_phases(supported))
-        join_sibling_products(graph, groups, phase.joined);
+        join_around_products(graph, groups, phase.joined);
 
     std::vector<share_t> shares;
     for (const phase_t &phase : groups.in_phases(supported)) {

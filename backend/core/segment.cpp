@@ -3,6 +3,7 @@
 #include <boost/container_hash/hash.hpp>
 
 #include "graph/shapes.hpp"
+#include "kernels/matmul/rounding.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/views/layout.hpp"
 #include "patterns/matcher.hpp"
@@ -58,6 +59,7 @@ kernel_list_t lower_with_patterns(context_t &context, last_resort_t last_resort)
     kernel_list_t kernels;
     for (const int group : groups.in_order())
         std::ranges::move(by_group[group], std::back_inserter(kernels));
+    if (!context.rounded_sources.empty()) drop_repeated_roundings(kernels);
     return kernels;
 }
 

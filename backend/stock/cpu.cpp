@@ -3,6 +3,8 @@
 #include <hwy/targets.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include "kernels/simd/cpu_features.hpp"
+
 namespace graft {
 namespace {
 
@@ -17,19 +19,23 @@ constexpr int64_t from_target_up(int64_t target) {
 }
 
 int64_t targets_beyond(dnnl_cpu_isa_t isa) {
-    if (includes(isa, dnnl_cpu_isa_avx512_core_vnni)) return 0;
-    if (includes(isa, dnnl_cpu_isa_avx512_core)) return from_target_up(HWY_AVX3_DL);
+    if (includes(isa, dnnl_cpu_isa_avx512_core)) return 0;
     if (includes(isa, dnnl_cpu_isa_avx2)) return from_target_up(HWY_AVX3);
     return from_target_up(HWY_AVX2);
+}
+
+void forbid_features_beyond(dnnl_cpu_isa_t isa) {
+    using enum simd::feature_t;
+    simd::set_forbidden(avx_vnni, !includes(isa, dnnl_cpu_isa_avx2_vnni));
+    simd::set_forbidden(avx512_vnni, !includes(isa, dnnl_cpu_isa_avx512_core_vnni));
+    simd::set_forbidden(avx512_bf16, !includes(isa, dnnl_cpu_isa_avx512_core_bf16));
+    simd::set_forbidden(amx, !includes(isa, dnnl_cpu_isa_avx512_core_amx));
 }
 
 } // namespace
 
 cpu_t cpu_t::of(dnnl_cpu_isa_t isa, unsigned runtime) noexcept {
-    return {.has_int8_dots = includes(isa, dnnl_cpu_isa_avx2_vnni) ||
-                             includes(isa, dnnl_cpu_isa_avx512_core_vnni),
-            .has_bf16_dots = includes(isa, dnnl_cpu_isa_avx512_core_bf16),
-            .has_amx = includes(isa, dnnl_cpu_isa_avx512_core_amx),
+    return {.has_amx = includes(isa, dnnl_cpu_isa_avx512_core_amx),
             .has_amx_fp16 = includes(isa, dnnl_cpu_isa_avx512_core_amx_fp16),
             .has_plain_memory = runtime != DNNL_RUNTIME_SYCL};
 }
@@ -41,8 +47,10 @@ cpu_t this_cpu() {
 void adopt_isa_limit() {
     [[maybe_unused]] static const bool adopted = [] {
         // The setting belongs to the process, so it is left alone unless it has to change.
-        const int64_t excess = targets_beyond(dnnl_get_effective_cpu_isa());
+        const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+        const int64_t excess = targets_beyond(isa);
         if (excess != 0) hwy::DisableTargets(excess);
+        forbid_features_beyond(isa);
         return true;
     }();
 }

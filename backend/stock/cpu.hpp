@@ -6,8 +6,6 @@
 namespace graft {
 
 struct cpu_t {
-    bool has_int8_dots = false; ///< VNNI. Without it, stock's 8-bit products saturate.
-    bool has_bf16_dots = false;
     bool has_amx = false;
     bool has_amx_fp16 = false;
     /// False under the SYCL runtime, whose data handles may be buffers, and whose streams are

@@ -55,29 +55,27 @@ int dequantizer_of(const graph_t &graph, int value) {
     return node != no_node && ops::dequantizers.has(graph.nodes[node].kind()) ? node : no_node;
 }
 
-/// Null unless stock has instructions for the product that are narrower than Graft's f32.
+/// Null unless stock multiplies with AMX. Graft's own microkernels for AMX have never been timed,
+/// so stock's are presumed to be faster.
 refusal_t why_stock_multiplies_faster(const cpu_t &cpu, const graph_t &graph,
                                       const indices_t &nodes, int product) {
+    if (!cpu.has_amx) return nullptr;
     const node_t &node = graph.nodes[product];
     const int source_maker = dequantizer_of(graph, node.inputs[0]);
     const int weights_maker = dequantizer_of(graph, node.inputs[1]);
     if (weights_maker != no_node) {
         // Unless stock fuses both sides, the weights count as compressed.
-        if (!contains(nodes, source_maker) || !contains(nodes, weights_maker)) return nullptr;
-        const data_type_t codes = graph.nodes[weights_maker].op->inputs[0].data_type;
-        if (codes == dnnl_s8 || codes == dnnl_u8)
-            return cpu.has_int8_dots ? "stock has exact 8-bit dot products on this CPU" : nullptr;
-        return cpu.has_amx ? "stock multiplies 8-bit floats with AMX on this CPU" : nullptr;
+        const bool fuses_both = contains(nodes, source_maker) && contains(nodes, weights_maker);
+        return fuses_both ? "stock multiplies 8-bit values with AMX on this CPU" : nullptr;
     }
 
     const data_type_t type = node.op->inputs[0].data_type;
     const dnnl_fpmath_mode_t fpmath = graph.settings.fpmath;
     const bool may_round_to_bf16 =
         type == dnnl_f32 && (fpmath == dnnl_fpmath_mode_bf16 || fpmath == dnnl_fpmath_mode_any);
-    const bool has_instructions = (type == dnnl_bf16 && cpu.has_bf16_dots) ||
-                                  (type == dnnl_f16 && cpu.has_amx_fp16) ||
-                                  (may_round_to_bf16 && cpu.has_amx);
-    return has_instructions ? "stock has 16-bit matrix instructions on this CPU" : nullptr;
+    const bool has_instructions =
+        type == dnnl_bf16 || may_round_to_bf16 || (type == dnnl_f16 && cpu.has_amx_fp16);
+    return has_instructions ? "stock multiplies 16-bit values with AMX on this CPU" : nullptr;
 }
 
 /// Stock goes first if the ops are dense products, each faster on stock, with ordinary post-ops.

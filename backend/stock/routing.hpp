@@ -20,8 +20,8 @@ struct route_t {
 };
 
 /// For the ops of one of stock's partitions. Graft's kernel is the default. Stock gets the ops that
-/// Graft lacks, and plain dense products for which the CPU has narrower instructions than Graft
-/// uses. It gets no attention, compressed weights, BatchNorm or pooling that Graft can run.
+/// Graft lacks, and plain dense products that it can run on AMX. It gets no attention, compressed
+/// weights, BatchNorm or pooling that Graft can run.
 route_t route_of(const cpu_t &cpu, const graph_t &graph, const indices_t &nodes);
 
 } // namespace graft

@@ -2,6 +2,7 @@
 #include "kernels/attention/attention_kernel.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace graft {
@@ -22,6 +23,15 @@ struct attention_kernel_t::block_t {
     range_t range;
     attention_operand_t::block_t keys;
     attention_operand_t::block_t values;
+    // Set by the first strip that needs them, so a block that is wholly masked is never staged.
+    const std::byte *staged_keys = nullptr;
+    const std::byte *staged_values = nullptr;
+};
+
+/// The keys of a block that a strip has to read.
+struct attention_kernel_t::live_keys_t {
+    range_t range;
+    int64_t unmasked = 0; ///< So many at its start keep their scores through the modifiers.
 };
 
 void attention_kernel_t::execute_impl(const call_t &call) const {
@@ -118,36 +128,25 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
 
 /// Takes each strip through one block, and drops the strips that need no key from here to
 /// `last_key`.
-void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, const block_t &block,
+void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, block_t block,
                                       const block_t &next, int64_t last_key) const {
     // Packed, a block has the next one arrive while its strips run. Read in place, keys and values
     // each arrive while the other is being multiplied.
     const simd::lookahead_t keys_ahead = keys_.lookahead(task.frame, next.keys);
     const simd::lookahead_t values_ahead =
         values_.lookahead(task.frame, (packs_ ? next : block).values);
-    // Staged by the first strip that needs them, so a block that is wholly masked is never staged.
-    const std::byte *keys = nullptr;
-    const std::byte *values = nullptr;
     int64_t strips_run = 0;
     for (range_t &strip : strips) {
-        const range_t live = may_skip_keys_ ? live_keys(task, strip, block.range) : block.range;
-        if (live.size == 0) {
+        const live_keys_t live =
+            may_skip_keys_ ? find_live_keys(task, strip, block.range) : live_keys_t{block.range};
+        if (live.range.size == 0) {
             const bool is_finished =
                 mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0;
             if (is_finished) strip.size = 0;
             continue;
         }
-        const int64_t skipped = live.begin - block.range.begin;
-        if (keys == nullptr)
-            keys = keys_.stage(task.frame, block.keys,
-                               key_scratch_.in(task.frame.scratch, task.worker));
-        score(task, strip, keys + keys_.gemm().offset(0, skipped), live,
-              values_ahead.part(strips_run, std::ssize(strips)));
-        if (values == nullptr)
-            values = values_.stage(task.frame, block.values,
-                                   value_scratch_.in(task.frame.scratch, task.worker));
-        weigh(task, strip, values + values_.gemm().offset(skipped, 0), live.size,
-              keys_ahead.part(strips_run, std::ssize(strips)));
+        score(task, strip, block, live, values_ahead.part(strips_run, std::ssize(strips)));
+        weigh(task, strip, block, live.range, keys_ahead.part(strips_run, std::ssize(strips)));
         ++strips_run;
     }
     strips.erase(std::ranges::remove(strips, 0, &range_t::size).begin(), strips.end());
@@ -166,8 +165,35 @@ range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys
     return softmax_.live_columns(scores, task.state.peaks + rows.begin);
 }
 
+/// Whether the modifiers let the key's score through in every row of the strip.
+bool attention_kernel_t::is_unmasked(const task_t &task, range_t strip, int64_t key) const {
+    // A NaN with a payload that no mask has for its fill value.
+    constexpr uint32_t marker = 0x7FC5A5A5;
+    const std::span scores(task.scores.data, strip.size);
+    std::ranges::fill(scores, std::bit_cast<float>(marker));
+    modify_scores_.run(task.frame, task.program_scratch, {task.first_row + strip.begin, strip.size},
+                       {key, 1}, std::array{tile_t{scores.data(), 1}});
+    return std::ranges::all_of(
+        scores, [](float score) { return std::bit_cast<uint32_t>(score) == marker; });
+}
+
+attention_kernel_t::live_keys_t
+attention_kernel_t::find_live_keys(const task_t &task, range_t strip, range_t block) const {
+    // A mask with one edge that lets two keys through does so with all between them.
+    if (!only_masks_ || !mask_has_one_edge_ || !is_unmasked(task, strip, block.begin))
+        return {live_range(task, strip, block)};
+    if (is_unmasked(task, strip, block.end() - 1)) return {block, block.size};
+
+    // A causal edge crosses a key for each row, and the range ends on a vector after it.
+    const range_t live = live_range(task, strip, block);
+    const int64_t before_edge = (live.size - strip.size) / panel_cols_ * panel_cols_ - panel_cols_;
+    const bool is_causal =
+        before_edge > 0 && is_unmasked(task, strip, block.begin + before_edge - 1);
+    return {live, is_causal ? before_edge : 0};
+}
+
 /// The keys of the block that the strip has to read, found by the cheapest probes first.
-range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t block) const {
+range_t attention_kernel_t::live_range(const task_t &task, range_t strip, range_t block) const {
     // One row that needs the whole block settles it.
     const range_t last_row = probe(task, {strip.end() - 1, 1}, block);
     if (last_row.size == block.size) return block;
@@ -184,40 +210,47 @@ range_t attention_kernel_t::live_keys(const task_t &task, range_t strip, range_t
 
 /// Computes S = Q K for the strip, modifies it and takes a step of the online softmax. That leaves
 /// P = e^(S - peak) in the tile of scores.
-void attention_kernel_t::score(const task_t &task, range_t strip, const std::byte *keys,
-                               range_t live, const simd::lookahead_t &ahead) const {
-    GRAFT_ASSERT(strip.size <= strip_rows && live.size <= block_keys_);
-    keys_.gemm().multiply({.a = task.queries + strip.begin * head_size_,
-                           .a_stride = head_size_,
-                           .b = keys,
-                           .c = task.scores.data,
-                           .c_stride = task.scores.stride,
-                           .rows = strip.size,
-                           .cols = live.size,
-                           .depth = head_size_,
-                           .ahead = ahead},
-                          key_scratch_.in(task.frame.scratch, task.worker));
-    if (modifies_scores_)
-        modify_scores_.run(task.frame, task.program_scratch,
-                           {task.first_row + strip.begin, strip.size}, live, {&task.scores, 1});
-    softmax_.absorb({task.scores.data, task.scores.stride, strip.size, live.size},
+void attention_kernel_t::score(const task_t &task, range_t strip, block_t &block,
+                               const live_keys_t &live, const simd::lookahead_t &ahead) const {
+    const range_t keys = live.range;
+    GRAFT_ASSERT(strip.size <= strip_rows && keys.size <= block_keys_);
+    const source_rows_t queries{.data = task.queries + strip.begin * head_size_,
+                                .stride = bytes_of(dnnl_f32, head_size_)};
+    keys_.multiply(task.frame, block.keys, {block.keys.group, block.keys.depth, keys},
+                   block.staged_keys,
+                   {.a = queries,
+                    .c = task.scores.data,
+                    .c_stride = task.scores.stride,
+                    .rows = strip.size,
+                    .ahead = ahead},
+                   key_scratch_.in(task.frame.scratch, task.worker));
+
+    const range_t rows = {task.first_row + strip.begin, strip.size};
+    if (scales_scores_)
+        scale_scores_.run(task.frame, task.program_scratch, rows, keys, {&task.scores, 1});
+    if (modifies_scores_ && live.unmasked < keys.size)
+        modify_scores_.run(
+            task.frame, task.program_scratch, rows,
+            {keys.begin + live.unmasked, keys.size - live.unmasked},
+            std::array{tile_t{task.scores.data + live.unmasked, task.scores.stride}});
+    softmax_.absorb({task.scores.data, task.scores.stride, strip.size, keys.size},
                     task.state.from_row(strip.begin));
 }
 
-/// Adds P V to the strip's weighted values, over `count` keys.
-void attention_kernel_t::weigh(const task_t &task, range_t strip, const std::byte *values,
-                               int64_t count, const simd::lookahead_t &ahead) const {
-    values_.gemm().multiply({.a = task.scores.data,
-                             .a_stride = task.scores.stride,
-                             .b = values,
-                             .c = task.state.from_row(strip.begin).weighted,
-                             .c_stride = task.state.stride,
-                             .rows = strip.size,
-                             .cols = value_size_,
-                             .depth = count,
-                             .accumulate = true,
-                             .ahead = ahead},
-                            value_scratch_.in(task.frame.scratch, task.worker));
+/// Adds P V to the strip's weighted values.
+void attention_kernel_t::weigh(const task_t &task, range_t strip, block_t &block, range_t keys,
+                               const simd::lookahead_t &ahead) const {
+    const source_rows_t terms{.data = task.scores.data,
+                              .stride = bytes_of(dnnl_f32, task.scores.stride)};
+    values_.multiply(task.frame, block.values, {block.values.group, keys, block.values.cols},
+                     block.staged_values,
+                     {.a = terms,
+                      .c = task.state.from_row(strip.begin).weighted,
+                      .c_stride = task.state.stride,
+                      .rows = strip.size,
+                      .accumulate = true,
+                      .ahead = ahead},
+                     value_scratch_.in(task.frame.scratch, task.worker));
 }
 
 /// Divides the weighted values by their sums and stores them, and the log-sum-exp if it is wanted.

@@ -32,6 +32,7 @@ private:
 
     struct task_t;
     struct block_t;
+    struct live_keys_t;
     using strips_t = boost::container::static_vector<range_t, max_task_rows / strip_rows>;
 
     refusal_t compile_impl(const context_t &context) override;
@@ -39,27 +40,30 @@ private:
 
     dims_t arrange_rows();
     refusal_t compile_programs(const context_t &context, const dims_t &order);
+    refusal_t compile_modifiers(const context_t &context, const dims_t &order);
     double cycles_of(int64_t rows, int64_t keys) const;
     void split_work(const machine_t &machine);
     void split_keys(int64_t row_tasks, int workers);
     void plan_merging(int64_t row_tasks);
     attention_operand_t plan_operand(const context_t &context, const dims_t &order,
                                      const tensor_t &tensor,
-                                     std::optional<quantization_t> quantization, int64_t depth,
-                                     int64_t cols);
+                                     std::optional<quantization_t> quantization,
+                                     const attention_operand_t::use_t &use);
 
     range_t rows_of(int64_t row_task) const;
     range_t keys_of(int64_t task) const;
     block_t block_at(int64_t task, int64_t key) const;
     simd::softmax_state_t state_at(const frame_t &frame, int64_t slot) const;
     void attend(const frame_t &frame, int64_t index, int worker) const;
-    void attend_block(const task_t &task, strips_t &strips, const block_t &block,
-                      const block_t &next, int64_t last_key) const;
+    void attend_block(const task_t &task, strips_t &strips, block_t block, const block_t &next,
+                      int64_t last_key) const;
     range_t probe(const task_t &task, range_t rows, range_t keys) const;
-    range_t live_keys(const task_t &task, range_t strip, range_t block) const;
-    void score(const task_t &task, range_t strip, const std::byte *keys, range_t live,
+    bool is_unmasked(const task_t &task, range_t strip, int64_t key) const;
+    live_keys_t find_live_keys(const task_t &task, range_t strip, range_t block) const;
+    range_t live_range(const task_t &task, range_t strip, range_t block) const;
+    void score(const task_t &task, range_t strip, block_t &block, const live_keys_t &live,
                const simd::lookahead_t &ahead) const;
-    void weigh(const task_t &task, range_t strip, const std::byte *values, int64_t count,
+    void weigh(const task_t &task, range_t strip, block_t &block, range_t keys,
                const simd::lookahead_t &ahead) const;
     void merge(const frame_t &frame, int64_t task, int worker) const;
     void finish(const frame_t &frame, int worker, range_t rows,
@@ -77,10 +81,13 @@ private:
     attention_operand_t values_;
 
     row_program_t load_queries_;  ///< Into a tile of f32, scaled if the scores are.
+    row_program_t scale_scores_;  ///< Where the queries cannot be.
     row_program_t modify_scores_; ///< The elementwise ops before the softmax, such as masks.
     row_program_t store_result_;
     row_program_t store_statistics_;
+    bool scales_scores_ = false;
     bool modifies_scores_ = false;
+    bool only_masks_ = false;        ///< The modifiers replace some scores, and change no others.
     bool may_skip_keys_ = false;     ///< `probe` can tell which keys are masked.
     bool mask_has_one_edge_ = false; ///< Keys between two masked ones are masked too.
     simd::online_softmax_t softmax_{};

@@ -43,6 +43,23 @@ bool has_one_edge(const context_t &context, const indices_t &modifiers,
     return program.memory_ignores_columns();
 }
 
+/// Whether the values of the scores reach the softmax through one Select, and through nothing else.
+bool is_one_select(const graph_t &graph, const attention_problem_t &problem) {
+    const int last = graph.values[problem.logits].producer;
+    const auto is_last_or_index = [&](int reader) {
+        return reader == last || graph.nodes[reader].kind() == kind_t::GenIndex;
+    };
+    return graph.nodes[last].kind() == kind_t::Select &&
+           std::ranges::all_of(graph.values[problem.raw].consumers, is_last_or_index);
+}
+
+/// Keys or values that are codes are decoded to f32.
+dot_operands_t operands_with(const context_t &context, data_type_t left, const tensor_t &right) {
+    return {.source = is_float(left) ? left : dnnl_f32,
+            .weights = is_float(right.type) ? right.type : dnnl_f32,
+            .fpmath = context.graph.settings.fpmath};
+}
+
 } // namespace
 
 refusal_t attention_kernel_t::compile_impl(const context_t &context) {
@@ -52,16 +69,28 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     softmax_ = simd::online_softmax();
     panel_cols_ = panel_cols();
     const dims_t order = arrange_rows();
+    const dot_operands_t of_scores = operands_with(context, problem_->queries.type, problem_->keys);
+    // A MatMul has operands of one type, so the probabilities have that of the values.
+    const dot_operands_t of_values =
+        operands_with(context, problem_->values.type, problem_->values);
+    // Scaled, queries in bf16 would be rounded a second time.
+    scales_scores_ = problem_->scaling != no_node && problem_->queries.type == dnnl_bf16 &&
+                     group_rows_ > strip_rows &&
+                     choose_dot(of_scores).arithmetic == simd::arithmetic_t::bf16;
     if (const refusal_t refusal = compile_programs(context, order)) return refusal;
+    if (const refusal_t refusal = compile_modifiers(context, order)) return refusal;
+    int64_t program_bytes = 0;
     for (const row_program_t *program :
-         {&load_queries_, &modify_scores_, &store_result_, &store_statistics_})
+         {&load_queries_, &scale_scores_, &modify_scores_, &store_result_, &store_statistics_}) {
+        program_bytes = std::max(program_bytes, program->scratch_bytes());
         will_access(program->reads(), program->writes());
+    }
 
     split_work(context.machine);
-    keys_ = plan_operand(context, order, problem_->keys, problem_->key_quantization, head_size_,
-                         block_keys_);
+    keys_ = plan_operand(context, order, problem_->keys, problem_->key_quantization,
+                         {head_size_, block_keys_, task_rows_, packs_, of_scores});
     values_ = plan_operand(context, order, problem_->values, problem_->value_quantization,
-                           block_keys_, value_size_);
+                           {block_keys_, value_size_, task_rows_, packs_, of_values});
     key_scratch_ = reserve_private(keys_.scratch_bytes(), split_.workers);
     value_scratch_ = reserve_private(values_.scratch_bytes(), split_.workers);
     queries_ = reserve_private(bytes_of(dnnl_f32, task_rows_ * head_size_), split_.workers);
@@ -74,10 +103,7 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
         partial_states_ = reserve_shared(state_bytes, split_.tasks);
     else
         states_ = reserve_private(state_bytes, split_.workers);
-    program_scratch_ = reserve_private(
-        std::max({load_queries_.scratch_bytes(), modify_scores_.scratch_bytes(),
-                  store_result_.scratch_bytes(), store_statistics_.scratch_bytes()}),
-        split_.workers);
+    program_scratch_ = reserve_private(program_bytes, split_.workers);
     return nullptr;
 }
 
@@ -114,28 +140,37 @@ dims_t attention_kernel_t::arrange_rows() {
     return order;
 }
 
-/// Builds the elementwise work around the two products: loading the queries, modifying the scores
-/// and storing the results.
+/// Builds the elementwise work around the two products: loading the queries, scaling them or the
+/// scores, and storing the results.
 refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
     const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
         program_builder_t builder(context.machine);
         builder.store(builder.tile(0, tensor.dims), tensor);
         return builder.build(program, tensor.dims, order);
     };
-    program_builder_t queries(context.machine);
-    program_builder_t::term_t scaled = queries.load(problem_->queries);
-    if (problem_->scaling != no_node) {
+    const auto scaled = [&](program_builder_t &builder, program_builder_t::term_t term) {
+        if (problem_->scaling == no_node) return term;
         const bool divides = context.op(problem_->scaling).kind == kind_t::Divide;
-        scaled =
-            queries.apply(divides ? "divide" : "multiply", {scaled, queries.load(problem_->scale)});
-    }
-    queries.store_in_tile(scaled, problem_->queries.dims);
+        return builder.apply(divides ? "divide" : "multiply",
+                             {term, builder.load(problem_->scale)});
+    };
+    program_builder_t queries(context.machine);
+    const program_builder_t::term_t loaded = queries.load(problem_->queries);
+    queries.store_in_tile(scales_scores_ ? loaded : scaled(queries, loaded),
+                          problem_->queries.dims);
     for (const refusal_t refusal :
          {queries.build(load_queries_, problem_->queries.dims, order),
           build_store(store_result_, problem_->result),
           problem_->statistics ? build_store(store_statistics_, *problem_->statistics) : nullptr})
         if (refusal) return refusal;
+    if (!scales_scores_) return nullptr;
 
+    program_builder_t scores(context.machine);
+    scores.store_in_tile(scaled(scores, scores.tile(0, problem_->scores)), problem_->scores);
+    return scores.build(scale_scores_, problem_->scores, order);
+}
+
+refusal_t attention_kernel_t::compile_modifiers(const context_t &context, const dims_t &order) {
     modifies_scores_ = !problem_->modifiers.empty();
     if (!modifies_scores_) return nullptr;
     program_builder_t builder(context.machine);
@@ -151,6 +186,7 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     }
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
+    only_masks_ = is_one_select(context.graph, *problem_);
     builder.store_in_tile(region.term_of(problem_->logits), problem_->scores);
     if (const refusal_t refusal = builder.build(modify_scores_, problem_->scores, order))
         return refusal;
@@ -172,12 +208,13 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     const double cycles = static_cast<double>(groups) * cycles_of(group_rows_, key_count_);
     const int workers = workers_for(cycles, machine.cores);
 
-    // A task's queries and results take a block of L2, and so does a block of keys and values.
+    // A block of keys and values takes a block of L2. A task's queries and results take half as
+    // much again, since they only stream through, and more rows mean less packing.
     const int64_t rows_in_l2 = machine.l2_block_floats() / (head_size_ + value_size_);
     // Several tasks for each worker even out what a causal mask makes uneven.
     const int64_t tasks_per_worker = may_skip_keys_ ? 8 : 4;
     const int64_t wanted_tasks = workers == 1 ? 1 : tasks_per_worker * workers;
-    const int64_t wanted_rows = std::min(rows_in_l2, groups * group_rows_ / wanted_tasks);
+    const int64_t wanted_rows = std::min(rows_in_l2 * 3 / 2, groups * group_rows_ / wanted_tasks);
     const int64_t most_rows = std::clamp(wanted_rows, efficient_task_rows, max_task_rows);
     task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
     // Smaller tasks are still better than idle workers.
@@ -193,8 +230,9 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     const int64_t row_tasks = groups * row_tasks_per_group_;
     split_keys(row_tasks, workers);
     const int64_t task_keys = std::min(keys_per_part_, key_count_);
-    // Read in place, a block is half the size, as the next one is arriving beside it.
-    const int64_t keys_in_l2 = packs_ ? rows_in_l2 : rows_in_l2 / 2;
+    // Read in place, a block of floats is half the size, as the next one is arriving beside it.
+    const bool are_codes = problem_->key_quantization && problem_->value_quantization;
+    const int64_t keys_in_l2 = packs_ || are_codes ? rows_in_l2 : rows_in_l2 / 2;
     const int64_t keys_in_l1 = machine.l1_floats() / l1_floats_per_block_key;
     const int64_t max_block_keys = std::min(keys_in_l2, keys_in_l1);
     block_keys_ = even_block(task_keys, std::min(max_block_keys, longest_block), panel_cols_);
@@ -247,11 +285,11 @@ void attention_kernel_t::plan_merging(int64_t row_tasks) {
                              .task_cycles = row_cycles * static_cast<double>(merge_task_rows_)});
 }
 
-/// Views the keys or the values as one matrix for each group, read in blocks of `depth` by `cols`.
+/// Views the keys or the values as one matrix for each group.
 attention_operand_t attention_kernel_t::plan_operand(const context_t &context, const dims_t &order,
                                                      const tensor_t &tensor,
                                                      std::optional<quantization_t> quantization,
-                                                     int64_t depth, int64_t cols) {
+                                                     const attention_operand_t::use_t &use) {
     dims_t axes(order.begin(), order.begin() + std::ssize(group_dims_));
     axes.insert(axes.end(), {tensor.rank() - 2, tensor.rank() - 1});
     const auto by_group = [&](const tensor_t &read) {
@@ -259,7 +297,7 @@ attention_operand_t attention_kernel_t::plan_operand(const context_t &context, c
         return read.transposed(axes);
     };
     if (quantization) quantization->rearrange(by_group);
-    return {by_group(tensor), quantization, depth, cols, task_rows_, packs_, context.machine};
+    return {by_group(tensor), quantization, use, context.machine};
 }
 
 refusal_t lower_attention(context_t &context, const match_t &match, kernel_list_t &kernels) {

@@ -144,7 +144,7 @@ std::optional<tensor_t> apply_to_codes(const context_t &context, int node, const
 }
 
 /// Puts the codes in the place of keys or values that the match dequantizes.
-refusal_t adopt_codes(const context_t &context, int product, const weight_source_t &source,
+refusal_t adopt_codes(const context_t &context, int product, const operand_origin_t &source,
                       const dims_t &scores, tensor_t &operand,
                       std::optional<quantization_t> &quantization) {
     if (!source.is_quantized()) return nullptr;
@@ -201,10 +201,10 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     const int value_matmul = graph.values[match.value("context")].producer;
     const bool values_are_second =
         graph.nodes[value_matmul].inputs[0] == match.value("probabilities");
-    const weight_source_t keys = trace_weights(graph, match.nodes, score_matmul);
-    const weight_source_t values =
+    const operand_origin_t keys = trace_weights(graph, match.nodes, score_matmul);
+    const operand_origin_t values =
         values_are_second ? trace_weights(graph, match.nodes, value_matmul)
-                          : weight_source_t{.value = graph.nodes[value_matmul].inputs[0]};
+                          : operand_origin_t{.value = graph.nodes[value_matmul].inputs[0]};
     for (const int node : match.nodes) {
         const bool dequantizes = contains(keys.ops, node) || contains(values.ops, node);
         if (node < softmax && ops::elementwise.has(graph.nodes[node].kind()) && !dequantizes)

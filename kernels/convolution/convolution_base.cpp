@@ -5,12 +5,12 @@
 namespace graft {
 
 void convolution_base_t::add_filter(const context_t &context, const filter_t &filter,
-                                    filter_packer_t::layout_t layout) {
+                                    filter_packer_t::layout_t layout, const simd::dot_t &dot) {
     filter.for_each_read([&](const tensor_t &tensor) { will_read(tensor); });
     // Whether Winograd wins depends on the size of the image, and so does the packed layout.
     may_use_winograd_ |= context.graph.settings.fpmath != dnnl_fpmath_mode_strict &&
                          filter.taps() == 3 * 3 && filter.groups == 1;
-    const filter_packer_t packer(filter, layout);
+    const filter_packer_t packer(filter, layout, dot);
     // Packing a weight takes about a cycle.
     const double cycles = static_cast<double>(packer.packed_bytes()) / sizeof(float);
     const int workers = workers_for(cycles, context.machine.cores);
@@ -34,6 +34,18 @@ void convolution_base_t::will_cache_filters(int readers) {
 void convolution_base_t::will_finish(const finishing_t &finishing) {
     if (finishing.residual) will_read(*finishing.residual);
     will_write(finishing.result);
+}
+
+refusal_t convolution_base_t::will_run_epilogue(const context_t &context,
+                                                const convolution_t &problem,
+                                                row_program_t &epilogue) {
+    const dims_t &dims = context.tensors[problem.sum].dims;
+    program_builder_t builder(context.machine);
+    const program_builder_t::term_t sum = builder.tile(0, dims);
+    if (const refusal_t refusal = add_epilogue(context, problem, builder, sum)) return refusal;
+    if (const refusal_t refusal = builder.build(epilogue, dims, problem.order)) return refusal;
+    will_access(epilogue.reads(), epilogue.writes());
+    return nullptr;
 }
 
 inplace_pairs_t convolution_base_t::pairs_of(const finishing_t &finishing) const {

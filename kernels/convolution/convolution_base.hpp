@@ -1,7 +1,7 @@
 // What the kernels of convolution share: getting their filters ready, with or without the cache.
 #pragma once
 
-#include "kernels/convolution/problem.hpp"
+#include "kernels/convolution/finishing.hpp"
 
 namespace graft {
 
@@ -12,11 +12,14 @@ public:
 protected:
     /// For compile_impl. Filters are numbered in the order of these calls.
     void add_filter(const context_t &context, const filter_t &filter,
-                    filter_packer_t::layout_t layout);
+                    filter_packer_t::layout_t layout, const simd::dot_t &dot = choose_dot());
     /// Call this after the last `add_filter`. Either all filters go through the cache, or none.
     void will_cache_filters(int readers);
     /// Declares the residual as read and the result as written.
     void will_finish(const finishing_t &finishing);
+    /// In its place: compiles the epilogue as a program on a tile of sums, and declares it.
+    refusal_t will_run_epilogue(const context_t &context, const convolution_t &problem,
+                                row_program_t &epilogue);
     /// A residual may be overwritten unless the kernel reads it for another purpose too.
     inplace_pairs_t pairs_of(const finishing_t &finishing) const;
 

@@ -3,8 +3,6 @@
 namespace graft {
 namespace {
 
-/// With fewer channels than this, a tap alone makes too short an inner loop.
-constexpr int64_t few_channels = 16;
 /// A filter that works channel by channel reads its indirection buffer so fast that the buffer has
 /// to stay in L1. It is therefore filled for only so many pixels at a time.
 constexpr int64_t table_pixels = 64;
@@ -21,12 +19,8 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
 
     if (form_ == form_t::dense) {
-        const window_axis_t &width = window.axes[2];
-        const bool has_contiguous_taps = pixel_stride == group_inputs_ && width.dilation == 1;
-        const bool joins_taps =
-            group_inputs_ < few_channels && width.kernel > 1 && has_contiguous_taps;
         groups_ = filter.groups;
-        table_ = window_table_t(window, group_inputs_, joins_taps);
+        table_ = window_table_t::for_filter(window, group_inputs_, pixel_stride, dnnl_f32);
     } else {
         table_ = window_table_t(window, filter.groups * group_inputs_, false);
     }
@@ -36,7 +30,8 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     // and the next one share L2 with the source.
     const int64_t wide_block_floats = machine.l2_block_floats() * 3 / 8;
     const int64_t nc = std::clamp(wide_block_floats / depth_, usual_nc, widest_block);
-    gemm_ = gemm_t::blocked({.type = dnnl_f32, .depth = depth_, .cols = cols_}, nc, machine);
+    gemm_ = gemm_t::blocked({.route = gemm_route_t::packed, .b = {.depth = depth_, .cols = cols_}},
+                            nc, machine);
 }
 
 filter_packer_t::layout_t convolver_t::layout() const {
@@ -78,7 +73,7 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
         return reinterpret_cast<const std::byte *>(weights) +
                gemm_.offset(0, group_first_col + col);
     };
-    const image_t group_image = image.at(image.data + group * group_inputs_);
+    const image_t group_image = image.at(image.data + bytes_of(dnnl_f32, group * group_inputs_));
     simd::gathered_t windows = table_.fill(group_image, pixels, scratch);
     auto *sums = reinterpret_cast<float *>(scratch + table_.scratch_bytes(pixels.size));
     const gemm_job_t job{.b = weights_at(cols.begin),
@@ -115,12 +110,12 @@ void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t c
         } else {
             const auto *panels = reinterpret_cast<const std::byte *>(weights);
             const simd::product_t product{.b = panels + gemm_.offset(0, cols.begin),
-                                          .panel_stride = gemm_.panel_stride(),
+                                          .panel_stride = gemm_.layout().panel_elements(),
                                           .rows = part.size,
                                           .cols = cols.size,
                                           .depth = depth_};
             // Each column reads the input channel of the same number.
-            const image_t own_channels = image.at(image.data + cols.begin);
+            const image_t own_channels = image.at(image.data + bytes_of(dnnl_f32, cols.begin));
             const simd::gathered_t windows = table_.fill(own_channels, part, scratch);
             microkernels_.depthwise(product, windows, finish.from(done, 0));
         }

@@ -4,17 +4,10 @@ namespace graft {
 
 refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     finishing_ = finishing_of(context, problem_);
-    if (finishing_) {
+    if (finishing_)
         will_finish(*finishing_);
-    } else {
-        const dims_t &dims = context.tensors[problem_.sum].dims;
-        program_builder_t builder(context.machine);
-        const program_builder_t::term_t sum = builder.tile(0, dims);
-        if (const refusal_t refusal = add_epilogue(context, problem_, builder, sum)) return refusal;
-        if (const refusal_t refusal = builder.build(epilogue_, dims, problem_.order))
-            return refusal;
-        will_access(epilogue_.reads(), epilogue_.writes());
-    }
+    else if (const refusal_t refusal = will_run_epilogue(context, problem_, epilogue_))
+        return refusal;
     will_read(problem_.source);
 
     image_ = image_t::like(problem_.source);

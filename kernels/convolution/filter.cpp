@@ -3,8 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/matmul/panels.hpp"
-
 namespace graft {
 namespace {
 
@@ -21,26 +19,9 @@ int64_t winograd_tile_of(filter_packer_t::layout_t layout) {
     return 0;
 }
 
-/// Converts a part of a per-channel vector to f32. A vector of one element is broadcast.
-void load_channels(const frame_t &frame, const tensor_t &vector, range_t channels, float *to) {
-    const int64_t stride = vector.size() == 1 ? 0 : vector.stride(0);
-    const int64_t first_bit = channels.begin * stride * bits_of(vector.type);
-    const simd::converter_t converter = simd::converter_for(vector.type);
-    converter.load({.data = frame.at(vector) + first_bit / 8,
-                    .row_stride = 0,
-                    .col_stride = stride,
-                    .floats = to,
-                    .floats_stride = 0,
-                    .rows = 1,
-                    .cols = channels.size,
-                    .starts_mid_byte = first_bit % 8 != 0});
-    // The converter carries s32 bit for bit.
-    if (vector.type == dnnl_s32) convert_s32({to, static_cast<size_t>(channels.size)});
-}
-
 chunk_t channels_of(const frame_t &frame, const tensor_t &vector, range_t channels) {
     chunk_t values{};
-    load_channels(frame, vector, channels, values.data());
+    load_vector(frame, vector, channels, values.data());
     return values;
 }
 
@@ -59,7 +40,7 @@ bool filter_t::has_narrow_groups() const {
     // Beyond this, one plain sum in f32 is too inaccurate.
     constexpr int64_t max_terms = 1024;
     if (groups == 1 || is_depthwise() || taps() * inputs() > max_terms) return false;
-    const int64_t lanes = simd::microkernels_for(dnnl_f32).lanes;
+    const int64_t lanes = panel_cols() / 2;
     const int64_t group_outputs = outputs() / groups;
     const bool share_a_vector = inputs() <= lanes / 2 && group_outputs <= lanes / 2;
     return share_a_vector || group_outputs == lanes;
@@ -67,6 +48,7 @@ bool filter_t::has_narrow_groups() const {
 
 small_vector_t<tensor_t, 1> filter_t::sources() const {
     small_vector_t<tensor_t, 1> tensors = {weights};
+    if (!folds_factors) return tensors;
     if (norm) tensors.insert(tensors.end(), {norm->gamma, norm->variance});
     if (quantization && !static_dequantizer) {
         tensors.push_back(quantization->scales);
@@ -81,6 +63,10 @@ bool filter_t::is_constant() const {
 
 void filter_t::for_each_read(function_ref_t<void(const tensor_t &)> visit) const {
     std::ranges::for_each(sources(), visit);
+    if (quantization && !folds_factors) {
+        visit(quantization->scales);
+        if (quantization->zero_points) visit(*quantization->zero_points);
+    }
     if (bias) visit(*bias);
     if (!norm) return;
     for (const tensor_t &tensor : {norm->gamma, norm->beta, norm->mean, norm->variance})
@@ -89,7 +75,7 @@ void filter_t::for_each_read(function_ref_t<void(const tensor_t &)> visit) const
 
 void filter_t::load_bias(const frame_t &frame, float *to) const {
     if (bias)
-        load_channels(frame, *bias, {0, outputs()}, to);
+        load_vector(frame, *bias, {0, outputs()}, to);
     else
         std::fill_n(to, outputs(), 0.0F);
     if (!norm) return;
@@ -109,33 +95,35 @@ void filter_t::load_bias(const frame_t &frame, float *to) const {
 void filter_t::load_factors(const frame_t &frame, range_t channels, float *zero_points,
                             float *factors) const {
     std::fill_n(factors, channels.size, 1.0F);
-    if (quantization) load_channels(frame, quantization->scales, channels, factors);
+    if (quantization) load_vector(frame, quantization->scales, channels, factors);
     if (quantization && quantization->zero_points)
-        load_channels(frame, *quantization->zero_points, channels, zero_points);
+        load_vector(frame, *quantization->zero_points, channels, zero_points);
     if (!norm) return;
-    const chunk_t of_norm = norm_factors(frame, *norm, channels);
-    for (int64_t i = 0; i < channels.size; ++i)
-        factors[i] *= of_norm[i];
+    for (int64_t block = 0; block * chunk < channels.size; ++block) {
+        const range_t part = range_t::block(block, chunk, channels.size);
+        const chunk_t of_norm =
+            norm_factors(frame, *norm, {channels.begin + part.begin, part.size});
+        for (int64_t i = 0; i < part.size; ++i)
+            factors[part.begin + i] *= of_norm[i];
+    }
 }
 
-filter_packer_t::filter_packer_t(filter_t filter, layout_t layout)
+filter_packer_t::filter_packer_t(filter_t filter, layout_t layout, const simd::dot_t &dot)
     : filter_(std::move(filter)), layout_(layout), tile_(winograd_tile_of(layout)),
       groups_(layout == layout_t::panels && !filter_.is_depthwise() ? filter_.groups : 1),
       panel_cols_(panel_cols()), panels_(ceil_div(filter_.outputs() / groups_, panel_cols_)),
-      panel_floats_(
-          packed_depth(dnnl_f32, filter_.inputs() * (is_winograd() ? 1 : filter_.taps())) *
-          panel_cols_),
+      dot_(&dot), panel_(dot, filter_.inputs() * (is_winograd() ? 1 : filter_.taps())),
       weights_converter_(simd::converter_for(filter_.weights.type)),
       f32_converter_(simd::converter_for(dnnl_f32)), winograd_(simd::winograd_for(tile_)) {}
 
 void filter_packer_t::describe(signature_t &signature) const {
+    signature.insert(signature.end(), {static_cast<int64_t>(kind_t::Convolution),
+                                       static_cast<int64_t>(layout_), panel_cols_, groups_});
+    panel_.describe(*dot_, signature);
+    if (!filter_.folds_factors) return;
     // No float has these bits, so the absence of a batch norm differs from every epsilon.
     constexpr int64_t no_norm = INT64_MIN;
-    const int64_t epsilon_bits =
-        filter_.norm ? int64_t{std::bit_cast<int32_t>(filter_.norm->epsilon)} : no_norm;
-    signature.insert(signature.end(),
-                     {static_cast<int64_t>(kind_t::Convolution), static_cast<int64_t>(layout_),
-                      panel_cols_, groups_, epsilon_bits});
+    signature.push_back(filter_.norm ? std::bit_cast<int32_t>(filter_.norm->epsilon) : no_norm);
     if (filter_.static_dequantizer) append_attributes(signature, *filter_.static_dequantizer);
 }
 
@@ -178,16 +166,42 @@ filter_packer_t::row_steps_t filter_packer_t::load(const frame_t &frame, range_t
     return {.per_input = 1, .per_tap = inputs.size};
 }
 
-/// Loads a block of weights to the stack, and applies the factors on the way into the panel. For
-/// Winograd they go to the stack once more, and the transform writes the panels of all points.
+void filter_packer_t::for_each_piece(const frame_t &frame, range_t channels,
+                                     visitor_t visit) const {
+    alignas(cache_line) float loaded[held_rows * chunk];
+    // The columns past the last channel are never loaded, and have to be zero in the panel.
+    if (channels.size < panel_cols_) std::fill_n(loaded, held_rows * panel_cols_, 0.0F);
+
+    const int64_t tap_step = std::min(filter_.taps(), held_rows);
+    const int64_t input_step = held_rows / tap_step;
+    for (int64_t input_block = 0; input_block * input_step < filter_.inputs(); ++input_block) {
+        const range_t inputs = range_t::block(input_block, input_step, filter_.inputs());
+        for (int64_t tap_block = 0; tap_block * tap_step < filter_.taps(); ++tap_block) {
+            const range_t taps = range_t::block(tap_block, tap_step, filter_.taps());
+            const row_steps_t steps = load(frame, taps, inputs, channels, loaded);
+            for (int64_t tap = 0; tap < taps.size; ++tap)
+                visit(taps.begin + tap, inputs, loaded + tap * steps.per_tap * panel_cols_,
+                      steps.per_input * panel_cols_);
+        }
+    }
+}
+
 void filter_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t task) const {
-    const int64_t all_taps = filter_.taps();
-    const int64_t all_inputs = filter_.inputs();
     const int64_t group_outputs = filter_.outputs() / groups_;
     const int64_t group = task / panels_;
     const range_t in_group = range_t::block(task % panels_, panel_cols_, group_outputs);
     const range_t channels = {group * group_outputs + in_group.begin, in_group.size};
+    std::byte *panel = packed + (layout_ == layout_t::plain ? bytes_of(dnnl_f32, channels.begin)
+                                                            : task * panel_.panel_bytes);
+    if (filter_.folds_factors)
+        pack_floats(frame, channels, reinterpret_cast<float *>(panel));
+    else
+        pack_words(frame, channels, panel);
+}
 
+/// Applies the factors on the way into the panel. For Winograd the weights go to the stack once
+/// more, and the transform writes the panels of all points.
+void filter_packer_t::pack_floats(const frame_t &frame, range_t channels, float *panel) const {
     chunk_t zero_points{};
     chunk_t factors{};
     filter_.load_factors(frame, channels, zero_points.data(), factors.data());
@@ -203,41 +217,46 @@ void filter_packer_t::pack(const frame_t &frame, std::byte *packed, int64_t task
     // In the plain layout the tasks share each row, so none may write past its own channels.
     const bool is_plain = layout_ == layout_t::plain;
     const int64_t row_floats = is_plain ? filter_.outputs() : panel_cols_;
-    const int64_t written_cols = is_plain ? channels.size : panel_cols_;
-    const int64_t panel_offset = is_plain ? channels.begin : task * panel_floats_;
-    float *const panel = reinterpret_cast<float *>(packed) + panel_offset;
-
-    alignas(cache_line) float loaded[held_rows * chunk];
     alignas(cache_line) float scaled[held_rows * chunk];
-    // The columns past the last channel are never loaded, and have to be zero in the panel.
-    if (channels.size < panel_cols_) std::fill_n(loaded, held_rows * panel_cols_, 0.0F);
-
-    const int64_t tap_step = std::min(all_taps, held_rows);
-    const int64_t input_step = held_rows / tap_step;
-    for (int64_t input_block = 0; input_block * input_step < all_inputs; ++input_block) {
-        const range_t inputs = range_t::block(input_block, input_step, all_inputs);
+    for_each_piece(frame, channels, [&](int64_t tap, range_t inputs, float *rows, int64_t stride) {
         const int64_t tap_floats = inputs.size * row_floats;
-        for (int64_t tap_block = 0; tap_block * tap_step < all_taps; ++tap_block) {
-            const range_t taps = range_t::block(tap_block, tap_step, all_taps);
-            const row_steps_t steps = load(frame, taps, inputs, channels, loaded);
-            for (int64_t tap = 0; tap < taps.size; ++tap) {
-                const int64_t k = (taps.begin + tap) * all_inputs + inputs.begin;
-                float *const to =
-                    is_winograd() ? scaled + tap * tap_floats : panel + k * row_floats;
-                f32_converter_.dequantize({.data = loaded + tap * steps.per_tap * panel_cols_,
-                                           .row_stride = steps.per_input * panel_cols_,
-                                           .col_stride = 1,
-                                           .floats = to,
-                                           .floats_stride = row_floats,
-                                           .rows = inputs.size,
-                                           .cols = written_cols},
-                                          by_channel);
-            }
-        }
-        if (is_winograd())
+        const int64_t k = tap * filter_.inputs() + inputs.begin;
+        f32_converter_.dequantize(
+            {.data = rows,
+             .row_stride = stride,
+             .col_stride = 1,
+             .floats = is_winograd() ? scaled + tap * tap_floats : panel + k * row_floats,
+             .floats_stride = row_floats,
+             .rows = inputs.size,
+             .cols = is_plain ? channels.size : panel_cols_},
+            by_channel);
+        if (is_winograd() && tap + 1 == filter_.taps())
             winograd_.weights(scaled, tap_floats, tap_floats, panel + inputs.begin * row_floats,
                               matrix_floats());
+    });
+}
+
+void filter_packer_t::pack_words(const frame_t &frame, range_t channels, std::byte *panel) const {
+    const int64_t depth = filter_.taps() * filter_.inputs();
+    auto *words = reinterpret_cast<uint32_t *>(panel + panel_.header_bytes);
+    if (const auto matrix = filter_.weights.reshaped({depth, filter_.outputs()})) {
+        const matrix_t weights = matrix_t::of(*matrix);
+        panel_packer_t(weights, dot_)
+            .pack(frame.at(*matrix), channels.begin * weights.col_stride, depth, channels.size,
+                  words, 0);
+    } else {
+        // K runs through the inputs of one tap after the other, and memory does not.
+        const simd::word_panels_t loops = simd::word_panels_for(bits_of(dot_->weights));
+        const uint32_t top_bit =
+            shift_of_codes(filter_.weights.type, dot_->weights) != 0 ? 0x80 : 0;
+        std::fill_n(words, ceil_div(depth, dot_->kr) * panel_cols_, 0);
+        for_each_piece(frame, channels,
+                       [&](int64_t tap, range_t inputs, const float *rows, int64_t stride) {
+                           const int64_t k = tap * filter_.inputs() + inputs.begin;
+                           loops.merge(rows, stride, inputs.size, k, top_bit, words);
+                       });
     }
+    if (dot_->arithmetic == simd::arithmetic_t::int8) panel_.sum_columns(*dot_, depth, panel);
 }
 
 } // namespace graft

@@ -1,6 +1,8 @@
 // The weights and the bias of a convolution, with the ops that fold into them.
 #pragma once
 
+#include "kernels/matmul/dot_choice.hpp"
+#include "kernels/matmul/panels.hpp"
 #include "kernels/packer.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/simd/winograd.hpp"
@@ -25,6 +27,8 @@ struct filter_t {
     std::optional<quantization_t> quantization;
     /// A static Dequantize, whose parameters are no buffers of the user's.
     std::shared_ptr<const op_t> static_dequantizer;
+    /// Whether the packed weights have the factors in them. Only weights in f32 can.
+    bool folds_factors = true;
 
     int64_t taps() const { return weights.dim(0); }
     int64_t inputs() const { return weights.dim(1); }
@@ -37,18 +41,19 @@ struct filter_t {
     /// The user's tensors that the packed weights are made from.
     small_vector_t<tensor_t, 1> sources() const;
     bool is_constant() const;
-    /// Visits the sources, and then what `load_bias` reads, which has some of them again.
+    /// Visits the sources, and then what each execute reads, which may have some of them again.
     void for_each_read(function_ref_t<void(const tensor_t &)> visit) const;
 
     /// Writes what is added to each output channel, which is cheap enough to do on every execute.
     void load_bias(const frame_t &frame, float *to) const;
-    /// A weight is packed as (weight - zero point) * factor, where the factor joins the scale of
+    /// A weight stands for (weight - zero point) * factor, where the factor joins the scale of
     /// quantization and that of the batch norm. Leaves `zero_points` alone if there are none.
     void load_factors(const frame_t &frame, range_t channels, float *zero_points,
                       float *factors) const;
 };
 
-/// Packs the weights in f32, with the factors applied. A task packs one panel of NR channels.
+/// Packs the weights in f32 with the factors applied, or else as the words of a dot product in bf16
+/// or int8. A task packs one panel of channels.
 class filter_packer_t final : public packer_t {
 public:
     enum class layout_t : uint8_t {
@@ -58,11 +63,12 @@ public:
         winograd4,
     };
 
-    filter_packer_t(filter_t filter, layout_t layout);
+    /// A dot product other than that in f32 takes the layout `panels`.
+    filter_packer_t(filter_t filter, layout_t layout, const simd::dot_t &dot);
 
     const filter_t &filter() const { return filter_; }
     /// From one group's matrix, or one point's, to the next.
-    int64_t matrix_floats() const { return panels_ * panel_floats_; }
+    int64_t matrix_floats() const { return panels_ * panel_.panel_elements(); }
 
     small_vector_t<tensor_t, 1> sources() const override { return filter_.sources(); }
     void describe(signature_t &signature) const override;
@@ -82,14 +88,21 @@ private:
     /// whichever order is faster to read.
     row_steps_t load(const frame_t &frame, range_t taps, range_t inputs, range_t channels,
                      float *rows) const;
+    /// Calls `visit(tap, inputs, rows, row_stride)` with some inputs of one tap in f32. All taps of
+    /// those inputs come before the next ones.
+    using visitor_t = function_ref_t<void(int64_t, range_t, float *, int64_t)>;
+    void for_each_piece(const frame_t &frame, range_t channels, visitor_t visit) const;
+    void pack_floats(const frame_t &frame, range_t channels, float *panel) const;
+    void pack_words(const frame_t &frame, range_t channels, std::byte *panel) const;
 
     filter_t filter_;
     layout_t layout_;
-    int64_t tile_;         ///< The m of Winograd's F(m, 3), or zero.
-    int64_t groups_;       ///< Those that are packed as matrices of their own.
-    int64_t panel_cols_;   ///< NR
-    int64_t panels_;       ///< In one matrix.
-    int64_t panel_floats_; ///< From one panel to the next.
+    int64_t tile_;       ///< The m of Winograd's F(m, 3), or zero.
+    int64_t groups_;     ///< Those that are packed as matrices of their own.
+    int64_t panel_cols_; ///< NR
+    int64_t panels_;     ///< In one matrix.
+    const simd::dot_t *dot_;
+    panel_layout_t panel_;
     simd::converter_t weights_converter_;
     simd::converter_t f32_converter_;
     simd::winograd_t winograd_;

@@ -2,6 +2,7 @@
 
 #include "kernels/convolution/direct_kernel.hpp"
 #include "kernels/convolution/inverted_residual_kernel.hpp"
+#include "kernels/convolution/narrow_kernel.hpp"
 #include "kernels/convolution/pooling_kernel.hpp"
 #include "kernels/convolution/winograd_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -9,8 +10,8 @@
 namespace graft {
 namespace {
 
-bool is_dense_f32(const tensor_t &tensor) {
-    const tensor_t dense{.type = dnnl_f32,
+bool is_dense_in(data_type_t type, const tensor_t &tensor) {
+    const tensor_t dense{.type = type,
                          .dims = tensor.dims,
                          .strides = dense_strides(tensor.dims),
                          .buffer = 0,
@@ -18,33 +19,53 @@ bool is_dense_f32(const tensor_t &tensor) {
     return tensor.same_layout(dense);
 }
 
-bool has_contiguous_f32_channels(const tensor_t &tensor) {
-    return tensor.type == dnnl_f32 && (tensor.stride(-1) == 1 || tensor.dim(-1) == 1);
+bool has_contiguous_channels_in(data_type_t type, const tensor_t &tensor) {
+    return tensor.type == type && (tensor.stride(-1) == 1 || tensor.dim(-1) == 1);
 }
 
-/// Replaces the tensor with a dense copy in f32.
-refusal_t stage(context_t &context, kernel_list_t &kernels, tensor_t &tensor) {
+/// Replaces the tensor with a dense copy in that type.
+refusal_t stage(context_t &context, kernel_list_t &kernels, data_type_t type, tensor_t &tensor) {
     const tensor_t given = tensor;
-    tensor = context.temporary(dnnl_f32, given.dims);
+    tensor = context.temporary(type, given.dims);
     return emit_copy(context, kernels, given, tensor);
 }
 
-/// Copies the weights and the source, unless the kernels can read them where they lie.
-refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, convolution_t &problem) {
+/// Copies the weights and the source, unless the kernels can read them where they lie. The source
+/// ends up in that type.
+refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, data_type_t type,
+                       convolution_t &problem) {
     tensor_t &weights = problem.filter.weights;
     const bool has_uneven_taps = weights.rank() > 3;
     if (has_uneven_taps) {
-        if (const refusal_t refusal = stage(context, kernels, weights)) return refusal;
+        if (const refusal_t refusal = stage(context, kernels, weights.type, weights))
+            return refusal;
         weights =
             weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
     }
     tensor_t &source = problem.source;
     // An axis of size one may come with any stride, so a dense source gets the usual ones.
-    if (is_dense_f32(source))
+    if (is_dense_in(type, source))
         source.strides = dense_strides(source.dims);
-    else if (!has_contiguous_f32_channels(source))
-        return stage(context, kernels, source);
+    else if (!has_contiguous_channels_in(type, source))
+        return stage(context, kernels, type, source);
     return nullptr;
+}
+
+/// Nothing if the convolution is in f32.
+std::optional<dot_operands_t> narrow_operands_of(const context_t &context, const indices_t &nodes,
+                                                 int node, const convolution_t &problem) {
+    const filter_t &filter = problem.filter;
+    // These work channel by channel, and have no dot products.
+    if (filter.is_depthwise() || filter.has_narrow_groups()) return std::nullopt;
+    dot_operands_t operands{.source = problem.source.type,
+                            .weights = filter.weights.type,
+                            .fpmath = context.graph.settings.fpmath};
+    const operand_origin_t source = trace_source(context.graph, nodes, node);
+    const operand_origin_t weights = trace_weights(context.graph, nodes, node);
+    if (has_exact_sums(context, source, weights, filter.taps() * filter.inputs()))
+        operands.source = context.tensors[source.value].type;
+    if (choose_dot(operands).arithmetic == simd::arithmetic_t::f32) return std::nullopt;
+    return operands;
 }
 
 /// The kernel runs no row program. If it cannot finish the job, it leaves its sums in a temporary,
@@ -76,8 +97,23 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     convolution_t problem;
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
-    if (const refusal_t refusal = stage_inputs(context, kernels, problem)) return refusal;
+    // Winograd saves more than bf16 does, but only a source in f32 is worth taking that way.
     const int64_t tile = winograd_kernel_t::best_tile(context, problem);
+    std::optional<dot_operands_t> narrow = narrow_operands_of(context, match.nodes, node, problem);
+    if (tile != 0 && problem.source.type == dnnl_f32) narrow.reset();
+
+    const data_type_t type = narrow ? narrow->source : dnnl_f32;
+    const operand_origin_t origin = trace_source(context.graph, match.nodes, node);
+    if (!is_float(type)) {
+        problem.source = context.tensors[origin.value].transposed(problem.order);
+        problem.source_quantization = quantization_of(context, origin.dequantizer());
+    } else if (origin.is_quantized()) {
+        if (const refusal_t refusal = lower_rows(context, {origin.ops}, kernels)) return refusal;
+    }
+    if (const refusal_t refusal = stage_inputs(context, kernels, type, problem)) return refusal;
+
+    if (narrow)
+        return emit<narrow_convolution_kernel_t>(context, kernels, std::move(problem), *narrow);
     if (tile != 0) return emit_winograd(context, kernels, problem, tile);
     return emit<direct_kernel_t>(context, kernels, std::move(problem));
 }
@@ -94,7 +130,7 @@ refusal_t lower_inverted_residual(context_t &context, const match_t &match,
         ++described;
     }
     convolution_t &expand = problems[inverted_residual_kernel_t::expand];
-    if (const refusal_t refusal = stage_inputs(context, kernels, expand)) return refusal;
+    if (const refusal_t refusal = stage_inputs(context, kernels, dnnl_f32, expand)) return refusal;
     return emit<inverted_residual_kernel_t>(context, kernels, std::move(problems));
 }
 
@@ -106,10 +142,10 @@ refusal_t lower_pooling(context_t &context, const match_t &match, kernel_list_t 
     tensor_t source = context.input(node, 0).transposed(order);
     const tensor_t result = context.output(node).transposed(order);
     if (source.empty()) return "an input is empty and the result is not";
-    if (!has_contiguous_f32_channels(source))
-        if (const refusal_t refusal = stage(context, kernels, source)) return refusal;
+    if (!has_contiguous_channels_in(dnnl_f32, source))
+        if (const refusal_t refusal = stage(context, kernels, dnnl_f32, source)) return refusal;
     const tensor_t pooled =
-        is_dense_f32(result) ? result : context.temporary(dnnl_f32, result.dims);
+        is_dense_in(dnnl_f32, result) ? result : context.temporary(dnnl_f32, result.dims);
     if (const refusal_t refusal =
             emit<pooling_kernel_t>(context, kernels, op, window, source, pooled))
         return refusal;

@@ -103,7 +103,8 @@ void pooling_kernel_t::pool(const frame_t &frame, range_t pixels, range_t channe
                             takes_maximum_ ? std::numeric_limits<float>::lowest() : 0);
                 continue;
             }
-            job.corner = image.data + row_offset + x.begin * x_stride + channels.begin;
+            job.corner = reinterpret_cast<const float *>(image.data) + row_offset +
+                         x.begin * x_stride + channels.begin;
             job.taps = {z.size, y.size, x.size};
             job.divisor = static_cast<float>(counts_padding_ ? window_.taps() : taps);
             microkernel_(job);

@@ -1,5 +1,6 @@
 #include "kernels/convolution/problem.hpp"
 
+#include "graph/op_classes.hpp"
 #include "kernels/rows/region.hpp"
 
 namespace graft {
@@ -9,16 +10,11 @@ tensor_t as_vector(const tensor_t &tensor) {
     return tensor.reshaped({tensor.size()}).value();
 }
 
-/// Whether a single op reads the value and the user does not, so that it need never be stored.
-bool has_one_reader(const value_t &value) {
-    return value.consumers.size() == 1 && !value.is_output;
-}
-
 /// Fills in the filter's weights and groups, and their quantization if they have one.
 refusal_t describe_weights(const context_t &context, const indices_t &nodes, int node,
                            convolution_t &convolution) {
     filter_t &filter = convolution.filter;
-    const weight_source_t source = trace_weights(context.graph, nodes, node);
+    const operand_origin_t source = trace_weights(context.graph, nodes, node);
     const tensor_t &given = context.tensors[source.value];
     if (given.empty() || convolution.source.empty())
         return "an input is empty and the result is not";
@@ -45,17 +41,26 @@ refusal_t describe_weights(const context_t &context, const indices_t &nodes, int
     return by_channel ? nullptr : "the weights are not quantized by output channel";
 }
 
-/// The ops that depend on the convolution, short of the next one.
+/// The ops that depend on the convolution, short of the next one, and those that dequantize their
+/// other operands.
 indices_t followers_of(const graph_t &graph, const indices_t &nodes, int convolution) {
     indices_t followers;
     const auto is_reached = [&](int value) {
         return graph.values[value].producer == convolution ||
                contains(followers, graph.values[value].producer);
     };
-    for (const int node : nodes)
-        if (graph.nodes[node].kind() != kind_t::Convolution &&
-            std::ranges::any_of(graph.nodes[node].inputs, is_reached))
-            followers.push_back(node);
+    for (const int node : nodes) {
+        const indices_t &inputs = graph.nodes[node].inputs;
+        if (graph.nodes[node].kind() == kind_t::Convolution ||
+            std::ranges::none_of(inputs, is_reached))
+            continue;
+        for (const int input : inputs) {
+            const int maker = graph.values[input].producer;
+            if (contains(nodes, maker) && ops::dequantizers.has(graph.nodes[maker].kind()))
+                add_once(followers, maker);
+        }
+        followers.push_back(node);
+    }
     return followers;
 }
 
@@ -66,7 +71,7 @@ void fold_channel_ops(const context_t &context, int node, convolution_t &convolu
         if (convolution.epilogue.empty()) return false;
         const node_t &next = context.graph.nodes[convolution.epilogue.front()];
         const value_t &sum = context.graph.values[convolution.sum];
-        return next.kind() == kind && next.inputs[0] == convolution.sum && has_one_reader(sum) &&
+        return next.kind() == kind && next.inputs[0] == convolution.sum && sum.has_one_reader() &&
                next.op->get<std::string>(attr_t::data_format) ==
                    context.op(node).get<std::string>(attr_t::data_format);
     };
@@ -104,16 +109,6 @@ void fold_channel_ops(const context_t &context, int node, convolution_t &convolu
 
 } // namespace
 
-simd::finish_t finishing_t::in(const frame_t &frame, const float *bias) const {
-    return {.bias = bias,
-            .out = reinterpret_cast<float *>(frame.at(result)),
-            .out_stride = result.stride(0),
-            .residual = residual ? reinterpret_cast<const float *>(frame.at(*residual)) : nullptr,
-            .residual_stride = residual ? residual->stride(0) : 0,
-            .low = low,
-            .high = high};
-}
-
 refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
                                convolution_t &convolution) {
     const tensor_t &source = context.input(node, 0);
@@ -126,50 +121,6 @@ refusal_t describe_convolution(const context_t &context, const indices_t &nodes,
         return refusal;
     fold_channel_ops(context, node, convolution);
     return nullptr;
-}
-
-std::optional<finishing_t> finishing_of(const context_t &context,
-                                        const convolution_t &convolution) {
-    // The value as [pixels, channels], if it is f32, is not broadcast and has contiguous rows.
-    const auto as_matrix = [&](int value) -> std::optional<tensor_t> {
-        const tensor_t &tensor = context.tensors[value];
-        if (tensor.type != dnnl_f32 || tensor.dims != context.tensors[convolution.sum].dims)
-            return std::nullopt;
-        const tensor_t pixels = tensor.transposed(convolution.order);
-        if (pixels.stride(-1) != 1 && pixels.dim(-1) > 1) return std::nullopt;
-        return pixels.reshaped({convolution.pixels(), pixels.dim(-1)});
-    };
-
-    finishing_t finishing;
-    int value = convolution.sum;
-    bool is_clamped = false;
-    for (const int index : convolution.epilogue) {
-        const node_t &node = context.graph.nodes[index];
-        // The microkernel clamps last, and stores nothing but the end of the chain.
-        if (is_clamped) return std::nullopt;
-        const bool continues_chain = std::ranges::count(node.inputs, value) == 1 &&
-                                     has_one_reader(context.graph.values[value]);
-        if (!continues_chain) return std::nullopt;
-
-        if (node.kind() == kind_t::Add && !finishing.residual) {
-            const int addend = node.inputs[0] == value ? node.inputs[1] : node.inputs[0];
-            finishing.residual = as_matrix(addend);
-            if (!finishing.residual) return std::nullopt;
-        } else if (node.kind() == kind_t::ReLU) {
-            finishing.low = 0;
-        } else if (node.kind() == kind_t::Clamp) {
-            finishing.low = node.op->get<float>(attr_t::min);
-            finishing.high = node.op->get<float>(attr_t::max);
-        } else {
-            return std::nullopt;
-        }
-        is_clamped = node.kind() != kind_t::Add;
-        value = node.outputs[0];
-    }
-    const std::optional<tensor_t> result = as_matrix(value);
-    if (!result) return std::nullopt;
-    finishing.result = *result;
-    return finishing;
 }
 
 refusal_t add_epilogue(const context_t &context, const convolution_t &convolution,

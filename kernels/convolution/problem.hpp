@@ -3,24 +3,12 @@
 
 #include "graph/window.hpp"
 #include "kernels/convolution/filter.hpp"
-#include "kernels/simd/finish.hpp"
 
 namespace graft {
 
-/// An epilogue that microkernels carry out in registers: a residual, then a ReLU or a Clamp. The
-/// tensors are f32 [pixels, channels] with contiguous rows.
-struct finishing_t {
-    tensor_t result;
-    std::optional<tensor_t> residual;
-    float low = simd::finish_t{}.low;
-    float high = simd::finish_t{}.high;
-
-    /// The same with the addresses of one execute, at the first pixel and channel.
-    simd::finish_t in(const frame_t &frame, const float *bias) const;
-};
-
 struct convolution_t {
-    tensor_t source; ///< [N, spatial axes..., C]
+    tensor_t source;                                   ///< [N, spatial axes..., C]
+    std::optional<quantization_t> source_quantization; ///< If the source is codes.
     window_t window;
     filter_t filter;
     dims_t order; ///< Takes the op's own axes to those of `source`.
@@ -35,9 +23,6 @@ struct convolution_t {
 /// follow it.
 refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
                                convolution_t &convolution);
-
-/// Nothing if the epilogue, or the place of its result, needs a row program.
-std::optional<finishing_t> finishing_of(const context_t &context, const convolution_t &convolution);
 
 /// Compiles the epilogue, given the sum as a term, and stores what leaves it.
 refusal_t add_epilogue(const context_t &context, const convolution_t &convolution,

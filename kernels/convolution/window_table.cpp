@@ -3,10 +3,10 @@
 namespace graft {
 
 struct window_table_t::writer_t {
-    const float **entries; ///< Of the next run.
-    int64_t stride;        ///< From the entries of one run to those of the next.
-    const float *zeros;    ///< One run of padding.
-    float *copies;         ///< Free room for runs that cross the edge.
+    const void **entries;   ///< Of the next run.
+    int64_t stride;         ///< From the entries of one run to those of the next.
+    const std::byte *zeros; ///< One run of padding.
+    std::byte *copies;      ///< Free room for runs that cross the edge.
 };
 
 image_t image_t::like(const tensor_t &tensor) {
@@ -16,8 +16,9 @@ image_t image_t::like(const tensor_t &tensor) {
     return image;
 }
 
-window_table_t::window_table_t(const window_t &window, int64_t channels, bool joins_taps)
-    : window_(window), channels_(channels), joins_taps_(joins_taps) {
+window_table_t::window_table_t(const window_t &window, int64_t channels, bool joins_taps,
+                               data_type_t type)
+    : window_(window), joins_taps_(joins_taps), element_bytes_(bytes_of(type, 1)) {
     const window_axis_t &width = window.axes[2];
     const int64_t taps_per_run = joins_taps ? width.kernel : 1;
     run_depth_ = channels * taps_per_run;
@@ -36,25 +37,35 @@ window_table_t::window_table_t(const window_t &window, int64_t channels, bool jo
     }
 }
 
+window_table_t window_table_t::for_filter(const window_t &window, int64_t inputs,
+                                          int64_t pixel_stride, data_type_t type) {
+    const window_axis_t &width = window.axes[2];
+    const bool has_contiguous_taps = pixel_stride == inputs && width.dilation == 1;
+    // With less than a cache line of channels, a tap alone makes too short an inner loop.
+    const bool has_short_taps = bytes_of(type, inputs) < cache_line;
+    return {window, inputs, has_short_taps && width.kernel > 1 && has_contiguous_taps, type};
+}
+
 int64_t window_table_t::address_bytes(int64_t pixels) const {
-    return round_up(runs_ * pixels * int64_t{sizeof(float *)}, cache_line);
+    return round_up(runs_ * pixels * int64_t{sizeof(void *)}, cache_line);
 }
 
 int64_t window_table_t::scratch_bytes(int64_t pixels) const {
     // At worst, every joined run crosses the edge.
     const int64_t copied_runs = joins_taps_ ? runs_ * pixels : 0;
     const int64_t zero_runs = 1;
-    const int64_t floats = run_depth_ * (zero_runs + copied_runs);
-    return address_bytes(pixels) + round_up(bytes_of(dnnl_f32, floats), cache_line);
+    const int64_t bytes = run_depth_ * element_bytes_ * (zero_runs + copied_runs);
+    return address_bytes(pixels) + round_up(bytes, cache_line);
 }
 
 simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
                                       std::byte *scratch) const {
     const auto &[depth, height, width] = window_.axes;
-    auto *const table = reinterpret_cast<const float **>(scratch);
-    auto *const zeros = reinterpret_cast<float *>(scratch + address_bytes(pixels.size));
-    std::fill_n(zeros, run_depth_, 0.0F);
-    writer_t writer{.stride = pixels.size, .zeros = zeros, .copies = zeros + run_depth_};
+    auto *const table = reinterpret_cast<const void **>(scratch);
+    std::byte *const zeros = scratch + address_bytes(pixels.size);
+    const int64_t run_bytes = run_depth_ * element_bytes_;
+    std::fill_n(zeros, run_bytes, image.padding);
+    writer_t writer{.stride = pixels.size, .zeros = zeros, .copies = zeros + run_bytes};
 
     // A line is a row of the output. Lines and planes count through the whole batch.
     for (int64_t pixel = pixels.begin; pixel < pixels.end();) {
@@ -62,7 +73,7 @@ simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
         const int64_t plane = line / height.output;
         const int64_t first = pixel % width.output;
         const range_t outputs = {first, std::min(width.output - first, pixels.end() - pixel)};
-        const float *const batch = image.data + plane / depth.output * image.batch_stride();
+        const int64_t batch = plane / depth.output * image.batch_stride();
         const int64_t first_z = depth.first_input(plane % depth.output);
         const int64_t first_y = height.first_input(line % height.output);
         writer.entries = table + (pixel - pixels.begin);
@@ -70,10 +81,9 @@ simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
             for (int64_t y = first_y; y < first_y + height.span(); y += height.dilation) {
                 const bool is_inside = z >= 0 && z < depth.input && y >= 0 && y < height.input;
                 const int64_t slot = image.ring_rows == 0 ? y : y % image.ring_rows;
-                const float *const row =
-                    is_inside ? batch + z * image.plane_stride() + slot * image.row_stride()
-                              : nullptr;
-                fill_row(row, image.pixel_stride(), outputs, writer);
+                const int64_t row = batch + z * image.plane_stride() + slot * image.row_stride();
+                fill_row(is_inside ? image.data + row * element_bytes_ : nullptr,
+                         image.pixel_stride() * element_bytes_, outputs, writer);
             }
         }
         pixel += outputs.size;
@@ -82,21 +92,21 @@ simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
 }
 
 /// The runs of one row of the window, for some outputs of one line. A null row is padding.
-void window_table_t::fill_row(const float *row, int64_t pixel_stride, range_t outputs,
+void window_table_t::fill_row(const std::byte *row, int64_t pixel_bytes, range_t outputs,
                               writer_t &writer) const {
     const window_axis_t &width = window_.axes[2];
     // A single tap outside the source is all padding. Joined taps may be partly inside, so they are
     // copied, with zeros for the rest.
-    const auto run_at_edge = [&](int64_t output) -> const float * {
+    const auto run_at_edge = [&](int64_t output) -> const std::byte * {
         if (!joins_taps_ || row == nullptr) return writer.zeros;
-        float *const copy = writer.copies;
-        writer.copies += run_depth_;
-        const int64_t first = width.first_input(output) * channels_;
-        const int64_t row_floats = width.input * channels_;
-        for (int64_t i = 0; i < run_depth_; ++i) {
-            const int64_t from = first + i;
-            copy[i] = from >= 0 && from < row_floats ? row[from] : 0;
-        }
+        std::byte *const copy = writer.copies;
+        writer.copies = std::copy_n(writer.zeros, run_depth_ * element_bytes_, copy);
+        const int64_t first = width.first_input(output);
+        const int64_t begin = std::max<int64_t>(first, 0);
+        const int64_t end = std::min(first + width.kernel, width.input);
+        if (begin < end)
+            std::copy(row + begin * pixel_bytes, row + end * pixel_bytes,
+                      copy + (begin - first) * pixel_bytes);
         return copy;
     };
 
@@ -105,13 +115,13 @@ void window_table_t::fill_row(const float *row, int64_t pixel_stride, range_t ou
         // The outputs in [begin, end) read this run in place. The others are at an edge.
         const int64_t begin = std::clamp(inside.begin, outputs.begin, outputs.end());
         const int64_t end = row == nullptr ? begin : std::clamp(inside.end(), begin, outputs.end());
-        const float **entry = writer.entries;
+        const void **entry = writer.entries;
         writer.entries += writer.stride;
 
         for (int64_t output = outputs.begin; output < begin; ++output)
             *entry++ = run_at_edge(output);
-        const int64_t step = width.stride * pixel_stride;
-        int64_t offset = (width.first_input(begin) + tap * width.dilation) * pixel_stride;
+        const int64_t step = width.stride * pixel_bytes;
+        int64_t offset = (width.first_input(begin) + tap * width.dilation) * pixel_bytes;
 #pragma GCC unroll 4
         for (int64_t output = begin; output < end; ++output, offset += step)
             *entry++ = row + offset;

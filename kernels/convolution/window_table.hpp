@@ -7,16 +7,17 @@
 
 namespace graft {
 
-/// f32 pixels with contiguous channels.
+/// Pixels with contiguous channels.
 struct image_t {
-    const float *data = nullptr;
-    std::array<int64_t, 4> strides{}; ///< Of the batch, the depth, the height and the width.
+    const std::byte *data = nullptr;
+    std::array<int64_t, 4> strides{}; ///< In elements: of the batch, depth, height and width.
     int64_t ring_rows = 0;            ///< If not zero, row y is kept in slot y % ring_rows.
+    std::byte padding{};              ///< Each byte of what stands for zero.
 
     /// Of [N, spatial axes..., C], with no data yet.
     static image_t like(const tensor_t &tensor);
     image_t at(const void *address) const {
-        return {static_cast<const float *>(address), strides, ring_rows};
+        return {static_cast<const std::byte *>(address), strides, ring_rows, padding};
     }
 
     int64_t batch_stride() const { return strides[0]; }
@@ -33,7 +34,11 @@ class window_table_t {
 public:
     window_table_t() = default;
     /// `joins_taps` requires that a row of the window is contiguous in the source.
-    window_table_t(const window_t &window, int64_t channels, bool joins_taps);
+    window_table_t(const window_t &window, int64_t channels, bool joins_taps,
+                   data_type_t type = dnnl_f32);
+    /// For a dense filter with so many inputs. It joins taps where that is possible and pays.
+    static window_table_t for_filter(const window_t &window, int64_t inputs, int64_t pixel_stride,
+                                     data_type_t type);
 
     int64_t scratch_bytes(int64_t pixels) const;
     /// Builds the table of some output pixels in `scratch`. They count through the batch too.
@@ -44,12 +49,13 @@ private:
 
     /// The addresses alone. In scratch, a run of zeros and the copied runs follow them.
     int64_t address_bytes(int64_t pixels) const;
-    void fill_row(const float *row, int64_t pixel_stride, range_t outputs, writer_t &writer) const;
+    void fill_row(const std::byte *row, int64_t pixel_bytes, range_t outputs,
+                  writer_t &writer) const;
 
     window_t window_;
-    int64_t channels_ = 0;
     bool joins_taps_ = false;
-    int64_t run_depth_ = 0; ///< The floats in one run.
+    int64_t element_bytes_ = 0;
+    int64_t run_depth_ = 0; ///< The elements in one run.
     int64_t runs_ = 0;      ///< In one window.
     /// For each run of a row of the window, the outputs for which all of it is in the source.
     small_vector_t<range_t> inside_;

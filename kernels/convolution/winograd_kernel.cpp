@@ -93,8 +93,9 @@ refusal_t winograd_kernel_t::compile_impl(const context_t &context) {
     const int workers = split_.workers;
     const int64_t points = tiles_.taps();
     will_cache_filters(workers);
-    gemm_ = gemm_t::blocked({.type = dnnl_f32, .depth = filter.inputs(), .cols = task_cols_},
-                            usual_nc, context.machine);
+    gemm_ = gemm_t::blocked(
+        {.route = gemm_route_t::packed, .b = {.depth = filter.inputs(), .cols = task_cols_}},
+        usual_nc, context.machine);
 
     input_stride_ = round_up(filter.inputs(), panel_cols());
     input_point_stride_ = staggered(task_tiles_ * input_stride_);
@@ -175,8 +176,8 @@ void winograd_kernel_t::run_task(const frame_t &frame, int64_t task, int worker)
                gemm_.offset(0, cols.begin);
     };
     for (int64_t point = 0; point < points; ++point)
-        gemm_.multiply({.a = inputs + point * input_point_stride_,
-                        .a_stride = input_stride_,
+        gemm_.multiply({.a = {.data = inputs + point * input_point_stride_,
+                              .stride = bytes_of(dnnl_f32, input_stride_)},
                         .b = weights_at(point),
                         .c = products + point * product_point_stride_,
                         .c_stride = task_cols_,

@@ -1,146 +1,23 @@
+// The running half of gemm_t.
 #include "kernels/matmul/gemm.hpp"
 
 #include <algorithm>
 
 namespace graft {
-namespace {
-
-using route_t = gemm_t::route_t;
-
-/// Up to so many rows, a block of B is not used often enough to pay for packing it.
-constexpr int64_t few_rows = 2 * mr;
-
-/// With 512-bit vectors, widening 16-bit weights takes the ports that multiply. From so many rows
-/// on, it pays to widen a block once instead of once for each strip of MR rows.
-constexpr int64_t widening_rows = 8 * mr;
-
-/// KC is a multiple of this, so that a block of A begins on a cache line if its row does.
-constexpr int64_t kc_unit = cache_line / sizeof(float);
-
-struct blocking_t {
-    int64_t kc;
-    int64_t nc;
-    bool prefetches_next_block;
-};
-
-/// Whether all of B, gaps included, fits in half of L1.
-bool is_small(const matrix_t &b, const machine_t &machine) {
-    return bytes_of(b.type, b.depth * std::max(b.depth_stride, b.cols)) <= machine.l1_bytes / 2;
-}
-
-/// MR rows of A stay in L1 while the panels of B pass through the rest of it. That block of B stays
-/// in L2, and leaves a quarter of its room to the tile of C.
-int64_t usual_kc(const machine_t &machine) {
-    const int64_t by_l1 = machine.l1_floats() * 9 / 16 / mr;
-    const int64_t by_l2 = machine.l2_block_floats() * 3 / 4 / usual_nc;
-    return std::min(by_l1, by_l2);
-}
-
-blocking_t blocking_for(route_t route, const matrix_t &b, int64_t rows, const machine_t &machine) {
-    // A run of 1 KiB along a row of B is long enough for the hardware to prefetch it.
-    constexpr int64_t long_run = 256;
-
-    if (route == route_t::rows_in_place) {
-        if (is_small(b, machine)) return {b.depth, long_run, false};
-        // The microkernel walks along eight rows of B at once, and revisits its rows of C in L1.
-        return {8, machine.l1_floats() / (rows <= 2 ? 2 : 8), false};
-    }
-    // These read B just once, and leave it to the hardware to follow its long streams.
-    if (route == route_t::dot_products || (route == route_t::packed && rows <= 2))
-        return {b.depth, std::max(usual_nc, 4 * panel_cols()), false};
-    // The block is in L2 twice: as it came, and packed.
-    if (route == route_t::repack && b.col_stride == 1)
-        return {machine.l2_block_floats() / 2 / long_run, long_run, true};
-    // Few rows wait for memory, and start sooner after a shorter first block.
-    return {rows <= few_rows ? usual_kc(machine) * 2 / 3 : usual_kc(machine), usual_nc, true};
-}
-
-} // namespace
-
-route_t gemm_t::direct_route(const matrix_t &b, int64_t rows, const machine_t &machine) {
-    if (b.is_quantized()) return route_t::repack;
-    // A dot product ends in a sum across lanes, which a short one does not make up for.
-    const bool suits_dot_products = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
-    if (b.depth_stride == 1 && suits_dot_products) return route_t::dot_products;
-    if (b.col_stride == 1 && (rows <= few_rows || is_small(b, machine)))
-        return route_t::rows_in_place;
-    return route_t::repack;
-}
-
-gemm_t::gemm_t(route_t route, const matrix_t &b)
-    : route_(route), b_(b), typed_(simd::microkernels_for(b.type)),
-      f32_(simd::microkernels_for(dnnl_f32)), packer_(b) {
-    const int64_t nr = f32_.panel_cols;
-    const int64_t panel_depth = packed_depth(b.type, b.depth);
-    const bool is_packed = route == route_t::packed;
-    panel_stride_ = panel_depth * nr;
-    depth_bits_ = bits_of(b.type) * (is_packed ? nr : b.depth_stride);
-    col_bits_ = bits_of(b.type) * (is_packed ? panel_depth : b.col_stride);
-    kc_ = b.depth;
-    nc_ = round_up(b.cols, nr);
-}
-
-gemm_t::gemm_t(route_t route, const matrix_t &b, int64_t rows, const machine_t &machine,
-               std::shared_ptr<const decoder_t> decoder)
-    : gemm_t(route, b) {
-    if (decoder) {
-        decoder_ = std::move(decoder);
-        kc_ = std::min(decoder_->block_depth(rows), round_up(b.depth, kc_unit));
-        // Each block prepares its rows of A anew, which shows when there is little else to do.
-        // So it is twice as wide there, if that leaves half of L2 free beside it and the next one.
-        const bool is_wide = decoder_->decodes_in_registers(rows) &&
-                             bytes_of(b.type, kc_ * 2 * usual_nc) <= machine.l2_bytes / 4;
-        nc_ = std::min(nc_, is_wide ? 2 * usual_nc : usual_nc);
-        prefetches_next_block_ = true;
-        return;
-    }
-
-    const blocking_t blocking = blocking_for(route, b, rows, machine);
-    kc_ = even_block(b.depth, blocking.kc, std::min(blocking.kc, kc_unit));
-    nc_ = std::min(nc_, blocking.nc);
-    prefetches_next_block_ = blocking.prefetches_next_block;
-
-    const bool has_512_bit_vectors = f32_.lanes >= 16;
-    widens_ = route == route_t::packed && b.type != dnnl_f32 && has_512_bit_vectors &&
-              rows >= widening_rows;
-    // What it copies is then a panel, which is a matrix of NR columns.
-    if (widens_)
-        packer_ =
-            panel_packer_t({.type = b.type, .depth_stride = f32_.panel_cols, .col_stride = 1});
-}
-
-gemm_t gemm_t::resident(route_t route, const matrix_t &b) {
-    return {route, b};
-}
-
-gemm_t gemm_t::blocked(const matrix_t &b, int64_t nc, const machine_t &machine) {
-    gemm_t gemm(route_t::packed, b);
-    gemm.kc_ = even_block(b.depth, usual_kc(machine), kc_unit);
-    gemm.nc_ = even_block(b.cols, nc, gemm.f32_.panel_cols);
-    gemm.prefetches_next_block_ = true;
-    return gemm;
-}
-
-int64_t gemm_t::scratch_bytes() const {
-    if (decoder_) return decoder_->scratch_bytes(kc_, nc_);
-    if (route_ == route_t::repack || widens_) return bytes_of(dnnl_f32, kc_ * nc_);
-    // For the columns after the last whole vector.
-    if (route_ == route_t::rows_in_place) return bytes_of(dnnl_f32, kc_ * f32_.panel_cols);
-    return 0;
-}
 
 void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
     // The microkernels write whole panels of C.
-    GRAFT_ASSERT(round_up(job.cols, f32_.panel_cols) <= job.c_stride);
+    GRAFT_ASSERT(job.finish != nullptr || round_up(job.cols, panel_cols_) <= job.c_stride);
+    GRAFT_ASSERT((job.finish != nullptr) == (finisher_ != nullptr));
     GRAFT_ASSERT(is_aligned(scratch, cache_line));
-    for_each_block(job, [&](simd::product_t block, int64_t k, int64_t col) {
-        if (decoder_) {
-            block.a += source_floats(decoder_->arithmetic(), k);
-            decoder_->multiply(block, route_ == route_t::packed, job.parameters, k, col, scratch);
-        } else {
-            block.a += k;
-            multiply_block(block, scratch);
+    for_each_block(job, [&](const simd::product_t &product, int64_t k, int64_t col) {
+        block_t block{.job = job, .product = product, .k = k, .col = col, .scratch = scratch};
+        simd::codes_t codes;
+        if (parameters_) {
+            codes = codes_of(block);
+            block.product.codes = &codes;
         }
+        multiply_block(block);
     });
 }
 
@@ -152,12 +29,10 @@ void gemm_t::for_each_block(
     const int64_t end_k = job.first_k + job.depth;
     for (int64_t col = 0; col < job.cols; col += nc_) {
         for (int64_t k = job.first_k; k < end_k; k += kc_) {
-            const simd::product_t block{.a = job.a,
-                                        .a_stride = job.a_stride,
-                                        .b = job.b + offset(k, col),
-                                        .b_stride = f32_.panel_cols,
+            const simd::product_t block{.b = job.b + layout_.header_bytes + offset(k, col),
+                                        .b_stride = panel_cols_,
                                         .panel_stride = panel_stride_,
-                                        .c = job.c + col,
+                                        .c = job.c == nullptr ? nullptr : job.c + col,
                                         .c_stride = job.c_stride,
                                         .rows = job.rows,
                                         .cols = std::min(nc_, job.cols - col),
@@ -174,62 +49,161 @@ simd::lookahead_t gemm_t::next_block(const gemm_job_t &job, int64_t k, int64_t c
     const int64_t depth_left = job.first_k + job.depth - (k + kc_);
     const std::byte *corner = job.next_b;
     if (depth_left > 0)
-        corner = job.b + offset(k + kc_, col);
+        corner = job.b + layout_.header_bytes + offset(k + kc_, col);
     else if (col + nc_ < job.cols)
         corner = job.b + offset(job.first_k, col + nc_);
     if (corner == nullptr) return job.ahead;
 
     const int64_t depth = std::min(kc_, depth_left > 0 ? depth_left : job.depth);
     const int64_t cols = std::min(nc_, job.cols - col);
-    if (route_ != route_t::packed) return b_.lookahead(corner, depth, cols);
+    if (route_ != gemm_route_t::packed) return b_.lookahead(corner, depth, cols);
+    // The first block of some columns brings their headers along.
     return {.first = corner,
-            .runs = ceil_div(cols, f32_.panel_cols),
-            .run_bytes = offset(depth, 0),
-            .run_stride = offset(0, f32_.panel_cols)};
+            .runs = ceil_div(cols, panel_cols_),
+            .run_bytes = offset(depth, 0) + (depth_left > 0 ? 0 : layout_.header_bytes),
+            .run_stride = layout_.panel_bytes};
 }
 
-void gemm_t::multiply_block(simd::product_t block, std::byte *scratch) const {
+void gemm_t::multiply_block(block_t &block) const {
     switch (route_) {
-    case route_t::packed:
-        if (widens_ && block.rows >= widening_rows) return multiply_through_scratch(block, scratch);
-        return typed_.panels(block);
-    case route_t::repack: return multiply_through_scratch(block, scratch);
-    case route_t::rows_in_place: return multiply_rows_in_place(block, scratch);
-    case route_t::dot_products: block.b_stride = b_.col_stride; return typed_.dots(block);
+    case gemm_route_t::packed:
+        if (widens_ && block.product.rows >= widening_rows) return multiply_through_scratch(block);
+        return run_microkernel(dot_->panels, block);
+    case gemm_route_t::repack: return multiply_through_scratch(block);
+    case gemm_route_t::rows_in_place: return multiply_rows_in_place(block);
+    case gemm_route_t::dot_products:
+        block.product.b_stride = b_.col_stride;
+        return run_microkernel(dot_->columns, block);
     }
 }
 
-/// The microkernel reads whole vectors, so the columns after the last whole one are copied.
-void gemm_t::multiply_rows_in_place(simd::product_t block, std::byte *scratch) const {
-    const int64_t ragged_cols = block.cols % typed_.lanes;
-    const int64_t whole_cols = block.cols - ragged_cols;
-    block.cols = whole_cols;
-    block.b_stride = b_.depth_stride;
-    block.panel_stride = typed_.panel_cols;
-    if (whole_cols > 0) typed_.panels(block);
-    if (ragged_cols == 0) return;
-
-    block.b = static_cast<const std::byte *>(block.b) + offset(0, whole_cols);
-    block.c += whole_cols;
-    block.cols = ragged_cols;
-    block.ahead = {};
-    multiply_through_scratch(block, scratch);
+simd::codes_t gemm_t::codes_of(const block_t &block) const {
+    const gemm_job_t &job = block.job;
+    simd::codes_t codes;
+    if (layout_.header_bytes > 0) {
+        codes = parameters_->in_headers(job.b + offset(0, block.col), layout_.panel_bytes, block.k);
+    } else {
+        codes = parameters_->staged(job.place, {block.k, block.product.depth},
+                                    {block.col, block.product.cols},
+                                    block.scratch + scratch_.parameters);
+    }
+    codes.shift = shift_of_codes(b_.type, dot_->weights);
+    codes.scratch = reinterpret_cast<float *>(block.scratch + scratch_.decoded);
+    return codes;
 }
 
-/// Copies the block of B into f32 panels first.
-void gemm_t::multiply_through_scratch(simd::product_t block, std::byte *scratch) const {
-    const int64_t nr = f32_.panel_cols;
-    GRAFT_ASSERT(bytes_of(dnnl_f32, block.depth * round_up(block.cols, nr)) <= scratch_bytes());
-    auto *panels = reinterpret_cast<float *>(scratch);
-    block.b_stride = nr;
-    block.panel_stride = block.depth * nr;
+/// The microkernel reads whole vectors, so the columns after the last whole one are copied.
+void gemm_t::multiply_rows_in_place(block_t &block) const {
+    simd::product_t &product = block.product;
+    const int64_t lanes = panel_cols_ / 2;
+    const int64_t ragged_cols = product.cols & (lanes - 1);
+    const int64_t whole_cols = product.cols - ragged_cols;
+    product.cols = whole_cols;
+    product.b_stride = b_.depth_stride;
+    product.panel_stride = panel_cols_;
+    if (whole_cols > 0) run_microkernel(dot_->panels, block);
+    if (ragged_cols == 0) return;
 
-    const int64_t cols_at_once = route_ == route_t::packed ? nr : block.cols;
-    for (int64_t col = 0; col < block.cols; col += cols_at_once)
-        packer_.pack(static_cast<const std::byte *>(block.b) + offset(0, col), block.depth,
-                     cols_at_once, panels + col * block.depth, block.panel_stride);
-    block.b = panels;
-    f32_.panels(block);
+    product.b = static_cast<const std::byte *>(product.b) + offset(0, whole_cols);
+    product.c += whole_cols;
+    product.cols = ragged_cols;
+    product.ahead = {};
+    multiply_through_scratch(block);
+}
+
+/// Copies the block of B into panels first.
+void gemm_t::multiply_through_scratch(block_t &block) const {
+    simd::product_t &product = block.product;
+    const int64_t depth_unit = parameters_ ? simd::source_block_depth : dot_->kr;
+    const int64_t panel_rows = round_up(product.depth, depth_unit) / dot_->kr;
+    auto *panels = reinterpret_cast<uint32_t *>(block.scratch);
+    GRAFT_ASSERT(bytes_of(dnnl_f32, panel_rows * round_up(product.cols, panel_cols_)) <=
+                 scratch_.parameters);
+    product.b_stride = panel_cols_;
+    product.panel_stride = panel_rows * panel_cols_;
+
+    const int64_t cols_at_once = route_ == gemm_route_t::packed ? panel_cols_ : product.cols;
+    for (int64_t col = 0; col < product.cols; col += cols_at_once)
+        packer_.pack(static_cast<const std::byte *>(product.b) + offset(0, col), 0, product.depth,
+                     cols_at_once, panels + col * panel_rows, product.panel_stride);
+    product.b = panels;
+    run_microkernel(scratch_dot_->panels, block);
+}
+
+void gemm_t::run_microkernel(void (*microkernel)(const simd::product_t &), block_t &block) const {
+    if (band_rows_ > 0) return run_in_bands(microkernel, block);
+    stager_.point_at(block.job.a, 0, block.k, block.product);
+    microkernel(block.product);
+}
+
+/// A packed B has its column sums in its headers. Otherwise each block adds its own.
+simd::code_sums_t gemm_t::sum_columns(const block_t &block) const {
+    simd::code_sums_t sums{.depth = static_cast<int32_t>(b_.depth),
+                           .source_shift = shift_of_codes(source_type_, dnnl_u8),
+                           .weights_shift = shift_of_codes(b_.type, dot_->weights)};
+    if (route_ == gemm_route_t::packed) {
+        sums.of_columns = reinterpret_cast<const int32_t *>(block.job.b + offset(0, block.col));
+        sums.panel_stride = panel_stride_;
+        return sums;
+    }
+    const simd::product_t &product = block.product;
+    auto *of_columns = reinterpret_cast<int32_t *>(block.scratch + scratch_.column_sums);
+    if (block.k == 0) std::fill_n(of_columns, nc_, 0);
+    const auto *panel = static_cast<const uint32_t *>(product.b);
+    const simd::word_panels_t words = simd::word_panels_for(8);
+    for (int64_t col = 0; col < product.cols; col += panel_cols_, panel += product.panel_stride)
+        words.add_columns(panel, ceil_div(product.depth, dot_->kr), dot_->weights == dnnl_s8,
+                          of_columns + col);
+    sums.of_columns = of_columns;
+    sums.panel_stride = panel_cols_;
+    return sums;
+}
+
+/// Each band is staged, multiplied and, after the last block of K, finished while it is in L1.
+void gemm_t::run_in_bands(void (*microkernel)(const simd::product_t &),
+                          const block_t &block) const {
+    const gemm_job_t &job = block.job;
+    const bool is_first = block.k == job.first_k;
+    const bool is_last = block.k + block.product.depth == job.first_k + job.depth;
+    auto *const own_sums = reinterpret_cast<float *>(block.scratch + scratch_.end);
+    int32_t *row_sums = nullptr;
+    if (sums_rows_) {
+        row_sums = reinterpret_cast<int32_t *>(own_sums + job.rows * nc_);
+        if (is_first) std::fill_n(row_sums, job.rows, 0);
+    }
+    simd::code_sums_t code_sums{};
+    if (has_exact_sums()) code_sums = sum_columns(block);
+
+    const int64_t bands = ceil_div(job.rows, band_rows_);
+    int64_t row = 0;
+    for (int64_t band = 0; band < bands; ++band) {
+        simd::product_t product = block.product;
+        product.rows = ceil_div(job.rows - row, bands - band);
+        product.ahead = product.ahead.part(band, bands);
+        if (job.finish == nullptr) {
+            product.c += row * product.c_stride;
+        } else {
+            // Sums that no further block adds to can all use the same lines.
+            product.c = is_first && is_last ? own_sums : own_sums + row * nc_;
+            product.c_stride = nc_;
+        }
+        int32_t *const own_row_sums = sums_rows_ ? row_sums + row : nullptr;
+        stager_.stage(job.a, row, block.k, product, block.scratch + scratch_.band, own_row_sums);
+        microkernel(product);
+
+        if (job.finish != nullptr && is_last) {
+            code_sums.of_rows = own_row_sums;
+            finisher_({.data = product.c,
+                       .stride = nc_,
+                       .first_row = row,
+                       .first_col = block.col,
+                       .rows = product.rows,
+                       .cols = product.cols,
+                       .codes = has_exact_sums() ? &code_sums : nullptr},
+                      *job.finish);
+        }
+        row += product.rows;
+    }
 }
 
 } // namespace graft

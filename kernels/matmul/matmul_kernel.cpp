@@ -29,7 +29,8 @@ void matmul_kernel_t::execute_impl(const call_t &call) const {
         const tiling_t &tiling = variant->tiling;
         call.parallel_for_if(applies, tiling.loop().split,
                              [this, variant](const frame_t &frame, int64_t task, int worker) {
-                                 multiply(*variant, frame, task, worker);
+                                 multiply(*variant, frame, task,
+                                          {variant->tiling.loop().split, task, worker});
                              });
         if (tiling.k_parts() == 1) continue;
         call.parallel_for_if(applies, tiling.reduction().split,
@@ -45,11 +46,14 @@ const std::byte *matmul_kernel_t::weights_at(const variant_t &variant, const fra
                                              const tiling_t::tile_range_t &range) const {
     const weights_t &weights = weights_[index];
     const std::byte *matrix =
-        variant.is_packed ? frame.packed[index]->data() : frame.at(weights.origin);
+        variant.is_packed ? frame.packed[first_packed_ + index]->data() : frame.at(weights.origin);
     if (batches_) {
-        const auto &strides =
-            variant.is_packed ? batches_->packed_strides : batches_->weight_strides;
-        matrix += bytes_of(weights.type, offset_of(range.batch, batches_->dims, strides[index]));
+        const auto offset_by = [&](const dims_t &strides) {
+            return offset_of(range.batch, batches_->dims, strides);
+        };
+        matrix += variant.is_packed
+                      ? offset_by(batches_->packed_strides[index]) * weights.packed_matrix_bytes
+                      : bytes_of(weights.type, offset_by(batches_->weight_strides[index]));
     }
     return matrix + variant.gemms[index].offset(0, range.cols.begin);
 }
@@ -68,30 +72,32 @@ matmul_kernel_t::tiles_t matmul_kernel_t::tiles_at(const variant_t &variant, con
 
 /// A block of the worker's own share of the packed tensor that is likely to be read next.
 simd::lookahead_t matmul_kernel_t::opening_of_next_kernel(const variant_t &variant,
-                                                          const frame_t &frame, int worker) {
-    const int64_t share = std::ssize(frame.upcoming) / variant.tiling.loop().split.workers;
-    return {.first = frame.upcoming.data() + worker * share,
+                                                          const frame_t &frame,
+                                                          const turn_t &turn) {
+    const int64_t share = std::ssize(frame.upcoming) / turn.workers;
+    return {.first = frame.upcoming.data() + turn.worker * share,
             .runs = 1,
             .run_bytes = std::min(share, variant.gemms[0].block_bytes())};
 }
 
 void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, int64_t task,
-                               int worker) const {
+                               const turn_t &turn) const {
     const tiling_t &tiling = variant.tiling;
-    const split_t &split = tiling.loop().split;
+    const int worker = turn.worker;
     const bool splits_k = tiling.k_parts() > 1;
     const int64_t tile = splits_k ? task / tiling.k_parts() : task;
     const range_t k_range = splits_k ? tiling.k_part(task % tiling.k_parts()) : range_t{0, depth_};
     const tiling_t::tile_range_t range = tiling.tile(tile);
     GRAFT_ASSERT(range.rows.size <= tiling.tile_rows() && range.cols.begin % panel_cols() == 0);
 
-    if (split.workers > 1) epilogue_.prefetch_vectors(frame, range.cols);
+    if (turn.workers > 1) epilogue_.prefetch_vectors(frame, range.cols);
     const tiles_t tiles = tiles_at(variant, frame, splits_k ? task : worker);
-    const auto *source = reinterpret_cast<const float *>(frame.at(source_));
-    source += range.rows.begin * source_stride_;
-    if (batches_) source += offset_of(range.batch, batches_->dims, batches_->source_strides);
-    const int64_t run = k_range.size > max_single_run ? run_depth : k_range.size;
-    const bool is_workers_last = !split.has_own_task_after(task, worker);
+    const std::byte *source = frame.at(source_) + range.rows.begin * source_stride_;
+    if (batches_)
+        source += offset_of(range.batch, batches_->dims, batches_->source_strides) *
+                  source_element_bytes_;
+    const bool has_runs = k_range.size > max_single_run && !source_quantization_;
+    const int64_t run = has_runs ? run_depth : k_range.size;
     const bool knows_next_kernel = variant.is_packed && !frame.upcoming.empty();
 
     for (size_t i = 0; i < weights_.size(); ++i) {
@@ -101,28 +107,25 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
         if (i + 1 < weights_.size())
             next_b = weights_at(variant, frame, i + 1, range) +
                      variant.gemms[i + 1].offset(k_range.begin, 0);
-        else if (is_workers_last && knows_next_kernel)
-            next_kernel = opening_of_next_kernel(variant, frame, worker);
-        else if (!is_workers_last && !splits_k)
+        else if (turn.is_last && knows_next_kernel)
+            next_kernel = opening_of_next_kernel(variant, frame, turn);
+        else if (!turn.is_last && !splits_k)
             next_b = weights_at(variant, frame, 0, tiling.tile(tile + 1));
 
-        const decoder_t *decoder = weights_[i].decoder.get();
         const auto multiply_run = [&](int64_t first_k, const tile_t &sums) {
-            variant.gemms[i].multiply(
-                {.a = source,
-                 .a_stride = source_stride_,
-                 .b = weights_at(variant, frame, i, range),
-                 .c = sums.data,
-                 .c_stride = sums.stride,
-                 .rows = range.rows.size,
-                 .cols = range.cols.size,
-                 .depth = std::min(run, k_range.end() - first_k),
-                 .first_k = first_k,
-                 .next_b = next_b,
-                 .ahead = next_kernel,
-                 .parameters =
-                     decoder ? decoder->parameters_at(frame, range.cols.begin) : parameters_t{}},
-                gemm_scratch_.in(frame.scratch, worker));
+            const gemm_job_t job{.a = {.data = source, .stride = source_stride_},
+                                 .b = weights_at(variant, frame, i, range),
+                                 .c = sums.data,
+                                 .c_stride = sums.stride,
+                                 .rows = range.rows.size,
+                                 .cols = range.cols.size,
+                                 .depth = std::min(run, k_range.end() - first_k),
+                                 .first_k = first_k,
+                                 .next_b = next_b,
+                                 .ahead = next_kernel,
+                                 .place = {.frame = &frame, .first_col = range.cols.begin}};
+            if (source_quantization_) return multiply_exactly(variant, i, job, worker);
+            variant.gemms[i].multiply(job, gemm_scratch_.in(frame.scratch, worker));
         };
         multiply_run(k_range.begin, tiles[i]);
         for (int64_t k = k_range.begin + run; k < k_range.end(); k += run) {
@@ -132,6 +135,23 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
         }
     }
     if (!splits_k) run_epilogue(frame, worker, range, tiles);
+}
+
+/// Multiplies codes by codes, and leaves in the job's C the numbers that their sums stand for.
+void matmul_kernel_t::multiply_exactly(const variant_t &variant, size_t index, gemm_job_t job,
+                                       int worker) const {
+    const frame_t &frame = *job.place.frame;
+    // There is one group, so the panels of its parameters are plain vectors.
+    const simd::codes_t columns = weights_[index].parameters->staged(
+        job.place, {0, depth_}, {0, job.cols}, column_parameters_.in(frame.scratch, worker));
+    simd::narrow_finish_t finish{.scales = reinterpret_cast<const float *>(columns.scales.data),
+                                 .zero_points =
+                                     reinterpret_cast<const float *>(columns.zero_points.data),
+                                 .out = {.data = reinterpret_cast<std::byte *>(job.c),
+                                         .stride = bytes_of(dnnl_f32, job.c_stride)}};
+    load_source_parameters(frame, *source_quantization_, finish);
+    job.finish = &finish;
+    variant.gemms[index].multiply(job, gemm_scratch_.in(frame.scratch, worker));
 }
 
 /// Always in the order of K, so that the result does not depend on who ran which part.

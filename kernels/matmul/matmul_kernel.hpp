@@ -10,10 +10,12 @@ namespace graft {
 struct matmul_problem_t {
     /// The MatMuls, what dequantizes their weights, and their epilogue, in dependency order.
     indices_t nodes;
-    /// Their common left operand as f32 [..., M, K] with contiguous rows, which hold blocks if the
-    /// arithmetic is in integers.
+    /// Their common left operand as [..., M, K] with contiguous rows: floats, codes or blocks.
     tensor_t source;
-    arithmetic_t arithmetic;
+    std::optional<quantization_t> source_quantization; ///< Of codes.
+    small_vector_t<dot_operands_t, 1> operands;        ///< For each MatMul.
+    /// Set if its tasks run in a loop that it shares with siblings: its place among their weights.
+    std::optional<size_t> sibling;
 };
 
 /// Computes one tile of each product in scratch, and runs the epilogue on them while they are in
@@ -26,10 +28,13 @@ public:
     const char *name() const override;
 
 private:
+    friend class sibling_kernel_t;
+
     struct weights_t {
         origin_t origin;
         data_type_t type;
-        std::shared_ptr<const decoder_t> decoder; ///< If they are codes.
+        int64_t packed_matrix_bytes = 0;
+        std::shared_ptr<const code_parameters_t> parameters; ///< If they are codes.
     };
 
     /// Where the matrices of one of several batches are. Most products have just one.
@@ -37,7 +42,7 @@ private:
         dims_t dims;
         dims_t source_strides;
         std::array<dims_t, frame_t::max_packed> weight_strides;
-        std::array<dims_t, frame_t::max_packed> packed_strides;
+        std::array<dims_t, frame_t::max_packed> packed_strides; ///< In whole matrices.
     };
 
     /// The weights as [..., K, N].
@@ -50,19 +55,31 @@ private:
         tiling_t tiling;
     };
 
+    /// Who runs a task, in which loop.
+    struct turn_t {
+        int worker;
+        int workers;
+        bool is_last; ///< The worker has no task of its own after this one.
+
+        turn_t(const split_t &split, int64_t task, int runner)
+            : worker(runner), workers(split.workers),
+              is_last(!split.has_own_task_after(task, runner)) {}
+    };
+
     /// One for each weight.
     using tiles_t = std::array<tile_t, frame_t::max_packed>;
 
     // Compiling, in matmul_plan.cpp.
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
-    refusal_t add_weights(const context_t &context, int product, const weight_source_t &source,
+    refusal_t add_weights(const context_t &context, int product, const operand_origin_t &source,
                           matrices_t &matrices);
     refusal_t compile_epilogue(const context_t &context, const indices_t &products,
                                const indices_t &epilogue);
     void fold_batches(const matrices_t &matrices);
+    gemm_problem_t gemm_problem(size_t index, const matrix_t &matrix, gemm_route_t route) const;
     variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);
-    void reserve_buffers();
+    void reserve_buffers(int least_workers);
 
     // Executing.
     void execute_impl(const call_t &call) const override;
@@ -70,8 +87,10 @@ private:
                                 const tiling_t::tile_range_t &range) const;
     tiles_t tiles_at(const variant_t &variant, const frame_t &frame, int64_t slot) const;
     static simd::lookahead_t opening_of_next_kernel(const variant_t &variant, const frame_t &frame,
-                                                    int worker);
-    void multiply(const variant_t &variant, const frame_t &frame, int64_t task, int worker) const;
+                                                    const turn_t &turn);
+    void multiply(const variant_t &variant, const frame_t &frame, int64_t task,
+                  const turn_t &turn) const;
+    void multiply_exactly(const variant_t &variant, size_t index, gemm_job_t job, int worker) const;
     void add_up_parts(const variant_t &variant, const frame_t &frame, int64_t tile,
                       int worker) const;
     void run_epilogue(const frame_t &frame, int worker, const tiling_t::tile_range_t &range,
@@ -86,10 +105,15 @@ private:
     origin_t source_;
     small_vector_t<weights_t, 1> weights_;
     std::unique_ptr<const batches_t> batches_; ///< Null if there is one.
-    int64_t source_stride_ = 0;
+    /// Null unless the source is codes, and so the sums are exact.
+    std::unique_ptr<const quantization_t> source_quantization_;
+    size_t first_packed_ = 0; ///< Among the packed tensors of the frame.
+    int64_t source_element_bytes_ = 0;
+    int64_t source_stride_ = 0; ///< In bytes.
     int64_t rows_ = 0;
     int64_t cols_ = 0;
     int64_t depth_ = 0;
+    bool has_several_results_ = false;
     row_program_t epilogue_;
     variant_t direct_;
     variant_t cached_; ///< Without gemms unless the weights may be packed.
@@ -98,6 +122,7 @@ private:
     shared_scratch_t partial_tiles_; ///< In their place with split-K, for each task.
     private_scratch_t run_tile_;
     private_scratch_t gemm_scratch_;
+    private_scratch_t column_parameters_; ///< Of a tile with exact sums.
     private_scratch_t epilogue_scratch_;
 };
 

@@ -9,31 +9,20 @@
 namespace graft {
 namespace {
 
-bool matrices_begin_on_bytes(const tensor_t &matrices) {
-    const tensor_t batches = matrices.batches();
-    return std::ranges::all_of(batches.broadcast_to(batches.dims).strides, [&](int64_t stride) {
-        return stride * bits_of(matrices.type) % 8 == 0;
-    });
-}
-
-/// What split-K may cut at: a whole number of the blocks that A is held in, and of words of codes.
-int64_t depth_unit_of(arithmetic_t arithmetic) {
-    const bool is_in_pairs =
-        arithmetic == arithmetic_t::exact_pairs || arithmetic == arithmetic_t::rounded_pairs;
-    return is_in_pairs ? simd::pair_block_t::depth : 4 * simd::byte_block_t::depth;
-}
+/// Split-K cuts at multiples of this: whole blocks of A, whole words of B and whole cache lines.
+constexpr int64_t split_k_unit = 4 * simd::source_block_depth;
 
 /// Bringing it in, and decoding it if it is a code, which takes about two multiply-adds.
-double cycles_per_weight(data_type_t type) {
+double cycles_per_weight(data_type_t type, const simd::dot_t &dot) {
     const double fetching = static_cast<double>(bits_of(type)) / 8 * cycles_per_byte;
-    return is_float(type) ? fetching : fetching + 2 * cycles_per_multiply_add;
+    return is_float(type) ? fetching : fetching + 2 * cycles_per_multiply_add / dot.rate;
 }
 
 } // namespace
 
 const char *matmul_kernel_t::name() const {
     if (weights_.size() == 1) return "matmul";
-    return epilogue_.writes().size() > 1 ? "sibling_matmuls" : "gated_matmul";
+    return has_several_results_ ? "sibling_matmuls" : "gated_matmul";
 }
 
 refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
@@ -42,7 +31,7 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     indices_t epilogue = problem_->nodes;
     for (const int node : problem_->nodes) {
         if (context.op(node).kind != kind_t::MatMul) continue;
-        const weight_source_t source = trace_weights(context.graph, problem_->nodes, node);
+        const operand_origin_t source = trace_weights(context.graph, problem_->nodes, node);
         if (const refusal_t refusal = add_weights(context, node, source, matrices)) return refusal;
         products.push_back(node);
         remove_from(epilogue, node);
@@ -55,12 +44,18 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     }
     if (context.output(products[0]).empty()) return "the product is empty";
     source_ = origin_t(problem_->source);
+    source_element_bytes_ = bytes_of(problem_->source.type, 1);
     depth_ = problem_->source.dim(-1);
     cols_ = matrices[0].dim(-1);
     if (const refusal_t refusal = compile_epilogue(context, products, epilogue)) return refusal;
     fold_batches(matrices);
 
     will_read(problem_->source);
+    if (const std::optional<quantization_t> &quantization = problem_->source_quantization) {
+        source_quantization_ = std::make_unique<quantization_t>(*quantization);
+        will_read(quantization->scales);
+        if (quantization->zero_points) will_read(*quantization->zero_points);
+    }
     will_access(epilogue_.reads(), epilogue_.writes());
 
     direct_ = make_variant(matrices, false, context.machine);
@@ -71,26 +66,31 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     if (std::ranges::all_of(matrices, is_worth_packing)) {
         cached_ = make_variant(matrices, true, context.machine);
         const int readers = cached_.tiling.loop().split.workers;
-        for (const tensor_t &weights : matrices)
-            will_pack(std::make_unique<weights_packer_t>(weights), readers);
+        for (size_t i = 0; i < matrices.size(); ++i) {
+            const gemm_t &gemm = cached_.gemms[i];
+            weights_[i].packed_matrix_bytes = gemm.offset(0, round_up(cols_, panel_cols()));
+            const auto in_headers = source_quantization_ ? nullptr : weights_[i].parameters;
+            will_pack(std::make_unique<weights_packer_t>(matrices[i], gemm, in_headers), readers);
+        }
     }
-    reserve_buffers();
+    first_packed_ = problem_->sibling.value_or(0);
+    reserve_buffers(problem_->sibling ? context.machine.cores : 1);
     problem_ = nullptr;
     return nullptr;
 }
 
 refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
-                                       const weight_source_t &source, matrices_t &matrices) {
+                                       const operand_origin_t &source, matrices_t &matrices) {
     const op_t &op = context.op(product);
     const tensor_t &given = context.tensors[source.value];
     const tensor_t &weights = matrices.emplace_back(right_matrix(op, given));
-    weights_.push_back({origin_t(weights), weights.type});
+    weights_.push_back({.origin = origin_t(weights), .type = weights.type});
     will_read(weights);
     if (!source.is_quantized()) return nullptr;
 
     if (given.rank() < 2) return "quantized weights are a vector";
     if (given.empty()) return "the product is empty";
-    if (!matrices_begin_on_bytes(weights)) return "a matrix of 4-bit weights begins mid-byte";
+    if (!all_begin_on_bytes(weights.batches())) return "a matrix of 4-bit weights begins mid-byte";
 
     quantization_t quantization = quantization_of(context, source.dequantizer());
     bool is_shared = true;
@@ -104,8 +104,8 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
     if (!is_shared) return "each matrix of the weights has scales of its own";
     will_read(quantization.scales);
     if (quantization.zero_points) will_read(*quantization.zero_points);
-    weights_.back().decoder =
-        std::make_shared<decoder_t>(matrix_t::of(weights), quantization, problem_->arithmetic);
+    weights_.back().parameters =
+        std::make_shared<code_parameters_t>(matrix_t::of(weights), quantization);
     return nullptr;
 }
 
@@ -130,7 +130,13 @@ refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indi
     }
     for (const int node : epilogue)
         if (const refusal_t refusal = region.add(node)) return refusal;
-    region.store_results(span_of(problem_->nodes));
+    const auto is_result = [&](int node) {
+        return context.graph.escapes(context.graph.nodes[node].outputs[0],
+                                     span_of(problem_->nodes));
+    };
+    has_several_results_ =
+        products.size() > 1 && std::ranges::count_if(problem_->nodes, is_result) > 1;
+    region.store_results_for_products(span_of(problem_->nodes));
     return builder.build(epilogue_, dims, identity_order(std::ssize(dims)));
 }
 
@@ -150,9 +156,10 @@ void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
     batches.source_strides = strides_with_rows(source.batches(), source.stride(-2));
     small_vector_t<dims_t *> lists = {&batches.source_strides};
     for (size_t i = 0; i < matrices.size(); ++i) {
-        batches.weight_strides[i] = strides_with_rows(matrices[i].batches(), 0);
-        batches.packed_strides[i] =
-            strides_with_rows(weights_packer_t::packed_batches(matrices[i]), 0);
+        tensor_t corners = matrices[i].batches();
+        batches.weight_strides[i] = strides_with_rows(corners, 0);
+        corners.strides = dense_strides(corners.dims);
+        batches.packed_strides[i] = strides_with_rows(corners, 0);
         lists.insert(lists.end(), {&batches.weight_strides[i], &batches.packed_strides[i]});
     }
     merge_axes(batches.dims, span_of(lists));
@@ -163,29 +170,46 @@ void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
     };
     if (!batches.dims.empty() && std::ranges::all_of(batches.packed_strides, stands_still)) {
         rows_ = batches.dims.back();
-        source_stride_ = batches.source_strides.back();
+        source_stride_ = batches.source_strides.back() * source_element_bytes_;
         batches.dims.pop_back();
     }
     if (!batches.dims.empty()) batches_ = std::make_unique<batches_t>(batches);
 }
 
+gemm_problem_t matmul_kernel_t::gemm_problem(size_t index, const matrix_t &matrix,
+                                             gemm_route_t route) const {
+    gemm_problem_t problem{.route = route, .b = matrix, .operands = problem_->operands[index]};
+    if (source_quantization_) {
+        problem.has_zero_points = weights_[index].parameters->has_zero_points();
+        problem.finishes = true;
+    } else {
+        problem.parameters = weights_[index].parameters;
+    }
+    return problem;
+}
+
 matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matrices, bool is_packed,
                                                          const machine_t &machine) {
     variant_t variant{.is_packed = is_packed};
+    // Exact sums lose their zero points all at once, and siblings have only the one loop.
+    const bool may_split_k = !source_quantization_ && !problem_->sibling;
     product_work_t work{.batches = batches_ ? product(batches_->dims) : 1,
                         .rows = rows_,
                         .cols = cols_,
                         .depth = depth_,
-                        .depth_unit = depth_unit_of(problem_->arithmetic),
-                        .cycles_per_source = sizeof(float) * cycles_per_byte,
+                        .col_unit = epilogue_.stores_blocks() ? simd::source_block_depth : 1,
+                        .depth_unit = may_split_k ? split_k_unit : 0,
+                        .cycles_per_source =
+                            static_cast<double>(source_element_bytes_) * cycles_per_byte,
                         .cycles_per_result = epilogue_.cycles_per_element()};
     for (size_t i = 0; i < matrices.size(); ++i) {
         const matrix_t matrix = matrix_t::of(matrices[i]);
-        const gemm_t::route_t route =
-            is_packed ? gemm_t::route_t::packed : gemm_t::direct_route(matrix, rows_, machine);
-        variant.gemms.emplace_back(route, matrix, rows_, machine, weights_[i].decoder);
-        work.cycles_per_term += cycles_per_multiply_add;
-        work.cycles_per_weight += cycles_per_weight(matrix.type);
+        const gemm_route_t route =
+            is_packed ? gemm_route_t::packed : gemm_t::direct_route(matrix, rows_, machine);
+        const simd::dot_t &dot =
+            variant.gemms.emplace_back(gemm_problem(i, matrix, route), rows_, machine).dot();
+        work.cycles_per_term += cycles_per_multiply_add / dot.rate;
+        work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }
     work.best_cols = variant.gemms[0].block_cols();
     variant.tiling = tiling_t(work, machine);
@@ -197,10 +221,11 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
 }
 
 /// Enough for either variant, since only execute knows which one runs.
-void matmul_kernel_t::reserve_buffers() {
-    int workers = 1;
+void matmul_kernel_t::reserve_buffers(int least_workers) {
+    int workers = least_workers;
     int64_t partial_sums = 0;
     int64_t tile_bytes = 0;
+    int64_t tile_cols = 0;
     int64_t gemm_bytes = 0;
     for (const variant_t *variant : {&direct_, &cached_}) {
         const tiling_t &tiling = variant->tiling;
@@ -208,13 +233,17 @@ void matmul_kernel_t::reserve_buffers() {
         workers = std::max(workers, split.workers);
         if (tiling.k_parts() > 1) partial_sums = std::max(partial_sums, split.tasks);
         tile_bytes = std::max(tile_bytes, bytes_of(dnnl_f32, tiling.tile_floats()));
+        tile_cols = std::max(tile_cols, tiling.tile_stride());
         for (const gemm_t &gemm : variant->gemms)
-            gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes());
+            gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes(tiling.tile_rows()));
     }
     tiles_ = reserve_private(tile_bytes * std::ssize(weights_), workers);
     partial_tiles_ = reserve_shared(tile_bytes * std::ssize(weights_), partial_sums);
     if (depth_ > max_single_run) run_tile_ = reserve_private(tile_bytes, workers);
     gemm_scratch_ = reserve_private(gemm_bytes, workers);
+    if (source_quantization_)
+        column_parameters_ =
+            reserve_private(weights_[0].parameters->scratch_bytes(depth_, tile_cols), workers);
     epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
 }
 

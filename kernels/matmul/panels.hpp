@@ -1,9 +1,10 @@
 // Right operands, and the panels that the microkernels read them from.
 #pragma once
 
-#include "graph/tensor.hpp"
-#include "kernels/simd/codes.hpp"
+#include "graph/signature.hpp"
 #include "kernels/simd/convert.hpp"
+#include "kernels/simd/dot_table.hpp"
+#include "kernels/simd/word_panels.hpp"
 
 namespace graft {
 
@@ -35,36 +36,40 @@ inline constexpr int64_t mr = simd::max_tile_rows;
 /// this wide can be deep, so that C is seldom read again.
 inline constexpr int64_t usual_nc = 64;
 
-/// NR: the columns of one panel of packed weights, on this CPU.
-int64_t panel_cols();
-/// The rows that such a panel takes up, for weights of this depth.
-int64_t packed_depth(data_type_t type, int64_t depth);
+/// The columns of one panel of packed weights, on this CPU.
+inline int64_t panel_cols() {
+    return simd::panel_width();
+}
 
-/// Copies a part of a matrix into f32 panels of [depth, panel_cols()], `panel_stride` apart.
-/// Columns past the last are zero.
+/// What packing adds to codes of this type, so that they have the sign of a panel's.
+int32_t shift_of_codes(data_type_t type, data_type_t in_panel);
+
+/// How the weights lie in one panel: a header, and then a row for each KR values of K.
+struct panel_layout_t {
+    panel_layout_t() = default;
+    /// A row in int8 has its column sums for a header. Others may have their parameters there.
+    panel_layout_t(const simd::dot_t &dot, int64_t depth, int64_t parameter_bytes = 0);
+
+    int64_t element_bytes = 0; ///< Of KR values.
+    int64_t header_bytes = 0;
+    int64_t panel_bytes = 0; ///< From one panel to the next.
+
+    int64_t panel_elements() const { return panel_bytes / element_bytes; }
+    /// Appends what tells this layout from others, for the constant cache.
+    void describe(const simd::dot_t &dot, signature_t &signature) const;
+    /// Fills in the header of a panel in int8, once its codes are there.
+    void sum_columns(const simd::dot_t &dot, int64_t depth, std::byte *panel) const;
+};
+
+/// Copies a part of a matrix into panels. Columns and values of K past the last are zero.
 class panel_packer_t {
 public:
     panel_packer_t() = default;
-    explicit panel_packer_t(const matrix_t &matrix);
+    /// Into panels of f32, or of words if those are what the dot product reads.
+    explicit panel_packer_t(const matrix_t &matrix, const simd::dot_t *dot = nullptr);
 
-    void pack(const std::byte *corner, int64_t depth, int64_t cols, float *panels,
-              int64_t panel_stride) const;
-
-private:
-    matrix_t matrix_;
-    int64_t panel_cols_ = 0;
-    simd::converter_t converter_{};
-};
-
-/// Likewise for codes, which stay as they are. An element of a panel is then a 32-bit word with
-/// four or eight codes of one column, the first in its low bits. Codes past the last are zero.
-class code_packer_t {
-public:
-    code_packer_t() = default;
-    explicit code_packer_t(const matrix_t &matrix);
-
-    /// The part starts at element number `first` of `data`.
-    void pack(const std::byte *data, int64_t first, int64_t depth, int64_t cols, uint32_t *panels,
+    /// The part starts at element number `first` of `data`. The stride counts 32-bit elements.
+    void pack(const std::byte *data, int64_t first, int64_t depth, int64_t cols, void *panels,
               int64_t panel_stride) const;
 
 private:
@@ -78,12 +83,18 @@ private:
         int64_t panel_stride;
     };
 
+    void pack_floats(const matrix_t &matrix, const std::byte *corner, const part_t &part) const;
+    void pack_rounded(const part_t &part) const;
+    void pack_words(const part_t &part) const;
     void pack_by_column(const part_t &part, int64_t first_word, int64_t first_col) const;
+    void flip_signs(const part_t &part) const;
 
     matrix_t matrix_;
+    data_type_t panel_type_ = dnnl_f32;
     int64_t panel_cols_ = 0;
-    panel_packer_t whole_words_; ///< Sees columns of contiguous codes as a matrix of words.
-    simd::code_microkernels_t microkernels_{};
+    /// To f32. Where words are copied, it is that of f32, which carries them bit for bit.
+    void (*load_)(const simd::transfer_t &) = nullptr;
+    simd::word_panels_t words_{};
 };
 
 } // namespace graft

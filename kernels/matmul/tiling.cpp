@@ -129,7 +129,7 @@ private:
     }
 
     const product_work_t &work_;
-    int64_t panel_ = panel_cols();
+    int64_t panel_ = std::max(panel_cols(), work_.col_unit); ///< The narrowest tile.
     task_size_t largest_;
     double uncut_cycles_ = 0;
     int workers_ = 1;

@@ -14,6 +14,7 @@ struct product_work_t {
     int64_t cols = 0;       ///< N
     int64_t depth = 0;      ///< K
     int64_t best_cols = 0;  ///< NC: the width at which a task is most efficient.
+    int64_t col_unit = 1;   ///< N is cut at multiples of this power of two, and of a panel.
     int64_t depth_unit = 0; ///< K may be cut at multiples of this. Zero keeps it whole.
 
     double cycles_per_term = 0;   ///< For one element of C and one k.

@@ -1,29 +1,35 @@
 // Weights as the constant cache holds them.
 #pragma once
 
-#include "kernels/matmul/panels.hpp"
+#include "kernels/matmul/gemm.hpp"
 #include "kernels/packer.hpp"
 
 namespace graft {
 
-/// Packs [..., K, N] into [..., N / NR, K, NR], in the weights' own type. Every number of
-/// rows reads this one layout, so all batch sizes share the entry.
+/// Packs [..., K, N] into the panels of a dot product, with the weights no wider than they were.
+/// Every number of rows reads this one layout, so all batch sizes share the entry.
 class weights_packer_t final : public packer_t {
 public:
-    explicit weights_packer_t(tensor_t weights) : weights_(std::move(weights)) {}
+    /// The gemm is the one that will read them, and the parameters are its own.
+    weights_packer_t(tensor_t weights, const gemm_t &gemm,
+                     std::shared_ptr<const code_parameters_t> parameters)
+        : weights_(std::move(weights)), dot_(gemm.dot()), layout_(gemm.layout()),
+          parameters_(std::move(parameters)) {}
 
-    /// Where each matrix of the packed form starts, as a tensor over the batch axes.
-    static tensor_t packed_batches(const tensor_t &weights);
-
-    small_vector_t<tensor_t, 1> sources() const override { return {weights_}; }
+    small_vector_t<tensor_t, 1> sources() const override;
     void describe(signature_t &signature) const override;
     int64_t packed_bytes() const override;
     int64_t tasks() const override;
     void pack(const frame_t &frame, std::byte *packed, int64_t task) const override;
 
 private:
+    void pack_floats(const std::byte *corner, int64_t cols, std::byte *panels) const;
+
     tensor_t weights_;
-    int64_t nr_ = panel_cols();
+    const simd::dot_t &dot_;
+    panel_layout_t layout_;
+    std::shared_ptr<const code_parameters_t> parameters_;
+    int64_t panel_cols_ = panel_cols();
 };
 
 } // namespace graft

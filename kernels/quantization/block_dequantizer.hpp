@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/quantization/quantization.hpp"
-#include "kernels/simd/convert.hpp"
+#include "kernels/simd/coded_rows.hpp"
 
 namespace graft {
 
@@ -16,6 +16,12 @@ public:
     void decode(const frame_t &frame, int64_t matrix, range_t rows, range_t cols, tile_t block,
                 std::byte *scratch) const;
 
+    /// Whether `multiply` can take blocks whose columns begin and end on panels of this width.
+    bool can_multiply(int64_t panel_cols) const;
+    /// In place of `decode`: runs a product of few rows, with the block as its B.
+    void multiply(const frame_t &frame, int64_t matrix, range_t rows, range_t cols,
+                  const simd::product_t &product, std::byte *scratch) const;
+
 private:
     /// One of the three tensors.
     class source_t {
@@ -23,12 +29,16 @@ private:
         explicit source_t(const tensor_t &tensor);
 
         const simd::converter_t &converter() const { return converter_; }
+        /// Whether each row is contiguous, and begins on a byte.
+        bool has_plain_rows() const;
         /// How a part of one matrix gets into `to`.
         simd::transfer_t transfer(const frame_t &frame, int64_t matrix, range_t rows, range_t cols,
                                   tile_t to) const;
-        /// Loads such a part densely, as it is or transposed.
+        /// Asks for whole rows, if they lie in one piece.
+        void prefetch(const frame_t &frame, int64_t matrix, range_t rows) const;
+        /// Loads such a part densely, as it is or transposed. `spare` is as large as `to`.
         void load(const frame_t &frame, int64_t matrix, range_t rows, range_t cols, bool flips,
-                  float *to) const;
+                  float *to, float *spare) const;
 
     private:
         tensor_t batches_;
@@ -37,12 +47,16 @@ private:
         simd::converter_t converter_;
     };
 
+    simd::grouped_t load_parameters(const frame_t &frame, int64_t matrix, range_t rows,
+                                    range_t cols, bool flips, std::byte *scratch) const;
+
     source_t codes_;
     source_t scales_;
     std::optional<source_t> zero_points_;
     int64_t group_rows_;    ///< The rows of codes that share a scale and a zero point.
     int64_t group_cols_;    ///< Likewise the columns.
     bool flips_parameters_; ///< They are loaded in the order that they have in memory.
+    simd::coded_rows_t in_registers_;
 };
 
 } // namespace graft

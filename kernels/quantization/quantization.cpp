@@ -1,6 +1,7 @@
 #include "kernels/quantization/quantization.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include "graph/shapes.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -37,6 +38,42 @@ term_t load_zero_points(program_builder_t &builder, const tensor_t &tensor) {
     return tensor.type == dnnl_s32 ? builder.apply("from_s32", {term}) : term;
 }
 
+operand_origin_t trace(const graph_t &graph, const indices_t &nodes, int operand) {
+    operand_origin_t origin{.value = operand};
+    while (contains(nodes, graph.values[origin.value].producer)) {
+        const int maker = graph.values[origin.value].producer;
+        origin.ops.insert(origin.ops.begin(), maker);
+        origin.value = graph.nodes[maker].inputs[0];
+    }
+    return origin;
+}
+
+struct bounds_t {
+    double low;
+    double high;
+};
+
+bounds_t bounds_of(data_type_t type) {
+    if (is_float(type) || bits_of(type) > 8) return {-HUGE_VAL, HUGE_VAL};
+    const double count = 1 << bits_of(type);
+    const double low = type == dnnl_s8 || type == dnnl_s4 ? -count / 2 : 0;
+    return {low, low + count - 1};
+}
+
+/// The largest magnitude that code - zero point can have in a dequantize op.
+double reach_of(const context_t &context, int node) {
+    bounds_t zero_points = {0, 0};
+    // Zero points that are an input are unknown until execute, so only their type bounds them.
+    if (context.graph.nodes[node].inputs.size() > 2) {
+        zero_points = bounds_of(context.input(node, 2).type);
+    } else if (const auto *list = list_of<int64_t>(context.op(node), attr_t::zps)) {
+        const auto [low, high] = std::ranges::minmax(*list);
+        zero_points = {static_cast<double>(low), static_cast<double>(high)};
+    }
+    const bounds_t codes = bounds_of(context.input(node, 0).type);
+    return std::max(codes.high - zero_points.low, zero_points.high - codes.low);
+}
+
 } // namespace
 
 void add_quantization_literals(context_t &context) {
@@ -66,14 +103,62 @@ quantization_t quantization_of(const context_t &context, int node) {
     return quantization;
 }
 
-weight_source_t trace_weights(const graph_t &graph, const indices_t &nodes, int product) {
-    weight_source_t source{.value = graph.nodes[product].inputs[1]};
-    while (contains(nodes, graph.values[source.value].producer)) {
-        const int maker = graph.values[source.value].producer;
-        source.ops.insert(source.ops.begin(), maker);
-        source.value = graph.nodes[maker].inputs[0];
-    }
-    return source;
+operand_origin_t trace_source(const graph_t &graph, const indices_t &nodes, int product) {
+    return trace(graph, nodes, graph.nodes[product].inputs[0]);
+}
+
+operand_origin_t trace_weights(const graph_t &graph, const indices_t &nodes, int product) {
+    return trace(graph, nodes, graph.nodes[product].inputs[1]);
+}
+
+bool has_exact_sums(const context_t &context, const operand_origin_t &source,
+                    const operand_origin_t &weights, int64_t depth) {
+    const auto are_bytes = [&](const operand_origin_t &operand) {
+        const tensor_t &codes = context.tensors[operand.value];
+        return operand.is_quantized() && bits_of(codes.type) == 8 && !codes.empty();
+    };
+    if (!are_bytes(source) || !are_bytes(weights)) return false;
+
+    const quantization_t of_source = quantization_of(context, source.dequantizer());
+    if (of_source.scales.size() > 1 || of_source.zero_points.value_or(of_source.scales).size() > 1)
+        return false;
+    // A convolution pads its source with the zero point.
+    constexpr double range_of_bytes = 255;
+    const double source_reach = reach_of(context, source.dequantizer());
+    const double weights_reach = reach_of(context, weights.dequantizer());
+    return source_reach <= range_of_bytes &&
+           source_reach * weights_reach * static_cast<double>(depth) <= INT32_MAX;
+}
+
+void load_vector(const frame_t &frame, const tensor_t &vector, range_t part, float *to) {
+    const int64_t stride = vector.size() == 1 ? 0 : vector.stride(0);
+    const int64_t first_bit = part.begin * stride * bits_of(vector.type);
+    const simd::converter_t converter = simd::converter_for(vector.type);
+    converter.load({.data = frame.at(vector) + first_bit / 8,
+                    .row_stride = 0,
+                    .col_stride = stride,
+                    .floats = to,
+                    .floats_stride = 0,
+                    .rows = 1,
+                    .cols = part.size,
+                    .starts_mid_byte = first_bit % 8 != 0});
+    // The converter carries s32 bit for bit.
+    if (vector.type == dnnl_s32) convert_s32({to, static_cast<size_t>(part.size)});
+}
+
+void load_source_parameters(const frame_t &frame, const quantization_t &quantization,
+                            simd::narrow_finish_t &finish) {
+    load_vector(frame, quantization.scales, {0, 1}, &finish.source_scale);
+    if (!quantization.zero_points) return;
+    float zero_point = 0;
+    load_vector(frame, *quantization.zero_points, {0, 1}, &zero_point);
+    finish.source_zero_point = static_cast<int32_t>(zero_point);
+}
+
+bool all_begin_on_bytes(const tensor_t &tensor) {
+    return std::ranges::all_of(tensor.broadcast_to(tensor.dims).strides, [&](int64_t stride) {
+        return stride * bits_of(tensor.type) % 8 == 0;
+    });
 }
 
 void convert_s32(std::span<float> zero_points) {
@@ -82,26 +167,21 @@ void convert_s32(std::span<float> zero_points) {
 }
 
 term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t &quantization) {
-    term_t centred = codes;
-    if (quantization.zero_points) {
-        const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
-        centred = builder.apply("subtract", {codes, zero_points});
-    }
-    return builder.apply("multiply", {centred, builder.load(quantization.scales)});
+    const term_t scales = builder.load(quantization.scales);
+    if (!quantization.zero_points) return builder.apply("multiply", {codes, scales});
+    const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
+    return builder.apply("dequantize", {codes, zero_points, scales});
 }
 
 term_t quantize(program_builder_t &builder, term_t values, const quantization_t &quantization,
                 data_type_t type) {
-    term_t unrounded = builder.apply("divide", {values, builder.load(quantization.scales)});
-    if (quantization.zero_points) {
-        const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
-        unrounded = builder.apply("add", {unrounded, zero_points});
-    }
+    const term_t steps = builder.apply("divide", {values, builder.load(quantization.scales)});
     // The codes are s8 or u8.
     const float lowest = type == dnnl_s8 ? -128 : 0;
     const float highest = lowest + 255;
-    const term_t clamped = builder.apply("clamp", {unrounded}, lowest, highest);
-    return builder.apply("round", {clamped});
+    if (!quantization.zero_points) return builder.apply("nearest_code", {steps}, lowest, highest);
+    const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
+    return builder.apply("nearest_code_of_sum", {steps, zero_points}, lowest, highest);
 }
 
 refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/rows/program_builder.hpp"
+#include "kernels/simd/narrow_finish.hpp"
 
 namespace graft {
 
@@ -24,9 +25,9 @@ void add_quantization_literals(context_t &context);
 
 quantization_t quantization_of(const context_t &context, int node);
 
-/// Where the second operand of a product comes from: it is the product's own input, or the codes
-/// that a chain of ops dequantizes into it.
-struct weight_source_t {
+/// Where an operand of a product comes from: it is the product's own input, or the codes that a
+/// chain of ops dequantizes into it.
+struct operand_origin_t {
     int value;
     indices_t ops; ///< That chain, from the dequantizer on.
 
@@ -34,8 +35,24 @@ struct weight_source_t {
     int dequantizer() const { return ops.front(); }
 };
 
-/// Looks no further back than the given nodes.
-weight_source_t trace_weights(const graph_t &graph, const indices_t &nodes, int product);
+// These look no further back than the given nodes.
+operand_origin_t trace_source(const graph_t &graph, const indices_t &nodes, int product);
+operand_origin_t trace_weights(const graph_t &graph, const indices_t &nodes, int product);
+
+/// Whether a product can multiply the codes of both operands, with sums of `depth` terms that are
+/// sure to fit in 32 bits. The source then has one scale, and one zero point that is among its
+/// codes. It is for the caller to see that the parameters of the weights do not vary along K.
+bool has_exact_sums(const context_t &context, const operand_origin_t &source,
+                    const operand_origin_t &weights, int64_t depth);
+
+/// Converts a part of a vector to f32. A vector of one element is broadcast.
+void load_vector(const frame_t &frame, const tensor_t &vector, range_t part, float *to);
+/// Sets the scale and the zero point of a source that has one of each.
+void load_source_parameters(const frame_t &frame, const quantization_t &quantization,
+                            simd::narrow_finish_t &finish);
+
+/// Whether each element of the tensor does. Only a 4-bit one can begin in the middle of a byte.
+bool all_begin_on_bytes(const tensor_t &tensor);
 
 /// Turns zero points that were loaded bit for bit from s32 into numbers.
 void convert_s32(std::span<float> zero_points);

@@ -26,6 +26,8 @@ public:
     int64_t cols() const { return cols_; }
     /// A range of columns for `run` starts at a multiple of this.
     int64_t col_unit() const { return whole_rows_ ? cols_ : block_cols_; }
+    /// Whether such a range has to begin on a block of a rounded source, even on tiles.
+    bool stores_blocks() const { return stores_blocks_; }
     int64_t scratch_bytes() const;
     /// A rough figure, for deciding how many threads to wake.
     double cycles_per_element() const { return cycles_per_element_; }
@@ -127,6 +129,7 @@ private:
     int64_t cols_ = 1;
     bool whole_rows_ = false;
     bool can_share_rows_ = false;
+    bool stores_blocks_ = false;
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;
     int registers_ = 0;

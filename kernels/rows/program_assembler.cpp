@@ -21,14 +21,18 @@ constexpr double cycles_per_scattered_access = 0.8;
 refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order, walk_t walk) {
     const int64_t rows = product(dims) / dims.back();
     indices_t stored_terms;
-    for (const auto &[kind, tensor, stored] : source_.externals_) {
+    for (const auto &[kind, tensor, stored, form] : source_.externals_) {
         const bool is_output = stored != program_builder_t::no_term;
         const int64_t cols = tensor.rank() == 0 ? 1 : tensor.dim(-1);
         if (is_output && tensor.size() != rows * cols) return "a result is smaller than the others";
         if (is_output) stored_terms.push_back(stored);
         if (kind != array_t::kind_t::memory) continue;
         accesses_t &accesses = is_output ? program_.writes_ : program_.reads_;
-        accesses.emplace_back(tensor);
+        access_t &access = accesses.emplace_back(tensor);
+        if (!simd::is_in_blocks(form)) continue;
+        access.bytes =
+            rows * round_up(cols, simd::source_block_depth) * simd::source_bits(form) / 8;
+        program_.stores_blocks_ = true;
     }
 
     lay_out_arrays(dims, order, walk);
@@ -59,12 +63,14 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
     auto &arrays = program_.arrays_;
     arrays.reserve(source_.externals_.size());
     small_vector_t<dims_t *> stride_lists;
-    for (const auto &[kind, tensor, stored] : source_.externals_) {
+    for (const auto &[kind, tensor, stored, form] : source_.externals_) {
         // A tile's rows are whatever the program's are, so they never stand in the way of merging.
         const dims_t strides = kind == array_t::kind_t::tile
                                    ? dense_strides(outer)
                                    : permuted(tensor.broadcast_to(dims).strides, order);
-        arrays.push_back({kind, tensor.buffer, tensor.offset, bits_of(tensor.type), strides});
+        const int64_t bits =
+            simd::is_in_blocks(form) ? simd::source_bits(form) : bits_of(tensor.type);
+        arrays.push_back({kind, tensor.buffer, tensor.offset, bits, strides});
         stride_lists.push_back(&arrays.back().outer_strides);
     }
 
@@ -211,7 +217,8 @@ void program_assembler_t::emit_compute(const simd::operation_t &operation,
 
 void program_assembler_t::emit_transfer(int array, int location, bool is_store) {
     const auto &external = source_.externals_[array];
-    const simd::converter_t converter = simd::converter_for(external.tensor.type);
+    simd::converter_t converter = simd::converter_for(external.tensor.type);
+    if (external.is_rounded()) converter.store = simd::rounder_for(external.form);
     const bool is_index = external.kind == array_t::kind_t::index;
     program_.instructions_.push_back(
         {.kind = is_index ? instruction_t::kind_t::index : instruction_t::kind_t::transfer,

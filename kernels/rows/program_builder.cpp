@@ -57,6 +57,14 @@ void program_builder_t::store(term_t term, const tensor_t &tensor) {
     externals_.push_back({array_kind_t::memory, tensor, term});
 }
 
+void program_builder_t::store_rounded(term_t term, const dims_t &dims,
+                                      const rounded_source_t &rounded) {
+    dims_t whole_blocks = dims;
+    whole_blocks.back() = round_up(dims.back(), simd::source_block_depth);
+    const tensor_t values{dnnl_f32, dims, dense_strides(whole_blocks), rounded.buffer};
+    externals_.push_back({array_kind_t::memory, values, term, rounded.form});
+}
+
 void program_builder_t::store_in_tile(term_t term, const dims_t &dims) {
     externals_.push_back({array_kind_t::tile, {dnnl_f32, dims, dense_strides(dims), 0}, term});
 }

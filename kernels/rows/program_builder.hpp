@@ -39,6 +39,8 @@ public:
     /// A further result of a softmax or a norm.
     term_t statistic(term_t result, int which);
     void store(term_t term, const tensor_t &tensor);
+    /// Rounds rows of the value's shape into blocks. This comes before any other store.
+    void store_rounded(term_t term, const dims_t &dims, const rounded_source_t &rounded);
     /// Overwrites tile 0.
     void store_in_tile(term_t term, const dims_t &dims);
 
@@ -60,6 +62,10 @@ private:
         array_kind_t kind;
         tensor_t tensor; ///< Its buffer is the tile's number, if it is one.
         term_t stored = no_term;
+        /// If it is in blocks, the tensor is what they stand for, and its strides count values.
+        simd::source_form_t form = simd::source_form_t::f32;
+
+        bool is_rounded() const { return simd::is_in_blocks(form); }
     };
 
     term_t define(definition_t definition);

@@ -96,7 +96,7 @@ void program_assembler_t::find_inplace_pairs() {
         const auto shares_buffer = [&](const program_builder_t::external_t &other) {
             return other.kind == external.kind && other.tensor.buffer == external.tensor.buffer;
         };
-        return external.kind == array_t::kind_t::memory &&
+        return external.kind == array_t::kind_t::memory && !external.is_rounded() &&
                std::ranges::count_if(externals, shares_buffer) == 1;
     };
     for (int output = 0; output < count; ++output) {

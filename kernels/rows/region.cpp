@@ -167,10 +167,21 @@ refusal_t region_t::add_quantization(int node_index, bool lacks_columns) {
     return nullptr;
 }
 
-void region_t::store_results(std::span<const int> members) {
+void region_t::store_results(std::span<const int> members, const indices_t &except) {
     for (const auto &[value, term, lacks_columns] : known_)
-        if (context_.graph.escapes(value, members))
+        if (context_.graph.escapes(value, members) && !contains(except, value))
             builder_.store(term, with_columns(context_.tensors[value], lacks_columns));
+}
+
+void region_t::store_results_for_products(std::span<const int> members) {
+    indices_t replaced;
+    for (const rounded_source_t &rounded : context_.rounded_sources) {
+        const known_t *known = find(rounded.value);
+        if (known == nullptr || known->lacks_columns) continue;
+        builder_.store_rounded(known->term, context_.tensors[rounded.value].dims, rounded);
+        if (rounded.replaces_value) replaced.push_back(rounded.value);
+    }
+    store_results(members, replaced);
 }
 
 } // namespace graft

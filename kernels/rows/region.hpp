@@ -20,7 +20,10 @@ public:
     refusal_t add(int node);
 
     /// Stores each defined value that something other than `members` needs.
-    void store_results(std::span<const int> members);
+    void store_results(std::span<const int> members, const indices_t &except = {});
+    /// The same, but a value that later products read in rounded blocks is stored in those, besides
+    /// or instead. The program's columns have to be the last axis.
+    void store_results_for_products(std::span<const int> members);
 
     term_t term_of(int value) const { return find(value)->term; }
 

@@ -95,7 +95,7 @@ refusal_t lower_rows(context_t &context, const match_t &match, kernel_list_t &ke
     region_t region(context, builder);
     for (const int node : match.nodes)
         if (const refusal_t refusal = region.add(node)) return refusal;
-    region.store_results(span_of(match.nodes));
+    region.store_results_for_products(span_of(match.nodes));
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 

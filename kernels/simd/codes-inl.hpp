@@ -1,4 +1,4 @@
-// Reading panels of codes, for the microkernels that multiply them in f32 and in integers.
+// Reading the parameters of codes, for the microkernels that multiply them in f32 and in integers.
 #if defined(GRAFT_SIMD_CODES_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_SIMD_CODES_INL
 #undef GRAFT_SIMD_CODES_INL
@@ -7,111 +7,122 @@
 #endif
 
 #include "kernels/simd/codes.hpp"
-#include "kernels/simd/integer_steps-inl.hpp"
-#include "kernels/simd/rows-inl.hpp"
+#include "kernels/simd/dot_steps-inl.hpp"
+#include "kernels/simd/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
-/// Reads some neighbouring vectors of columns, from the start of a panel. Signed codes are made
-/// unsigned by flipping their top bits, and their zero point moves along.
-template <int Bits>
-class code_reader_t {
-public:
-    HWY_INLINE code_reader_t(const codes_t &codes, int64_t panel)
-        : words_(codes.words + panel * codes.word_stride),
-          scales_(codes.scales + panel * codes.parameter_stride),
-          zero_points_(codes.zero_points + panel * codes.parameter_stride),
-          word_stride_(codes.word_stride), parameter_stride_(codes.parameter_stride),
-          flip_(codes.is_signed ? top_bits : 0), shift_(codes.is_signed ? 1 << (Bits - 1) : 0) {}
+/// Few rows use each code once, and so wait for memory. A tile then asks for what the next one will
+/// read in the same place, line by line as it goes.
+template <int64_t Vectors>
+HWY_INLINE void prefetch_next_tile(const void *in_first_panel, int64_t panel_bytes,
+                                   int64_t bytes = panel_cols * sizeof(uint32_t)) {
+    constexpr int64_t panels = Vectors / 2;
+    constexpr int into_l2 = 2;
+    const auto *next = static_cast<const std::byte *>(in_first_panel) + panels * panel_bytes;
+    GRAFT_UNROLLED(panel, panels)
+        for (int64_t line = 0; line < bytes; line += cache_line)
+            __builtin_prefetch(next + panel * panel_bytes + line, 0, into_l2);
+}
 
-    /// For each column of vector number `vector`, a word of 32 / Bits codes that follow along k.
-    HWY_INLINE words_t words(int64_t vector, int64_t word) const {
-        const uint32_t *from = words_ + offset_in_panels(vector, word_stride_, word);
-        return hn::Xor(hn::LoadU(s32s, reinterpret_cast<const int32_t *>(from)),
-                       hn::Set(s32s, flip_));
-    }
-    HWY_INLINE vector_t scales(int64_t vector, int64_t group) const {
-        return load(scales_ + offset_in_panels(vector, parameter_stride_, group));
-    }
-    HWY_INLINE vector_t zero_points(int64_t vector, int64_t group) const {
-        return load(zero_points_ + offset_in_panels(vector, parameter_stride_, group)) +
-               splat(shift_);
+/// Reads scales or zero points group after group, for some vectors from the start of a panel.
+template <int64_t Vectors>
+class parameter_reader_t {
+public:
+    HWY_INLINE parameter_reader_t(const parameter_panels_t &panels, int64_t first_panel)
+        : row_(panels.data + first_panel * panels.panel_bytes), panel_bytes_(panels.panel_bytes),
+          type_(panels.type) {}
+
+    HWY_INLINE void prefetch() const { prefetch_next_tile<Vectors>(row_, panel_bytes_); }
+
+    /// Moves on to the next group if this one ends.
+    HWY_INLINE void read(vector_t (&values)[Vectors], bool ends_group = true) {
+        const auto read_as = [&]<class T>(T /*type*/) GRAFT_LAMBDA {
+            GRAFT_UNROLLED(j, Vectors)
+                values[j] =
+                    load(reinterpret_cast<const T *>(row_ + j / 2 * panel_bytes_) + j % 2 * lanes);
+            if (ends_group) row_ += panel_cols * sizeof(T);
+        };
+        if (type_ == dnnl_f32) return read_as(float{});
+        if (type_ == dnnl_u8) return read_as(uint8_t{});
+        if (type_ == dnnl_bf16) return read_as(hwy::bfloat16_t{});
+        if (type_ == dnnl_f16) return read_as(hwy::float16_t{});
+        if (type_ == dnnl_s8) return read_as(int8_t{});
+        GRAFT_UNROLLED(j, Vectors)
+            values[j] = hn::Zero(f32s);
     }
 
 private:
-    static constexpr auto top_bits = static_cast<int32_t>(Bits == 4 ? 0x88888888 : 0x80808080);
+    const std::byte *row_;
+    int64_t panel_bytes_;
+    dnnl_data_type_t type_;
+};
 
-    /// A panel is two vectors wide.
-    static HWY_INLINE int64_t offset_in_panels(int64_t vector, int64_t panel_stride, int64_t row) {
-        return vector / 2 * panel_stride + row * panel_cols + vector % 2 * lanes;
+/// Both kinds of parameters, for one tile.
+template <int64_t Vectors>
+class tile_parameters_t {
+public:
+    HWY_INLINE tile_parameters_t(const codes_t &codes, int64_t first_panel)
+        : scales_(codes.scales, first_panel), zero_points_(codes.zero_points, first_panel),
+          shift_(codes.shift), has_zero_points_(codes.zero_points.data != nullptr) {}
+
+    HWY_INLINE void prefetch() const {
+        scales_.prefetch();
+        if (has_zero_points_) zero_points_.prefetch();
     }
 
-    const uint32_t *words_;
-    const float *scales_;
-    const float *zero_points_;
-    int64_t word_stride_;      ///< From one panel of words to the next.
-    int64_t parameter_stride_; ///< Likewise for the scales and the zero points.
-    int32_t flip_;             ///< The top bit of each code in a word, if the codes are signed.
-    float shift_;              ///< What flipping it adds to a code.
+    HWY_INLINE void read_scales(vector_t (&values)[Vectors], bool ends_group = true) {
+        scales_.read(values, ends_group);
+    }
+    /// Of the codes as they are packed.
+    HWY_INLINE void read_zero_points(vector_t (&values)[Vectors], bool ends_group = true) {
+        zero_points_.read(values, ends_group);
+        if (shift_ == 0) return;
+        GRAFT_UNROLLED(j, Vectors)
+            values[j] += splat(static_cast<float>(shift_));
+    }
+
+    /// C += sums * scales.
+    template <int64_t Rows>
+    HWY_INLINE void add_scaled(const vector_t (&sums)[Rows][Vectors], float *c, int64_t c_stride,
+                               bool ends_group = true) {
+        vector_t scales[Vectors];
+        read_scales(scales, ends_group);
+        walk_tile<Rows, Vectors>(c, c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
+            store(hn::MulAdd(sums[i][j], scales[j], load(to)), to);
+        });
+    }
+
+private:
+    parameter_reader_t<Vectors> scales_;
+    parameter_reader_t<Vectors> zero_points_;
+    int32_t shift_;
+    bool has_zero_points_;
 };
 
 /// Clears C unless the product accumulates, for microkernels that add to C as they go.
 HWY_INLINE void begin_sums(const product_t &job) {
     if (job.accumulate) return;
     for (int64_t row = 0; row < job.rows; ++row)
-        std::fill_n(job.c + row * job.c_stride, round_up(job.cols, panel_cols), 0.0F);
+        for (int64_t col = 0; col < round_up(job.cols, panel_cols); col += lanes)
+            store(hn::Zero(f32s), job.c + row * job.c_stride + col);
 }
 
-/// Calls `visit(group, begin, end)` for stretches of k that lie within one quantization group
+/// Calls `visit(begin, end, ends_group)` for stretches of k that lie within one quantization group
 /// and are no longer than `longest`.
 template <class Visit>
 HWY_INLINE void for_each_stretch(const codes_t &codes, int64_t depth, int64_t longest,
                                  const Visit &visit) {
     int64_t k = 0;
-    int64_t group = 0;
     int64_t left_in_group = codes.group - codes.phase;
     while (k < depth) {
         const int64_t count = std::min({left_in_group, longest, depth - k});
-        visit(group, k, k + count);
-        k += count;
         left_in_group -= count;
-        if (left_in_group > 0) continue;
-        left_in_group = codes.group;
-        ++group;
+        visit(k, k + count, left_in_group == 0);
+        k += count;
+        if (left_in_group == 0) left_in_group = codes.group;
     }
-}
-
-/// Calls `put(k, j, values)` with (code - zero point) * scale_of(j, group), for the two vectors of
-/// one panel and `Step` values of k at a time.
-template <int Bits, int64_t Step, class Scale, class Put>
-HWY_INLINE void decode_panel(const codes_t &codes, const code_reader_t<Bits> &reader, int64_t depth,
-                             const Scale &scale_of, const Put &put) {
-    constexpr uint64_t per_word = 32 / Bits;
-    const words_t mask = hn::Set(s32s, (1 << Bits) - 1);
-    for_each_stretch(
-        codes, depth, depth, [&](int64_t group, int64_t begin, int64_t end) GRAFT_LAMBDA {
-            vector_t scales[2];
-            vector_t zero_points[2];
-            GRAFT_UNROLLED(j, 2) {
-                scales[j] = scale_of(j, group);
-                zero_points[j] = reader.zero_points(j, group);
-            }
-            for (auto k = static_cast<uint64_t>(begin); std::cmp_less(k, end); k += Step) {
-                GRAFT_UNROLLED(j, 2) {
-                    words_t words =
-                        hn::ShiftRightSame(reader.words(j, static_cast<int64_t>(k / per_word)),
-                                           static_cast<int>(k % per_word) * Bits);
-                    vector_t values[Step];
-                    GRAFT_UNROLLED(i, Step) {
-                        values[i] = (hn::ConvertTo(f32s, hn::And(words, mask)) - zero_points[j]) *
-                                    scales[j];
-                        words = hn::ShiftRight<Bits>(words);
-                    }
-                    put(k, j, values);
-                }
-            }
-        });
 }
 
 } // namespace graft::simd::HWY_NAMESPACE

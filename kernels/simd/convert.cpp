@@ -72,18 +72,22 @@ void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_s
                      int64_t cols) {
     if (rows < 4 || cols < lanes)
         return copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+    const auto copy_block = [=](const From *corner, To *to_corner) GRAFT_LAMBDA {
+        vector_t block[4];
+        GRAFT_UNROLLED(i, 4)
+            block[i] = load_blocks(f32s, corner + i * from_stride, 4 * from_stride);
+        transpose_blocks(block);
+        GRAFT_UNROLLED(i, 4)
+            store(block[i], to_corner + i * to_stride);
+    };
     // A last block that would be ragged overlaps the one before it.
     for (int64_t next_col = 0; next_col < cols; next_col += lanes) {
-        for (int64_t next_row = 0; next_row < rows; next_row += 4) {
-            const int64_t col = std::min(next_col, cols - lanes);
-            const int64_t row = std::min(next_row, rows - 4);
-            vector_t block[4];
-            GRAFT_UNROLLED(i, 4)
-                block[i] = load_blocks(f32s, from + (col + i) * from_stride + row, 4 * from_stride);
-            transpose_blocks(block);
-            GRAFT_UNROLLED(i, 4)
-                store(block[i], to + (row + i) * to_stride + col);
-        }
+        const int64_t col = std::min(next_col, cols - lanes);
+        const From *corner = from + col * from_stride;
+        const From *const last = corner + rows - 4;
+        for (To *to_corner = to + col; corner < last; corner += 4, to_corner += 4 * to_stride)
+            copy_block(corner, to_corner);
+        copy_block(last, to + col + (rows - 4) * to_stride);
     }
 }
 

@@ -16,6 +16,10 @@ namespace {
 /// The k loop is unrolled so many times. It is a power of two, so that a mask rounds down to it.
 constexpr int64_t k_unroll = 4;
 
+HWY_INLINE const float *floats_at(const void *run) {
+    return static_cast<const float *>(run);
+}
+
 struct gathered_job_t {
     const product_t &product;
     gathered_t a; ///< From the run that has its first k.
@@ -61,12 +65,12 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             sums[i][j] =
                 product.accumulate ? hn::Zero(f32s) : load(job.finish.bias + col + j * lanes);
 
-    const float *const *runs = job.a.runs + row;
+    const void *const *runs = job.a.runs + row;
     int64_t k = job.a.first_k; // Counts within the current run.
     for (int64_t left = product.depth; left > 0; k = 0, runs += job.a.stride) {
         const float *a[Rows];
         GRAFT_UNROLLED(i, Rows)
-            a[i] = runs[i];
+            a[i] = floats_at(runs[i]);
         const auto step = [&](int64_t ahead) GRAFT_LAMBDA {
             vector_t weights[Vectors];
             GRAFT_UNROLLED(j, Vectors)
@@ -140,8 +144,9 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
                                     .first_k = a.first_k % a.run_depth};
     const gathered_job_t job{
         .product = product, .a = from_first_run, .finish = finish, .is_last = is_last};
-    for_each_strip(product, [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
-                                GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
+    for_each_strip(product, product.depth,
+                   [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+                       GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
 
 /// Depthwise convolution is bound by loads, so several pixels share each vector of weights. Only a
@@ -157,14 +162,15 @@ HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
         GRAFT_UNROLLED(j, Vectors)
             sums[i][j] = load(finish.bias + col + j * lanes);
     const int64_t panel_stride = product.panel_stride;
-    const float *const *taps = a.runs + row;
+    const void *const *taps = a.runs + row;
     for (const float *end = b + product.depth * panel_cols; b != end;
          b += panel_cols, taps += a.stride) {
         GRAFT_UNROLLED(j, Vectors) {
             const vector_t weights = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows)
-                sums[i][j] = hn::MulAdd(load_up_to(taps[i] + col + j * lanes, last_lanes), weights,
-                                        sums[i][j]);
+                sums[i][j] =
+                    hn::MulAdd(load_up_to(floats_at(taps[i]) + col + j * lanes, last_lanes),
+                               weights, sums[i][j]);
         }
     }
     finish_tile(finish.from(row, static_cast<int64_t>(col)), sums,
@@ -193,7 +199,7 @@ HWY_NOINLINE void long_depthwise(const product_t &product, const gathered_t &a,
                              col / panel_cols * product.panel_stride + col % panel_cols;
             long_sum_t sum;
             for (int64_t tap = 0; tap < product.depth; ++tap)
-                sum.add(load_up_to(a.runs[tap * a.stride + row] + col, count) *
+                sum.add(load_up_to(floats_at(a.runs[tap * a.stride + row]) + col, count) *
                         load(b + tap * panel_cols));
             finish_vector(finish, sum.total() + load(finish.bias + col), row, col, count);
         }
@@ -258,7 +264,8 @@ HWY_INLINE void narrow_tile(const narrow_groups_t &job, const lane_groups_t &gro
     for (int64_t tap = 0; tap < job.taps; ++tap) {
         vector_t pixels[Rows];
         GRAFT_UNROLLED(i, Rows)
-            pixels[i] = load_up_to(a.runs[tap * a.stride + row + i] + groups.first_input, inputs);
+            pixels[i] = load_up_to(floats_at(a.runs[tap * a.stride + row + i]) + groups.first_input,
+                                   inputs);
         auto sources = hn::Load(s32s, groups.sources);
         for (int64_t input = 0; input < job.group_inputs; ++input) {
             const vector_t weights = load_up_to(b, outputs);
@@ -304,7 +311,7 @@ HWY_INLINE void vector_groups_tile(const narrow_groups_t &job, const gathered_t 
     for (int64_t tap = 0; tap < job.taps; ++tap) {
         const float *pixels[Rows];
         GRAFT_UNROLLED(i, Rows)
-            pixels[i] = a.runs[tap * a.stride + row + i];
+            pixels[i] = floats_at(a.runs[tap * a.stride + row + i]);
         for (int64_t input = first_input; input != end_input; ++input) {
             GRAFT_UNROLLED(j, Groups) {
                 const vector_t weights = load(b + j * lanes);

@@ -2,18 +2,9 @@
 #pragma once
 
 #include "kernels/simd/finish.hpp"
-#include "kernels/simd/microkernels.hpp"
+#include "kernels/simd/source_forms.hpp"
 
 namespace graft::simd {
-
-/// The A of an implicit GEMM, as an indirection buffer. Each row is pieced together from contiguous
-/// runs of the source, so that no im2col copy is needed.
-struct gathered_t {
-    const float *const *runs; ///< [run][row]
-    int64_t stride;           ///< From the addresses of one run to those of the next.
-    int64_t run_depth;        ///< The values of K in one run.
-    int64_t first_k = 0;      ///< Where the current block of KC begins.
-};
 
 /// Some pixels and output channels of a convolution whose groups have half a vector of inputs and
 /// of outputs at most, or else exactly one vector of outputs.

@@ -41,10 +41,6 @@ HWY_NOINLINE vector_t pow_by_lane(vector_t x, float exponent) {
     return load(values);
 }
 
-HWY_INLINE auto as_integers(vector_t x) {
-    return hn::BitCast(s32s, x);
-}
-
 /// One where the mask is set, and zero elsewhere.
 template <class Mask>
 HWY_INLINE vector_t truth(Mask mask) {
@@ -126,7 +122,8 @@ constexpr block_op_t mapping(Function /*function*/) {
 #define GRAFT_UNARY(expression)                                                                    \
     mapping<0>([]([[maybe_unused]] parameters_t p, vector_t x) GRAFT_LAMBDA { return expression; })
 #define GRAFT_BINARY(expression)                                                                   \
-    mapping<0, 1>([](parameters_t, vector_t x, vector_t y) GRAFT_LAMBDA { return expression; })
+    mapping<0, 1>([]([[maybe_unused]] parameters_t p, vector_t x, vector_t y)                      \
+                      GRAFT_LAMBDA { return expression; })
 #define GRAFT_TERNARY(expression)                                                                  \
     mapping<0, 1, 2>([](parameters_t, vector_t x, vector_t y, vector_t z)                          \
                          GRAFT_LAMBDA { return expression; })
@@ -178,6 +175,9 @@ std::span<const operation_t> list_elementwise_operations() {
         {"tanh", costly, GRAFT_UNARY(tanh(x))},
 
         {"from_s32", cheap, GRAFT_UNARY(hn::ConvertTo(f32s, as_integers(x)))},
+        {"dequantize", cheap, GRAFT_TERNARY((x - y) * z)},
+        {"nearest_code", cheap, GRAFT_UNARY(hn::Round(clamp(x, p.a, p.b)))},
+        {"nearest_code_of_sum", cheap, GRAFT_BINARY(hn::Round(clamp(x + y, p.a, p.b)))},
         {"round_to_bf16", cheap, GRAFT_UNARY(widen(f32s, narrow<hwy::bfloat16_t>(x)))},
         {"round_to_f16", cheap, GRAFT_UNARY(widen(f32s, narrow<hwy::float16_t>(x)))},
 

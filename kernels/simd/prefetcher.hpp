@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/simd/microkernels.hpp"
+#include "kernels/simd/product.hpp"
 
 namespace graft::simd {
 

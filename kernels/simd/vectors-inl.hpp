@@ -19,13 +19,17 @@ namespace graft::simd::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using vector_t = hn::Vec<hn::ScalableTag<float>>;
+using integers_t = hn::Vec<hn::ScalableTag<int32_t>>;
 
 inline constexpr hn::ScalableTag<float> f32s;
 inline constexpr hn::ScalableTag<int32_t> s32s;
+inline constexpr hn::ScalableTag<uint32_t> u32s;
 inline constexpr int64_t lanes = hn::MaxLanes(f32s);
 /// The columns of a panel of packed weights.
 inline constexpr int64_t panel_cols = 2 * lanes;
-inline constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+
+/// Whether the target is one of those for which some instructions are written in assembly.
+#define GRAFT_X86_WIDE (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
 
 /// A loop that is unrolled in full, so that the arrays it indexes live in registers.
 #define GRAFT_UNROLLED(index, count)                                                               \
@@ -36,6 +40,24 @@ inline constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 
 HWY_INLINE vector_t splat(float value) {
     return hn::Set(f32s, value);
+}
+
+// These two only change the type, and no bit.
+
+HWY_INLINE integers_t as_integers(vector_t x) {
+    return hn::BitCast(s32s, x);
+}
+
+template <class V>
+HWY_INLINE vector_t as_lanes(V x) {
+    return hn::BitCast(f32s, x);
+}
+
+/// A 32-bit word in every lane. It need not be aligned.
+HWY_INLINE vector_t splat_word(const void *from) {
+    float word = 0;
+    std::memcpy(&word, from, sizeof(word));
+    return splat(word);
 }
 
 /// sum += a * b. Given the choice of x86's three forms of FMA, GCC moves sums from register to
@@ -156,11 +178,13 @@ HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
 }
 
 /// `count` is how many columns there are from this one on.
-HWY_INLINE vector_t load_up_to(const float *from, int64_t count) {
+template <class T>
+HWY_INLINE vector_t load_up_to(const T *from, int64_t count) {
     return HWY_LIKELY(count >= lanes) ? load(from) : load_first(from, count);
 }
 
-HWY_INLINE void store_up_to(vector_t value, float *to, int64_t count) {
+template <class T>
+HWY_INLINE void store_up_to(vector_t value, T *to, int64_t count) {
     HWY_LIKELY(count >= lanes) ? store(value, to) : store_first(value, to, count);
 }
 

@@ -124,12 +124,12 @@ HWY_INLINE void for_each_vector(int64_t cols, const Visit &visit) {
 }
 
 template <int64_t Tile>
-void transform_input(const float *const *pixels, int64_t pixel_stride, int64_t channels,
+void transform_input(const void *const *pixels, int64_t pixel_stride, int64_t channels,
                      float *points, int64_t point_stride) {
     constexpr int64_t side = Tile + 2;
     const float *tile[side * side];
     for (int64_t i = 0; i < side * side; ++i)
-        tile[i] = pixels[i * pixel_stride];
+        tile[i] = static_cast<const float *>(pixels[i * pixel_stride]);
     for_each_vector(channels, [&](int64_t col, int64_t count) GRAFT_LAMBDA {
         float *to = points + col;
         transform<side, side, line_t<Tile>::input>(

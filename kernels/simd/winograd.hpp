@@ -11,7 +11,7 @@ struct winograd_t {
     void (*weights)(const float *taps, int64_t tap_stride, int64_t count, float *points,
                     int64_t point_stride);
     /// From the pixels of one tile, whose addresses are `pixel_stride` apart. Writes whole vectors.
-    void (*input)(const float *const *pixels, int64_t pixel_stride, int64_t channels, float *points,
+    void (*input)(const void *const *pixels, int64_t pixel_stride, int64_t channels, float *points,
                   int64_t point_stride);
     /// To the first `height` x `width` pixels of a tile, in an image whose rows have `row_pixels`.
     void (*output)(const float *points, int64_t point_stride, int64_t channels, const finish_t &,

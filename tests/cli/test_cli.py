@@ -299,9 +299,15 @@ class Command(unittest.TestCase):
         settings = {"OMP_NUM_THREADS": "3", "ONEDNN_GRAPH_CONSTANT_TENSOR_CACHE_CAPACITY": "cpu:64"}
         self.expect(graft("info", **settings), 0, r"oneDNN +3\.", "OpenMP, 3 threads", "on, 64 MiB")
 
+    def test_info_has_the_dot_products_and_the_limits(self):
+        rates = ("f32: [1-9].* GFLOP/s", "int8: [1-9].* GOP/s", "bandwidth: .* GB/s")
+        self.expect(graft("info"), 0, "dot products", r"f32 FMA \(6 x", "int8 ", *rates)
+
     def test_onednns_limit_on_the_instruction_set_binds_graft_too(self):
         self.expect(graft("info", ONEDNN_MAX_CPU_ISA="SSE41"), 0, "SIMD target +SSE2")
-        self.expect(graft("info", ONEDNN_MAX_CPU_ISA="AVX2"), 0, "SIMD target +(AVX2|SSE2)")
+        capped = graft("info", ONEDNN_MAX_CPU_ISA="AVX2")
+        self.expect(capped, 0, "SIMD target +(AVX2|SSE2)")
+        self.assertNotIn("VNNI", capped.stdout)
 
     def test_an_unusable_libdnnl_gets_a_message(self):
         for minor, message in (("4", r"3\.4\.0 .* is too old"), ("13", "has no Graph API")):

@@ -49,15 +49,15 @@ size_t dequantized(builder_t &g, data_type_t type, const shape_t &shape) {
     return g.per_tensor(Dequantize, g.typed(type, shape), dnnl_f32, 0.5F);
 }
 
-TEST(Routing, StockGetsPlainProductsOnlyWhereItHasNarrowerInstructions) {
+TEST(Routing, StockGetsPlainProductsOnlyOnAmx) {
     builder_t f32, bf16, int8, relaxed;
     f32.linear(f32.input({8, 8}), 8, 8);
     EXPECT_EQ(ways_of(f32), "gggggg");
     bf16.op(ReLU,
             {bf16.op(MatMul, {bf16.typed(dnnl_bf16, {8, 8}), bf16.typed(dnnl_bf16, {8, 8})})});
-    EXPECT_EQ(ways_of(bf16), "ggggss");
+    EXPECT_EQ(ways_of(bf16), "gggggs");
     int8.op(MatMul, {dequantized(int8, dnnl_u8, {8, 8}), dequantized(int8, dnnl_s8, {8, 8})});
-    EXPECT_EQ(ways_of(int8), "ggssss");
+    EXPECT_EQ(ways_of(int8), "gggggs");
     relaxed.settings.fpmath = dnnl_fpmath_mode_any;
     relaxed.linear(relaxed.input({8, 8}), 8, 8);
     EXPECT_EQ(ways_of(relaxed), "gggggs");
@@ -120,7 +120,7 @@ TEST(Routing, StockRunsEverythingUnderTheSyclRuntime) {
 }
 
 TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
-    // On a Zen 4 stock goes first. This CPU's stock may well lack bf16, so the product is 8-bit.
+    // With AMX stock goes first. This CPU's stock may well lack bf16, so the product is 8-bit.
     builder_t g;
     const size_t y =
         g.op(MatMul, {dequantized(g, dnnl_u8, {8, 8}), dequantized(g, dnnl_s8, {8, 8})});
@@ -140,7 +140,8 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     };
     register_backend(std::make_shared<throwing_t>());
     const scoped_setting_t chosen("GRAFT_BACKENDS", "graft,throwing,stock");
-    const auto partition = make_partitions(linked(g.file()), policy_t::fusion, zen4).at(0);
+    const auto partition =
+        make_partitions(linked(g.file()), policy_t::fusion, sapphire_rapids).at(0);
     EXPECT_EQ(partition->backend, "throwing");
 
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);

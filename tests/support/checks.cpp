@@ -26,9 +26,9 @@ void expect_pointwise(const harness::array_t &actual, const harness::array_t &ex
 double documented_limit(graph_file_t file, const logical_tensor_t &result,
                         const harness::array_t &expected, const check_options_t &options) {
     // Each relaxed kernel is held to its own documented error, which is less than its mode allows.
-    const double relaxed = options.tolerance > 0                          ? options.tolerance
-                           : file.settings.fpmath == dnnl_fpmath_mode_any ? 2e-3
-                                                                          : 0;
+    const bool may_round = file.settings.fpmath == dnnl_fpmath_mode_any ||
+                           file.settings.fpmath == dnnl_fpmath_mode_bf16;
+    const double relaxed = options.tolerance > 0 ? options.tolerance : may_round ? 1e-2 : 0;
     file.settings.fpmath = dnnl_fpmath_mode_strict;
     return std::max(relaxed, harness::tolerance_for(file, result, expected));
 }

@@ -87,6 +87,12 @@ void expect_right(const graph_file_t &file, runner_t &runner, const check_option
 /// most as many as GRAFT_TEST_TARGETS says.
 std::vector<int64_t> tested_targets();
 
+/// Runs later compiles on that target, or with zero on the best one again.
+void use_target(int64_t target);
+
+/// `expect_right_every_way` on the current target alone.
+void expect_right_on_this_target(const builder_t &graph, const check_options_t &options = {});
+
 /// Calls `expect_right` on Graft's own kernels: on each such target, with guarded buffers, in place
 /// and not, fused and op by op, and with the constant cache off, cold and warm.
 void expect_right_every_way(const builder_t &graph, const check_options_t &options = {});

@@ -1,10 +1,8 @@
-// The innermost loops of matrix multiplication: C (+)= A B, with A and C in f32.
+// What a microkernel is given to do: C (+)= A B, for one block.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-
-#include <oneapi/dnnl/dnnl_common_types.h>
 
 #include "base/range.hpp"
 
@@ -26,21 +24,24 @@ struct lookahead_t {
     lookahead_t part(int64_t index, int64_t count) const {
         if (runs > 4) {
             const int64_t share = round_up(ceil_div(runs, count), 4);
-            return {first + index * share * run_stride, share, run_bytes, run_stride};
+            const range_t own = range_t::block(index, share, runs);
+            if (own.size <= 0) return {};
+            return {first + own.begin * run_stride, own.size, run_bytes, run_stride};
         }
         const int64_t share = round_up(ceil_div(run_bytes, count), cache_line);
         return {first + index * share, runs, share, run_stride};
     }
 };
 
-/// Strides count elements. The rows of A are contiguous. Those of C are too, and have room up to
-/// the next multiple of `panel_cols`.
+struct codes_t;
+
+/// The rows of A are contiguous. Those of C are too, and have room up to the end of a panel.
 struct product_t {
-    const float *a;
-    int64_t a_stride;
+    const std::byte *a;
+    int64_t a_stride; ///< In bytes. The other strides count elements of B and of C.
     const void *b;
-    int64_t b_stride; ///< `panels`: from one k to the next. `dots`: from one column to the next.
-    int64_t panel_stride; ///< `panels` only.
+    int64_t b_stride;     ///< From one row of a panel to the next, or from one column to the next.
+    int64_t panel_stride; ///< From one panel to the next.
     float *c;
     int64_t c_stride;
     int64_t rows;    ///< M
@@ -48,19 +49,7 @@ struct product_t {
     int64_t depth;   ///< K
     bool accumulate; ///< C += A B, rather than C = A B.
     lookahead_t ahead;
+    const codes_t *codes = nullptr; ///< For a microkernel that applies B's scales itself.
 };
-
-struct microkernels_t {
-    int64_t lanes;
-    int64_t panel_cols;
-    /// B is a row of panels, each of `panel_cols` columns that are contiguous for each k. It is
-    /// read in whole vectors, so up to the next multiple of `lanes`.
-    void (*panels)(const product_t &);
-    /// Each column of B is contiguous. Nothing outside B is read.
-    void (*dots)(const product_t &);
-};
-
-/// For a B of f32, bf16 or f16.
-microkernels_t microkernels_for(dnnl_data_type_t type);
 
 } // namespace graft::simd

@@ -1,0 +1,53 @@
+// Brings some rows of A into the form that a microkernel reads, just before it runs on them.
+#pragma once
+
+#include "graph/tensor.hpp"
+#include "kernels/simd/dot_table.hpp"
+
+namespace graft {
+
+/// The A of a product: contiguous rows, or the windows of a convolution.
+struct source_rows_t {
+    const void *data = nullptr; ///< At k = 0.
+    int64_t stride = 0;         ///< In bytes.
+    const simd::gathered_t *windows = nullptr;
+};
+
+/// A band of rows is staged in L1 and meets a whole block of B there, so this costs a few per cent
+/// and saves a pass over memory.
+class source_stager_t {
+public:
+    struct needs_t {
+        data_type_t type;
+        bool gathers; ///< A comes as windows.
+        bool pads;    ///< K ends within a word.
+        bool sums_rows;
+    };
+
+    source_stager_t() = default;
+    source_stager_t(simd::source_form_t form, const needs_t &needs, int64_t kc);
+
+    /// Otherwise the microkernel reads A where it is.
+    bool stages() const { return row_bytes() > 0; }
+    /// The scratch for one row.
+    int64_t row_bytes() const { return gathered_stride_ + converted_stride_; }
+
+    /// Points the product at A, from that row and that k on.
+    void point_at(const source_rows_t &source, int64_t row, int64_t k,
+                  simd::product_t &product) const {
+        product.a = static_cast<const std::byte *>(source.data) + row * source.stride +
+                    (k * value_bits_ >> 3);
+        product.a_stride = source.stride;
+    }
+    /// The same for a copy in scratch. Codes add the sums of their rows to `row_sums`, if given.
+    void stage(const source_rows_t &source, int64_t row, int64_t k, simd::product_t &product,
+               std::byte *scratch, int32_t *row_sums) const;
+
+private:
+    int64_t value_bits_ = 0;
+    int64_t gathered_stride_ = 0;  ///< Zero unless rows are gathered.
+    int64_t converted_stride_ = 0; ///< Zero unless they are converted.
+    simd::source_stagers_t loops_{};
+};
+
+} // namespace graft

@@ -1,0 +1,16 @@
+// The dot-product instructions that a CPU may have beyond those of its SIMD target.
+#pragma once
+
+#include <cstdint>
+
+namespace graft::simd {
+
+enum class feature_t : uint8_t { none, avx_vnni, avx512_vnni, avx512_bf16, amx };
+
+/// Whether kernels may use it. The first question about AMX asks Linux for the tile registers.
+bool may_use(feature_t feature);
+
+/// While a feature is forbidden, `may_use` says no. Plans that exist already keep it.
+void set_forbidden(feature_t feature, bool is_forbidden);
+
+} // namespace graft::simd

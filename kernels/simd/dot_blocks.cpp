@@ -1,0 +1,150 @@
+// The microkernel that multiplies codes by an A in rounded blocks.
+#include "kernels/simd/codes.hpp"
+#include "kernels/simd/dot_table.hpp"
+#include "kernels/simd/prefetcher.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/dot_blocks.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd/codes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+namespace {
+
+/// Unpacking B and scaling the sums take registers, so even few rows have no wider tiles.
+constexpr int64_t most_block_panels = 2;
+
+// Where the two floats of a block lie, in words from its end.
+constexpr int64_t step_word = -2;
+constexpr int64_t sum_word = -1;
+
+/// The exact sums of one block, as f32. A and B move on to the next block.
+template <class Step, int64_t Rows, int64_t Vectors>
+HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, const uint32_t *&b,
+                               int64_t panel_stride) {
+    constexpr int64_t steps = source_block_depth / Step::kr;
+    clear_tile(sums);
+    GRAFT_UNROLLED(step, steps) {
+        if constexpr (Rows <= codes_t::few_rows)
+            prefetch_next_tile<Vectors>(b, panel_stride * sizeof(uint32_t));
+        outer_product<Step>(sums, a, step * Step::parts, b, panel_stride, step == 0);
+        b += panel_cols;
+    }
+    a.advance(steps * Step::parts - step_word);
+    GRAFT_UNROLLED(i, Rows)
+        GRAFT_UNROLLED(j, Vectors)
+            sums[i][j] = hn::ConvertTo(f32s, Step::instruction_t::total(sums[i][j]));
+}
+
+/// What the blocks of a longer group have gathered. No registers are left for it.
+template <int64_t Rows, int64_t Vectors>
+struct group_sums_t {
+    vector_t products[Rows][Vectors];
+    vector_t sources[Rows];
+
+    HWY_INLINE void clear() {
+        clear_tile(products);
+        GRAFT_UNROLLED(i, Rows)
+            sources[i] = hn::Zero(f32s);
+    }
+    /// Left to itself, GCC would spill the sums of a block to keep these in registers.
+    HWY_INLINE void leave_in_memory() {
+        if constexpr (Rows > 1) asm("" : "+m"(*this));
+    }
+};
+
+/// Each block's sums are taken times its step. At the end of a group, they lose
+/// zero point * sum(a), and are added to C with the group's scale.
+template <class Step, int64_t Rows, int64_t Vectors>
+HWY_INLINE void block_tile(const product_t &job, int64_t row, int64_t panel,
+                           prefetcher_t &prefetcher) {
+    const int64_t group_depth = job.codes->group;
+    const int64_t panel_stride = job.panel_stride;
+    const int64_t c_stride = job.c_stride;
+    const uint32_t *b = static_cast<const uint32_t *>(job.b) + panel * panel_stride;
+    float *const c = job.c + row * c_stride + panel * panel_cols;
+    strip_t a(job, row);
+    tile_parameters_t<Vectors> parameters(*job.codes, panel);
+
+    vector_t sums[Rows][Vectors];
+    const auto end_group = [&](const auto &source_sum_of) GRAFT_LAMBDA {
+        if constexpr (Rows <= codes_t::few_rows) parameters.prefetch();
+        vector_t zero_points[Vectors];
+        parameters.read_zero_points(zero_points);
+        GRAFT_UNROLLED(i, Rows) {
+            const vector_t source_sum = source_sum_of(i);
+            GRAFT_UNROLLED(j, Vectors)
+                sums[i][j] = hn::NegMulAdd(zero_points[j], source_sum, sums[i][j]);
+        }
+        parameters.add_scaled(sums, c, c_stride);
+    };
+
+    group_sums_t<Rows, Vectors> gathered;
+    gathered.clear();
+    int64_t left_in_group = group_depth - job.codes->phase;
+    for (int64_t left = job.depth; left > 0; left -= source_block_depth) {
+        if (!prefetcher.is_idle()) prefetcher.advance();
+        gathered.leave_in_memory();
+        multiply_block<Step>(sums, a, b, panel_stride);
+
+        if (group_depth == source_block_depth) {
+            GRAFT_UNROLLED(i, Rows) {
+                const vector_t step = a.splat_at(i, step_word);
+                GRAFT_UNROLLED(j, Vectors)
+                    sums[i][j] *= step;
+            }
+            end_group([&](int64_t i) GRAFT_LAMBDA { return a.splat_at(i, sum_word); });
+            continue;
+        }
+
+        GRAFT_UNROLLED(i, Rows) {
+            const vector_t step = a.splat_at(i, step_word);
+            GRAFT_UNROLLED(j, Vectors) {
+                sums[i][j] = hn::MulAdd(sums[i][j], step, gathered.products[i][j]);
+                gathered.products[i][j] = sums[i][j];
+            }
+            gathered.sources[i] += a.splat_at(i, sum_word);
+        }
+        left_in_group -= source_block_depth;
+        if (left_in_group > 0 && left > source_block_depth) continue;
+        end_group([&](int64_t i) GRAFT_LAMBDA { return gathered.sources[i]; });
+        gathered.clear();
+        left_in_group = group_depth;
+    }
+}
+
+template <class Step, int64_t Rows>
+HWY_NOINLINE void block_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
+    constexpr int64_t tile_panels = std::min(panels_per_tile(Rows), most_block_panels);
+    const int64_t panels = ceil_div(job.cols, panel_cols);
+    int64_t panel = 0;
+    for (; panel + tile_panels <= panels; panel += tile_panels)
+        block_tile<Step, Rows, 2 * tile_panels>(job, row, panel, prefetcher);
+    if (tile_panels > 1 && panel < panels) block_tile<Step, Rows, 2>(job, row, panel, prefetcher);
+}
+
+} // namespace
+
+template <class Step>
+void multiply_blocks(const product_t &job) {
+    static constexpr decltype(&block_strip<Step, 1>) by_height[max_tile_rows] = {
+        &block_strip<Step, 1>, &block_strip<Step, 2>, &block_strip<Step, 3>,
+        &block_strip<Step, 4>, &block_strip<Step, 5>, &block_strip<Step, 6>};
+    begin_sums(job);
+    for_each_strip<most_block_panels>(
+        job, ceil_div(job.depth, source_block_depth),
+        [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+            GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
+}
+
+template void multiply_blocks<blocks4_by_quads_t>(const product_t &);
+template void multiply_blocks<blocks8_by_quads_t>(const product_t &);
+#if GRAFT_X86_WIDE
+template void multiply_blocks<blocks4_by_pairs_t>(const product_t &);
+template void multiply_blocks<blocks8_by_pairs_t>(const product_t &);
+#endif
+
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,57 @@
+// Every dot product that Graft has a microkernel for. MatMul, attention and convolution all take
+// theirs from this table, through `choose_dot`.
+#pragma once
+
+#include <span>
+
+#include "kernels/simd/cpu_features.hpp"
+#include "kernels/simd/product.hpp"
+#include "kernels/simd/source_forms.hpp"
+
+namespace graft::simd {
+
+enum class arithmetic_t : uint8_t {
+    f32,  ///< Narrower weights are widened or dequantized on their way into the FMA.
+    bf16, ///< Exact products of bf16 values, summed in f32. Denormals may count as zero.
+    int8, ///< Codes times codes, summed exactly. C is s32, and the caller applies all scales.
+    /// Codes times an A that is rounded to integers a block at a time. A block's sum is exact, and
+    /// is then scaled and added to C in f32.
+    blocks,
+};
+
+/// One row of the table.
+///
+/// All rows read B in panels that are two vectors wide. An element of a panel holds KR neighbouring
+/// values of K from one column, the first in its low bits. Unless KR is one, it is a 32-bit word.
+/// Where K is no multiple of KR, both A and B are filled up with zeros.
+struct dot_t {
+    const char *name;
+    feature_t needs;
+    /// Its multiply-adds in the time of one in f32. This is for planning, and no measurement.
+    double rate;
+
+    arithmetic_t arithmetic;
+    source_form_t source;
+    /// As they lie in a panel. Codes of the other sign have their top bit flipped to fit.
+    dnnl_data_type_t weights;
+    int64_t kr;
+    int64_t mr; ///< The tile of C that stays in registers.
+    int64_t nr;
+
+    /// Reads B in whole vectors, so also beyond the last column.
+    void (*panels)(const product_t &);
+    /// Null, or takes a B whose columns are contiguous. Nothing outside A and B is read.
+    void (*columns)(const product_t &);
+    /// Repeats the bare instruction for some milliseconds, and returns the number of operations.
+    double (*spin)();
+};
+
+/// The rows of the current SIMD target, from the fastest down. This CPU may lack what some need.
+std::span<const dot_t> dot_table();
+
+/// The columns of one panel on the current SIMD target.
+int64_t panel_width();
+/// The same on the widest target.
+inline constexpr int64_t max_panel_cols = 32;
+
+} // namespace graft::simd
