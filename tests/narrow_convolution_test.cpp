@@ -48,7 +48,7 @@ struct narrow_layer_t {
 
     static size_t from_codes(builder_t &g, size_t codes) {
         return g.per_tensor(Dequantize, codes, dnnl_f32, 0.02F,
-                            g[codes].data_type == dnnl_u8 ? 99 : -7);
+                            g[codes].data_type == dnnl_u8 ? 99 : 0);
     }
 };
 
@@ -119,11 +119,24 @@ TEST(NarrowConvolution, ABlockPassesCodesFromLayerToLayer) {
     expect_right_every_way(g, {.may_cancel = true});
 }
 
-TEST(NarrowConvolution, DepthwiseCodesAndAZeroPointOutsideTheCodesRunInF32) {
-    builder_t depthwise, far;
-    narrow_layer_t{5, 20, 20, 3, 1, 20}.in_int8(depthwise, depthwise.typed(dnnl_u8, {2, 5, 6, 20}));
-    expect_right_every_way(depthwise);
+TEST(NarrowConvolution, DepthwiseReadsItsSourceAsItIs) {
+    // The last has more taps than one sum in f32 may take.
+    for (const narrow_layer_t &layer : {narrow_layer_t{5, 83, 83, 3, 1, 83}, {3, 5, 5, 33, 2, 5}})
+        for (const data_type_t type : {dnnl_u8, dnnl_s8, dnnl_bf16}) {
+            SCOPED_TRACE(text(layer.inputs, " channels in ", name_of(type)));
+            builder_t g;
+            const size_t x = g.typed(type, layer.source());
+            if (type == dnnl_bf16)
+                g.op(ReLU, {layer.apply(g, x, g.constant(layer.weights(), {}, type), type)});
+            else
+                g.per_tensor(Quantize, g.op(ReLU, {layer.in_int8(g, x)}), type, 0.02F, 3);
+            EXPECT_EQ(own_kernels_of(g), "depthwise");
+            expect_right_every_way(g);
+        }
+}
 
+TEST(NarrowConvolution, AZeroPointThatIsNoCodeCannotPad) {
+    builder_t far;
     const narrow_layer_t &layer = narrow_layers[0];
     const size_t x =
         far.per_tensor(Dequantize, far.typed(dnnl_u8, layer.source()), dnnl_f32, 0.01F, -9);

@@ -31,6 +31,12 @@ void convolution_base_t::will_cache_filters(int readers) {
         will_pack(std::make_unique<filter_packer_t>(each.packer), readers);
 }
 
+void convolution_base_t::will_convolve(const convolution_t &problem) {
+    will_read(problem.source);
+    if (problem.source_quantization)
+        problem.source_quantization->for_each([&](const tensor_t &tensor) { will_read(tensor); });
+}
+
 void convolution_base_t::will_finish(const finishing_t &finishing) {
     if (finishing.residual) will_read(*finishing.residual);
     will_write(finishing.result);

@@ -15,6 +15,8 @@ protected:
                     filter_packer_t::layout_t layout, const simd::dot_t &dot = choose_dot());
     /// Call this after the last `add_filter`. Either all filters go through the cache, or none.
     void will_cache_filters(int readers);
+    /// Declares the source as read, with its parameters.
+    void will_convolve(const convolution_t &problem);
     /// Declares the residual as read and the result as written.
     void will_finish(const finishing_t &finishing);
     /// In its place: compiles the epilogue as a program on a tile of sums, and declares it.

@@ -12,9 +12,10 @@ constexpr int64_t widest_block = 1024;
 } // namespace
 
 convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
-                         const machine_t &machine)
-    : group_inputs_(filter.inputs()), group_outputs_(filter.outputs() / filter.groups),
-      depth_(filter.taps() * group_inputs_), microkernels_(simd::convolution_microkernels()) {
+                         const machine_t &machine, data_type_t source)
+    : source_type_(source), group_inputs_(filter.inputs()),
+      group_outputs_(filter.outputs() / filter.groups), depth_(filter.taps() * group_inputs_),
+      microkernels_(simd::convolution_microkernels(source)) {
     if (filter.is_depthwise()) form_ = form_t::depthwise;
     if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
 
@@ -22,7 +23,7 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
         groups_ = filter.groups;
         table_ = window_table_t::for_filter(window, group_inputs_, pixel_stride, dnnl_f32);
     } else {
-        table_ = window_table_t(window, filter.groups * group_inputs_, false);
+        table_ = window_table_t(window, filter.groups * group_inputs_, false, source);
     }
     cols_ = filter.outputs() / groups_;
 
@@ -115,9 +116,9 @@ void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t c
                                           .cols = cols.size,
                                           .depth = depth_};
             // Each column reads the input channel of the same number.
-            const image_t own_channels = image.at(image.data + bytes_of(dnnl_f32, cols.begin));
+            const image_t own_channels = image.at(image.data + bytes_of(source_type_, cols.begin));
             const simd::gathered_t windows = table_.fill(own_channels, part, scratch);
-            microkernels_.depthwise(product, windows, finish.from(done, 0));
+            microkernels_.depthwise(product, windows, image.codes, finish.from(done, 0));
         }
     }
 }

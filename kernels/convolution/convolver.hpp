@@ -14,8 +14,9 @@ namespace graft {
 class convolver_t {
 public:
     convolver_t() = default;
+    /// Only a depthwise filter takes a source that is not f32.
     convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
-                const machine_t &machine);
+                const machine_t &machine, data_type_t source = dnnl_f32);
 
     filter_packer_t::layout_t layout() const;
     int64_t cols() const { return cols_; }
@@ -36,6 +37,7 @@ private:
                         const simd::finish_t &finish, std::byte *scratch) const;
 
     form_t form_ = form_t::dense;
+    data_type_t source_type_ = dnnl_f32;
     int64_t groups_ = 1; ///< Those that are products of their own.
     int64_t group_inputs_ = 0;
     int64_t group_outputs_ = 0;

@@ -3,16 +3,16 @@
 namespace graft {
 
 refusal_t direct_kernel_t::compile_impl(const context_t &context) {
-    finishing_ = finishing_of(context, problem_);
+    finishing_ = narrow_finishing_of(context, problem_);
     if (finishing_)
         will_finish(*finishing_);
     else if (const refusal_t refusal = will_run_epilogue(context, problem_, epilogue_))
         return refusal;
-    will_read(problem_.source);
+    will_convolve(problem_);
 
     image_ = image_t::like(problem_.source);
-    convolver_ =
-        convolver_t(problem_.window, problem_.filter, image_.pixel_stride(), context.machine);
+    convolver_ = convolver_t(problem_.window, problem_.filter, image_.pixel_stride(),
+                             context.machine, problem_.source.type);
     add_filter(context, problem_.filter, convolver_.layout());
 
     product_work_t work = convolver_.work_for(problem_.pixels());
@@ -22,7 +22,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     will_cache_filters(workers);
 
     convolver_scratch_ = reserve_private(convolver_.scratch_bytes(tiling_.tile_rows()), workers);
-    if (!finishing_) {
+    if (!finishes_in_registers()) {
         tile_ = reserve_private(bytes_of(dnnl_f32, tiling_.tile_floats()), workers);
         epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
     }
@@ -45,20 +45,28 @@ void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) c
     GRAFT_ASSERT(pixels.size <= tiling_.tile_rows());
     const range_t channels = {group * convolver_.cols() + cols.begin, cols.size};
 
-    // The microkernel writes the result itself, or else leaves a tile for the row program.
-    const tile_t tile = {finishing_ ? nullptr : tile_.in<float>(frame.scratch, worker),
-                         tiling_.tile_stride()};
-    const simd::finish_t finish =
-        finishing_ ? finishing_->in(frame, bias(frame)).from(pixels.begin, channels.begin)
-                   : simd::finish_t{.bias = bias(frame) + channels.begin,
-                                    .out = tile.data,
-                                    .out_stride = tile.stride};
-    const image_t source = image_.at(frame.at(problem_.source));
-    convolver_.run(source, group, pixels, cols, weights(frame), finish,
-                   convolver_scratch_.in(frame.scratch, worker));
+    image_t source = image_.at(frame.at(problem_.source));
+    source.codes = problem_.source_scale(frame);
+    std::byte *scratch = convolver_scratch_.in(frame.scratch, worker);
+    if (finishes_in_registers()) {
+        const simd::finish_t finish = finishing_->in(frame, bias(frame));
+        return convolver_.run(source, group, pixels, cols, weights(frame),
+                              finish.from(pixels.begin, channels.begin), scratch);
+    }
+
+    const tile_t tile = {tile_.in<float>(frame.scratch, worker), tiling_.tile_stride()};
+    convolver_.run(
+        source, group, pixels, cols, weights(frame),
+        {.bias = bias(frame) + channels.begin, .out = tile.data, .out_stride = tile.stride},
+        scratch);
     if (!finishing_)
-        epilogue_.run(frame, epilogue_scratch_.in(frame.scratch, worker), pixels, channels,
-                      {&tile, 1});
+        return epilogue_.run(frame, epilogue_scratch_.in(frame.scratch, worker), pixels, channels,
+                             {&tile, 1});
+    simd::narrow_finish_t finish;
+    finishing_->describe(frame, pixels.begin, channels.begin, finish);
+    finisher_(
+        {.data = tile.data, .stride = tile.stride, .rows = pixels.size, .cols = channels.size},
+        finish);
 }
 
 } // namespace graft

@@ -7,10 +7,11 @@
 
 namespace graft {
 
-/// A simple epilogue is done in registers. Any other is a row program on each task's tile.
+/// In f32. A simple epilogue is done in registers, or for narrower types in one pass over each
+/// task's tile. Any other is a row program on that tile.
 class direct_kernel_t final : public convolution_base_t {
 public:
-    /// The source is f32 with contiguous channels.
+    /// The source has contiguous channels. It is f32 unless the filter is depthwise.
     explicit direct_kernel_t(convolution_t problem) : problem_(std::move(problem)) {}
 
     const char *name() const override {
@@ -22,16 +23,18 @@ private:
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     void execute_impl(const call_t &call) const override;
+    bool finishes_in_registers() const { return finishing_ && finishing_->is_in_f32(); }
     void run_task(const frame_t &frame, int64_t task, int worker) const;
 
     convolution_t problem_;
     image_t image_;
     convolver_t convolver_;
     tiling_t tiling_;
-    std::optional<finishing_t> finishing_; ///< If the epilogue is done in registers.
+    std::optional<finishing_t> finishing_; ///< If the epilogue is simple.
     row_program_t epilogue_;               ///< Otherwise.
+    simd::narrow_finisher_t finisher_ = simd::narrow_finisher();
     private_scratch_t convolver_scratch_;
-    private_scratch_t tile_; ///< The sums of one task, which `epilogue_` reads.
+    private_scratch_t tile_; ///< The sums of one task, unless they are finished in registers.
     private_scratch_t epilogue_scratch_;
 };
 

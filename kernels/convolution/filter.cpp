@@ -63,10 +63,7 @@ bool filter_t::is_constant() const {
 
 void filter_t::for_each_read(function_ref_t<void(const tensor_t &)> visit) const {
     std::ranges::for_each(sources(), visit);
-    if (quantization && !folds_factors) {
-        visit(quantization->scales);
-        if (quantization->zero_points) visit(*quantization->zero_points);
-    }
+    if (quantization && !folds_factors) quantization->for_each(visit);
     if (bias) visit(*bias);
     if (!norm) return;
     for (const tensor_t &tensor : {norm->gamma, norm->beta, norm->mean, norm->variance})

@@ -8,16 +8,16 @@ namespace graft {
 namespace {
 
 /// Of a Quantize or a Dequantize that has one scale, with a reciprocal, and one zero point.
-std::optional<finishing_t::static_scale_t> static_scale_of(const op_t &op) {
+std::optional<simd::tensor_scale_t> static_scale_of(const op_t &op) {
     if (op.kind != kind_t::Quantize && op.kind != kind_t::Dequantize) return std::nullopt;
     const auto &scales = op.get<std::vector<float>>(attr_t::scales);
     const auto zero_points =
         op.has(attr_t::zps) ? op.get<std::vector<int64_t>>(attr_t::zps) : std::vector<int64_t>{};
     if (scales.size() != 1 || zero_points.size() > 1 || !std::isnormal(1 / scales[0]))
         return std::nullopt;
-    return finishing_t::static_scale_t{
-        .scale = scales[0],
-        .zero_point = zero_points.empty() ? 0 : static_cast<float>(zero_points[0])};
+    return simd::tensor_scale_t{.scale = scales[0],
+                                .zero_point =
+                                    zero_points.empty() ? 0 : static_cast<float>(zero_points[0])};
 }
 
 /// Reads an epilogue op by op, for as long as it has the form of a `finishing_t`.
@@ -82,7 +82,7 @@ private:
 
     bool enter(stage_t stage) { return std::exchange(stage_, stage) < stage; }
 
-    static bool take_scale(const op_t &op, finishing_t::static_scale_t &scale) {
+    static bool take_scale(const op_t &op, simd::tensor_scale_t &scale) {
         const auto found = static_scale_of(op);
         if (found) scale = *found;
         return found.has_value();
@@ -119,13 +119,12 @@ simd::finish_t finishing_t::in(const frame_t &frame, const float *bias) const {
 
 void finishing_t::describe(const frame_t &frame, int64_t pixel, int64_t channel,
                            simd::narrow_finish_t &finish) const {
-    const auto rows_of = [&](const tensor_t &tensor, const static_scale_t &quantization) {
+    const auto rows_of = [&](const tensor_t &tensor, const simd::tensor_scale_t &quantization) {
         const int64_t corner = pixel * tensor.stride(0) + channel;
         return simd::typed_rows_t{.data = frame.at(tensor) + bytes_of(tensor.type, corner),
                                   .stride = bytes_of(tensor.type, tensor.stride(0)),
                                   .type = tensor.type,
-                                  .scale = quantization.scale,
-                                  .zero_point = quantization.zero_point};
+                                  .codes = quantization};
     };
     finish.out = rows_of(result, of_result);
     if (residual) finish.residual = rows_of(*residual, of_residual);

@@ -10,16 +10,10 @@ namespace graft {
 /// An epilogue that needs no row program: a residual, then a ReLU or a Clamp. The tensors are
 /// [pixels, channels] with contiguous rows.
 struct finishing_t {
-    /// Of a tensor of codes.
-    struct static_scale_t {
-        float scale = 1;
-        float zero_point = 0;
-    };
-
     tensor_t result;
     std::optional<tensor_t> residual;
-    static_scale_t of_result;
-    static_scale_t of_residual;
+    simd::tensor_scale_t of_result; ///< If it is codes.
+    simd::tensor_scale_t of_residual;
     float low = simd::finish_t{}.low;
     float high = simd::finish_t{}.high;
 

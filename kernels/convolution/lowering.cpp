@@ -68,6 +68,14 @@ std::optional<dot_operands_t> narrow_operands_of(const context_t &context, const
     return operands;
 }
 
+/// They read a source in f32, except that the depthwise one widens bf16 and plain codes itself.
+data_type_t type_for_f32_kernels(const context_t &context, const operand_origin_t &source,
+                                 const convolution_t &problem) {
+    if (!problem.filter.is_depthwise()) return dnnl_f32;
+    if (has_plain_codes(context, source)) return context.tensors[source.value].type;
+    return problem.source.type == dnnl_bf16 ? dnnl_bf16 : dnnl_f32;
+}
+
 /// The kernel runs no row program. If it cannot finish the job, it leaves its sums in a temporary,
 /// and the epilogue is a kernel of its own.
 refusal_t emit_winograd(context_t &context, kernel_list_t &kernels, const convolution_t &problem,
@@ -102,8 +110,9 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     std::optional<dot_operands_t> narrow = narrow_operands_of(context, match.nodes, node, problem);
     if (tile != 0 && problem.source.type == dnnl_f32) narrow.reset();
 
-    const data_type_t type = narrow ? narrow->source : dnnl_f32;
     const operand_origin_t origin = trace_source(context.graph, match.nodes, node);
+    const data_type_t type =
+        narrow ? narrow->source : type_for_f32_kernels(context, origin, problem);
     if (!is_float(type)) {
         problem.source = context.tensors[origin.value].transposed(problem.order);
         problem.source_quantization = quantization_of(context, origin.dequantizer());

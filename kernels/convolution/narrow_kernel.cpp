@@ -8,11 +8,7 @@ refusal_t narrow_convolution_kernel_t::compile_impl(const context_t &context) {
         will_finish(*finishing_);
     else if (const refusal_t refusal = will_run_epilogue(context, problem_, epilogue_))
         return refusal;
-    will_read(problem_.source);
-    if (const std::optional<quantization_t> &quantization = problem_.source_quantization) {
-        will_read(quantization->scales);
-        if (quantization->zero_points) will_read(*quantization->zero_points);
-    }
+    will_convolve(problem_);
 
     plan_gemm(context.machine);
     problem_.filter.folds_factors = false;
@@ -93,9 +89,8 @@ simd::narrow_finish_t narrow_convolution_kernel_t::load_factors(const frame_t &f
                                                                 range_t channels,
                                                                 int worker) const {
     const filter_t &filter = problem_.filter;
-    simd::narrow_finish_t finish{.bias = bias(frame) + channels.begin};
-    if (problem_.source_quantization)
-        load_source_parameters(frame, *problem_.source_quantization, finish);
+    simd::narrow_finish_t finish{.bias = bias(frame) + channels.begin,
+                                 .source = problem_.source_scale(frame)};
     if (!filter.quantization && !filter.norm) return finish;
 
     auto *factors = factors_.in<float>(frame.scratch, worker);
@@ -129,7 +124,7 @@ void narrow_convolution_kernel_t::run_task(const frame_t &frame, int64_t task, i
         a.data = source + pixels.begin * a.stride;
     } else {
         image_t image = image_.at(source);
-        image.padding = static_cast<std::byte>(finish.source_zero_point);
+        image.codes = finish.source;
         windows = table_.fill(image, pixels, table_scratch_.in(frame.scratch, worker));
         a.windows = &windows;
     }

@@ -17,6 +17,10 @@ struct convolution_t {
     indices_t epilogue; ///< The elementwise ops after that.
 
     int64_t pixels() const { return source.dim(0) * window.pixels(); }
+    simd::tensor_scale_t source_scale(const frame_t &frame) const {
+        return source_quantization ? load_tensor_scale(frame, *source_quantization)
+                                   : simd::tensor_scale_t{};
+    }
 };
 
 /// Fills in `convolution` from the op at `node` and those of `nodes` that lead up to its weights or

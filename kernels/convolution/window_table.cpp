@@ -1,5 +1,7 @@
 #include "kernels/convolution/window_table.hpp"
 
+#include <cstring>
+
 namespace graft {
 
 struct window_table_t::writer_t {
@@ -64,7 +66,7 @@ simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
     auto *const table = reinterpret_cast<const void **>(scratch);
     std::byte *const zeros = scratch + address_bytes(pixels.size);
     const int64_t run_bytes = run_depth_ * element_bytes_;
-    std::fill_n(zeros, run_bytes, image.padding);
+    std::memset(zeros, static_cast<int>(image.codes.zero_point), run_bytes);
     writer_t writer{.stride = pixels.size, .zeros = zeros, .copies = zeros + run_bytes};
 
     // A line is a row of the output. Lines and planes count through the whole batch.

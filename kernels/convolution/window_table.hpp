@@ -12,12 +12,12 @@ struct image_t {
     const std::byte *data = nullptr;
     std::array<int64_t, 4> strides{}; ///< In elements: of the batch, depth, height and width.
     int64_t ring_rows = 0;            ///< If not zero, row y is kept in slot y % ring_rows.
-    std::byte padding{};              ///< Each byte of what stands for zero.
+    simd::tensor_scale_t codes;       ///< If the pixels are codes. Their padding is the zero point.
 
     /// Of [N, spatial axes..., C], with no data yet.
     static image_t like(const tensor_t &tensor);
     image_t at(const void *address) const {
-        return {static_cast<const std::byte *>(address), strides, ring_rows, padding};
+        return {static_cast<const std::byte *>(address), strides, ring_rows, codes};
     }
 
     int64_t batch_stride() const { return strides[0]; }

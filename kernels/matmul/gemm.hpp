@@ -106,7 +106,7 @@ private:
     void block_floats(int64_t rows, const machine_t &machine);
     void block_codes(int64_t rows, const machine_t &machine);
     int64_t usual_kc(const machine_t &machine) const;
-    void plan_staging(const gemm_problem_t &problem, const machine_t &machine);
+    void plan_staging(const gemm_problem_t &problem, int64_t rows, const machine_t &machine);
 
     bool has_exact_sums() const { return dot_->arithmetic == simd::arithmetic_t::int8; }
     /// The memory of the block that follows the one at `k` and `col`.

@@ -66,12 +66,12 @@ gemm_t::gemm_t(const gemm_problem_t &problem, int64_t rows, const machine_t &mac
         block_codes(rows, machine);
     else
         block_floats(rows, machine);
-    plan_staging(problem, machine);
+    plan_staging(problem, rows, machine);
 }
 
 gemm_t gemm_t::resident(const gemm_problem_t &problem, const machine_t &machine) {
     gemm_t gemm(problem);
-    gemm.plan_staging(problem, machine);
+    gemm.plan_staging(problem, 0, machine);
     return gemm;
 }
 
@@ -80,7 +80,7 @@ gemm_t gemm_t::blocked(const gemm_problem_t &problem, int64_t nc, const machine_
     gemm.kc_ = even_block(problem.b.depth, gemm.usual_kc(machine), kc_unit_of(gemm.dot()));
     gemm.nc_ = even_block(problem.b.cols, nc, gemm.panel_cols_);
     gemm.prefetches_next_block_ = true;
-    gemm.plan_staging(problem, machine);
+    gemm.plan_staging(problem, 0, machine);
     return gemm;
 }
 
@@ -116,7 +116,12 @@ void gemm_t::block_floats(int64_t rows, const machine_t &machine) {
     if (!is_packed && b_.col_stride == 1)
         return take(machine.l2_block_floats() / 2 / long_run * dot_->kr, long_run);
     // Few rows wait for memory, and start sooner after a shorter first block.
-    take(rows <= few_rows ? usual_kc(machine) * 2 / 3 : usual_kc(machine), usual_nc);
+    if (rows <= few_rows) return take(usual_kc(machine) * 2 / 3, usual_nc);
+    // A is staged anew for each block, so one that is short for its room is twice as wide.
+    const bool stages =
+        dot_->kr > 1 && !source_stager_t::is_read_as_it_is(source_type_, dot_->source);
+    const bool is_wide = stages && 2 * b_.depth <= usual_kc(machine);
+    take(usual_kc(machine), is_wide ? 2 * usual_nc : usual_nc);
 
     // With 512-bit vectors, widening 16-bit weights takes the ports that multiply. With enough
     // rows it pays to widen a block once, instead of once for each strip of MR rows.
@@ -155,7 +160,7 @@ void gemm_t::block_codes(int64_t rows, const machine_t &machine) {
 }
 
 /// Chooses the bands of rows, and lays out the scratch.
-void gemm_t::plan_staging(const gemm_problem_t &problem, const machine_t &machine) {
+void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const machine_t &machine) {
     const bool is_packed = route_ == gemm_route_t::packed;
     const bool reads_words_of_a = dot_->arithmetic == simd::arithmetic_t::bf16 || has_exact_sums();
     sums_rows_ = has_exact_sums() && (problem.has_zero_points || b_.type != dot_->weights);
@@ -187,6 +192,8 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, const machine_t &machin
         // Only few rows have deeper blocks than can be decoded.
         const int64_t prepared_rows = 2 * simd::codes_t::few_rows * round_up(kc_, cache_line);
         decoded_floats = std::max(prepared_rows, kc_ <= decoded_kc ? kc_ * nc_ : 0);
+    } else if (parameters_ && dot_->weights == dnnl_u4 && rows >= simd::codes_t::many_rows) {
+        decoded_floats = kc_ * nc_ / int64_t{sizeof(float)};
     }
 
     const bool stages_parameters = parameters_ && layout_.header_bytes == 0;

@@ -147,9 +147,9 @@ void matmul_kernel_t::multiply_exactly(const variant_t &variant, size_t index, g
     simd::narrow_finish_t finish{.scales = reinterpret_cast<const float *>(columns.scales.data),
                                  .zero_points =
                                      reinterpret_cast<const float *>(columns.zero_points.data),
+                                 .source = load_tensor_scale(frame, *source_quantization_),
                                  .out = {.data = reinterpret_cast<std::byte *>(job.c),
                                          .stride = bytes_of(dnnl_f32, job.c_stride)}};
-    load_source_parameters(frame, *source_quantization_, finish);
     job.finish = &finish;
     variant.gemms[index].multiply(job, gemm_scratch_.in(frame.scratch, worker));
 }

@@ -53,8 +53,7 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     will_read(problem_->source);
     if (const std::optional<quantization_t> &quantization = problem_->source_quantization) {
         source_quantization_ = std::make_unique<quantization_t>(*quantization);
-        will_read(quantization->scales);
-        if (quantization->zero_points) will_read(*quantization->zero_points);
+        quantization->for_each([&](const tensor_t &tensor) { will_read(tensor); });
     }
     will_access(epilogue_.reads(), epilogue_.writes());
 
@@ -102,8 +101,7 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
         return matrix;
     });
     if (!is_shared) return "each matrix of the weights has scales of its own";
-    will_read(quantization.scales);
-    if (quantization.zero_points) will_read(*quantization.zero_points);
+    quantization.for_each([&](const tensor_t &tensor) { will_read(tensor); });
     weights_.back().parameters =
         std::make_shared<code_parameters_t>(matrix_t::of(weights), quantization);
     return nullptr;

@@ -5,12 +5,6 @@ namespace {
 
 using simd::source_form_t;
 
-bool is_read_as_it_is(data_type_t type, source_form_t form) {
-    return simd::is_in_blocks(form) || (type == dnnl_f32 && form == source_form_t::f32) ||
-           (type == dnnl_bf16 && form == source_form_t::bf16) ||
-           (type == dnnl_u8 && form == source_form_t::u8);
-}
-
 /// With the room that `staged_rows_t` asks for. An odd number of lines spreads the rows over L1.
 int64_t staged_stride(int64_t bits) {
     const int64_t lines = ceil_div(bits, 8 * cache_line) + 2;
@@ -18,6 +12,12 @@ int64_t staged_stride(int64_t bits) {
 }
 
 } // namespace
+
+bool source_stager_t::is_read_as_it_is(data_type_t type, source_form_t form) {
+    return simd::is_in_blocks(form) || (type == dnnl_f32 && form == source_form_t::f32) ||
+           (type == dnnl_bf16 && form == source_form_t::bf16) ||
+           (type == dnnl_u8 && form == source_form_t::u8);
+}
 
 source_stager_t::source_stager_t(source_form_t form, const needs_t &needs, int64_t kc)
     : value_bits_(simd::is_in_blocks(form) ? simd::source_bits(form) : bits_of(needs.type)) {

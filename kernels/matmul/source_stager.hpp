@@ -24,6 +24,8 @@ public:
         bool sums_rows;
     };
 
+    static bool is_read_as_it_is(data_type_t type, simd::source_form_t form);
+
     source_stager_t() = default;
     source_stager_t(simd::source_form_t form, const needs_t &needs, int64_t kc);
 

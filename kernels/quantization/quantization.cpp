@@ -48,6 +48,11 @@ operand_origin_t trace(const graph_t &graph, const indices_t &nodes, int operand
     return origin;
 }
 
+bool are_bytes(const context_t &context, const operand_origin_t &operand) {
+    const tensor_t &codes = context.tensors[operand.value];
+    return operand.is_quantized() && bits_of(codes.type) == 8 && !codes.empty();
+}
+
 struct bounds_t {
     double low;
     double high;
@@ -111,23 +116,21 @@ operand_origin_t trace_weights(const graph_t &graph, const indices_t &nodes, int
     return trace(graph, nodes, graph.nodes[product].inputs[1]);
 }
 
+bool has_plain_codes(const context_t &context, const operand_origin_t &source) {
+    if (!are_bytes(context, source)) return false;
+    const quantization_t quantization = quantization_of(context, source.dequantizer());
+    constexpr double range_of_bytes = 255;
+    return quantization.scales.size() == 1 &&
+           (!quantization.zero_points || quantization.zero_points->size() == 1) &&
+           reach_of(context, source.dequantizer()) <= range_of_bytes;
+}
+
 bool has_exact_sums(const context_t &context, const operand_origin_t &source,
                     const operand_origin_t &weights, int64_t depth) {
-    const auto are_bytes = [&](const operand_origin_t &operand) {
-        const tensor_t &codes = context.tensors[operand.value];
-        return operand.is_quantized() && bits_of(codes.type) == 8 && !codes.empty();
-    };
-    if (!are_bytes(source) || !are_bytes(weights)) return false;
-
-    const quantization_t of_source = quantization_of(context, source.dequantizer());
-    if (of_source.scales.size() > 1 || of_source.zero_points.value_or(of_source.scales).size() > 1)
-        return false;
-    // A convolution pads its source with the zero point.
-    constexpr double range_of_bytes = 255;
-    const double source_reach = reach_of(context, source.dequantizer());
-    const double weights_reach = reach_of(context, weights.dequantizer());
-    return source_reach <= range_of_bytes &&
-           source_reach * weights_reach * static_cast<double>(depth) <= INT32_MAX;
+    if (!has_plain_codes(context, source) || !are_bytes(context, weights)) return false;
+    const double largest_term =
+        reach_of(context, source.dequantizer()) * reach_of(context, weights.dequantizer());
+    return largest_term * static_cast<double>(depth) <= INT32_MAX;
 }
 
 void load_vector(const frame_t &frame, const tensor_t &vector, range_t part, float *to) {
@@ -146,13 +149,12 @@ void load_vector(const frame_t &frame, const tensor_t &vector, range_t part, flo
     if (vector.type == dnnl_s32) convert_s32({to, static_cast<size_t>(part.size)});
 }
 
-void load_source_parameters(const frame_t &frame, const quantization_t &quantization,
-                            simd::narrow_finish_t &finish) {
-    load_vector(frame, quantization.scales, {0, 1}, &finish.source_scale);
-    if (!quantization.zero_points) return;
-    float zero_point = 0;
-    load_vector(frame, *quantization.zero_points, {0, 1}, &zero_point);
-    finish.source_zero_point = static_cast<int32_t>(zero_point);
+simd::tensor_scale_t load_tensor_scale(const frame_t &frame, const quantization_t &quantization) {
+    simd::tensor_scale_t loaded;
+    load_vector(frame, quantization.scales, {0, 1}, &loaded.scale);
+    if (quantization.zero_points)
+        load_vector(frame, *quantization.zero_points, {0, 1}, &loaded.zero_point);
+    return loaded;
 }
 
 bool all_begin_on_bytes(const tensor_t &tensor) {

@@ -14,6 +14,10 @@ struct quantization_t {
     tensor_t scales;
     std::optional<tensor_t> zero_points;
 
+    void for_each(function_ref_t<void(const tensor_t &)> visit) const {
+        visit(scales);
+        if (zero_points) visit(*zero_points);
+    }
     void rearrange(function_ref_t<tensor_t(const tensor_t &)> view) {
         scales = view(scales);
         if (zero_points) zero_points = view(*zero_points);
@@ -39,17 +43,18 @@ struct operand_origin_t {
 operand_origin_t trace_source(const graph_t &graph, const indices_t &nodes, int product);
 operand_origin_t trace_weights(const graph_t &graph, const indices_t &nodes, int product);
 
-/// Whether a product can multiply the codes of both operands, with sums of `depth` terms that are
-/// sure to fit in 32 bits. The source then has one scale, and one zero point that is among its
-/// codes. It is for the caller to see that the parameters of the weights do not vary along K.
+/// Whether the source is s8 or u8 with one scale, and with one zero point that is among its codes.
+/// A convolution can then pad it with that code.
+bool has_plain_codes(const context_t &context, const operand_origin_t &source);
+/// Whether such codes, times weights of 8 bits, have sums of `depth` terms that are sure to fit in
+/// 32 bits. It is for the caller to see that the parameters of the weights do not vary along K.
 bool has_exact_sums(const context_t &context, const operand_origin_t &source,
                     const operand_origin_t &weights, int64_t depth);
 
 /// Converts a part of a vector to f32. A vector of one element is broadcast.
 void load_vector(const frame_t &frame, const tensor_t &vector, range_t part, float *to);
-/// Sets the scale and the zero point of a source that has one of each.
-void load_source_parameters(const frame_t &frame, const quantization_t &quantization,
-                            simd::narrow_finish_t &finish);
+/// For a tensor that has one scale and one zero point.
+simd::tensor_scale_t load_tensor_scale(const frame_t &frame, const quantization_t &quantization);
 
 /// Whether each element of the tensor does. Only a 4-bit one can begin in the middle of a byte.
 bool all_begin_on_bytes(const tensor_t &tensor);

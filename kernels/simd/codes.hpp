@@ -18,6 +18,8 @@ struct parameter_panels_t {
 struct codes_t {
     /// Up to so many rows of f32 decode the weights in registers, if the groups are whole words.
     static constexpr int64_t few_rows = 4;
+    /// From so many rows of blocks on, it pays to widen nibbles to bytes in scratch.
+    static constexpr int64_t many_rows = 5 * max_tile_rows;
 
     parameter_panels_t scales;
     parameter_panels_t zero_points;
@@ -25,8 +27,8 @@ struct codes_t {
     int32_t shift = 0;
     int64_t group = INT64_MAX; ///< So many values of k share their parameters.
     int64_t phase = 0;         ///< How far into its group the first k is.
-    /// For products in f32. With few rows it holds two floats for each element of A, its depth
-    /// rounded up to 16. Otherwise it holds B as panels of f32.
+    /// For few rows of f32, it holds two floats for each element of A, its depth rounded up to 16.
+    /// For more it holds B as panels of f32, and for many rows of blocks as panels of bytes.
     float *scratch = nullptr;
 };
 

@@ -149,76 +149,101 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
                        GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
 
+/// A depthwise job, as a copy that no store can alias. The source has elements of type T.
+template <class T, bool HasZeroPoint>
+struct depthwise_job_t {
+    product_t product;
+    gathered_t a;
+    tensor_scale_t source;
+    finish_t finish;
+
+    static constexpr bool has_codes = std::is_integral_v<T>;
+
+    /// Of codes, this is code - zero point.
+    HWY_INLINE vector_t load_source(const void *run, uint64_t col, int64_t count) const {
+        const vector_t values = load_up_to(static_cast<const T *>(run) + col, count);
+        return HasZeroPoint ? values - splat(source.zero_point) : values;
+    }
+    HWY_INLINE const float *weights_at(uint64_t col) const {
+        return static_cast<const float *>(product.b) + col / panel_cols * product.panel_stride +
+               col % panel_cols;
+    }
+    HWY_INLINE vector_t with_bias(vector_t sum, uint64_t col) const {
+        return hn::MulAdd(sum, splat(source.scale), load(finish.bias + col));
+    }
+};
+
 /// Depthwise convolution is bound by loads, so several pixels share each vector of weights. Only a
 /// tile of one vector may have fewer than all lanes in `last_lanes`.
-template <int64_t Rows, int64_t Vectors>
-HWY_INLINE void depthwise_tile(const product_t &product, const gathered_t &a,
-                               const finish_t &finish, int64_t row, uint64_t col,
-                               int64_t last_lanes) {
-    const float *b = static_cast<const float *>(product.b) +
-                     col / panel_cols * product.panel_stride + col % panel_cols;
+template <int64_t Rows, int64_t Vectors, class Job>
+HWY_INLINE void depthwise_tile(const Job &job, int64_t row, uint64_t col, int64_t last_lanes) {
+    const float *b = job.weights_at(col);
     vector_t sums[Rows][Vectors];
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
-            sums[i][j] = load(finish.bias + col + j * lanes);
-    const int64_t panel_stride = product.panel_stride;
-    const void *const *taps = a.runs + row;
-    for (const float *end = b + product.depth * panel_cols; b != end;
-         b += panel_cols, taps += a.stride) {
+            sums[i][j] = Job::has_codes ? hn::Zero(f32s) : load(job.finish.bias + col + j * lanes);
+    const int64_t panel_stride = job.product.panel_stride;
+    const void *const *taps = job.a.runs + row;
+    for (const float *end = b + job.product.depth * panel_cols; b != end;
+         b += panel_cols, taps += job.a.stride) {
         GRAFT_UNROLLED(j, Vectors) {
             const vector_t weights = load(b + j / 2 * panel_stride + j % 2 * lanes);
             GRAFT_UNROLLED(i, Rows)
-                sums[i][j] =
-                    hn::MulAdd(load_up_to(floats_at(taps[i]) + col + j * lanes, last_lanes),
-                               weights, sums[i][j]);
+                sums[i][j] = hn::MulAdd(job.load_source(taps[i], col + j * lanes, last_lanes),
+                                        weights, sums[i][j]);
         }
     }
-    finish_tile(finish.from(row, static_cast<int64_t>(col)), sums,
+    if constexpr (Job::has_codes)
+        GRAFT_UNROLLED(i, Rows)
+            GRAFT_UNROLLED(j, Vectors)
+                sums[i][j] = job.with_bias(sums[i][j], col + j * lanes);
+    finish_tile(job.finish.from(row, static_cast<int64_t>(col)), sums,
                 (Vectors - 1) * lanes + last_lanes);
 }
 
-template <int64_t Rows>
-HWY_INLINE void depthwise_strip(const product_t &product, const gathered_t &a,
-                                const finish_t &finish, int64_t row) {
+template <int64_t Rows, class Job>
+HWY_INLINE void depthwise_strip(const Job &job, int64_t row) {
+    const int64_t cols = job.product.cols;
     int64_t col = 0;
-    for (; col + 2 * panel_cols <= product.cols; col += 2 * panel_cols)
-        depthwise_tile<Rows, 4>(product, a, finish, row, col, lanes);
-    for (; col + panel_cols <= product.cols; col += panel_cols)
-        depthwise_tile<Rows, 2>(product, a, finish, row, col, lanes);
-    for (; col < product.cols; col += lanes)
-        depthwise_tile<Rows, 1>(product, a, finish, row, col, std::min(lanes, product.cols - col));
+    for (; col + 2 * panel_cols <= cols; col += 2 * panel_cols)
+        depthwise_tile<Rows, 4>(job, row, col, lanes);
+    for (; col + panel_cols <= cols; col += panel_cols)
+        depthwise_tile<Rows, 2>(job, row, col, lanes);
+    for (; col < cols; col += lanes)
+        depthwise_tile<Rows, 1>(job, row, col, std::min(lanes, cols - col));
 }
 
 /// For a filter with more taps than one f32 sum holds accurately.
-HWY_NOINLINE void long_depthwise(const product_t &product, const gathered_t &a,
-                                 const finish_t &finish) {
-    for (int64_t row = 0; row < product.rows; ++row) {
-        for (int64_t col = 0; col < product.cols; col += lanes) {
-            const int64_t count = product.cols - col;
-            const float *b = static_cast<const float *>(product.b) +
-                             col / panel_cols * product.panel_stride + col % panel_cols;
+template <class Job>
+HWY_NOINLINE void long_depthwise(const Job job) {
+    for (int64_t row = 0; row < job.product.rows; ++row) {
+        for (int64_t col = 0; col < job.product.cols; col += lanes) {
+            const int64_t count = job.product.cols - col;
             long_sum_t sum;
-            for (int64_t tap = 0; tap < product.depth; ++tap)
-                sum.add(load_up_to(floats_at(a.runs[tap * a.stride + row]) + col, count) *
-                        load(b + tap * panel_cols));
-            finish_vector(finish, sum.total() + load(finish.bias + col), row, col, count);
+            for (int64_t tap = 0; tap < job.product.depth; ++tap)
+                sum.add(job.load_source(job.a.runs[tap * job.a.stride + row], col, count) *
+                        load(job.weights_at(col) + tap * panel_cols));
+            finish_vector(job.finish, job.with_bias(sum.total(), col), row, col, count);
         }
     }
 }
 
-void multiply_depthwise(const product_t &job, const gathered_t &windows, const finish_t &how) {
-    if (job.depth > long_sum_t::least_terms) return long_depthwise(job, windows, how);
-    // Copies, which no store can alias.
-    const product_t product = job;
-    const gathered_t a = windows;
-    const finish_t finish = how;
+template <class T, bool HasZeroPoint = false>
+void multiply_depthwise(const product_t &product, const gathered_t &a, const tensor_scale_t &source,
+                        const finish_t &finish) {
+    // Its subtraction is one of four instructions for each tap, and after a ReLU there is none.
+    if constexpr (std::is_integral_v<T> && !HasZeroPoint)
+        if (source.zero_point != 0) return multiply_depthwise<T, true>(product, a, source, finish);
+    const depthwise_job_t<T, HasZeroPoint> job{
+        .product = product, .a = a, .source = source, .finish = finish};
+    if (job.product.depth > long_sum_t::least_terms) return long_depthwise(job);
     // Three rows of four vectors are twelve sums, which leaves room in sixteen registers.
     constexpr int64_t tile_rows = 3;
     int64_t row = 0;
-    for (; row + tile_rows <= product.rows; row += tile_rows)
-        depthwise_strip<tile_rows>(product, a, finish, row);
-    for (; row < product.rows; ++row)
-        depthwise_strip<1>(product, a, finish, row);
+    for (; row + tile_rows <= job.product.rows; row += tile_rows)
+        depthwise_strip<tile_rows>(job, row);
+    for (; row < job.product.rows; ++row)
+        depthwise_strip<1>(job, row);
 }
 
 /// One vector of outputs, and the one vector of inputs that all their groups lie in.
@@ -363,8 +388,13 @@ void multiply_narrow_groups(const narrow_groups_t &given, const gathered_t &wind
     }
 }
 
-convolution_microkernels_t select_convolution() {
-    return {&multiply_gathered, &multiply_depthwise, &multiply_narrow_groups};
+convolution_microkernels_t select_convolution(dnnl_data_type_t source) {
+    switch (source) {
+    case dnnl_bf16: return {.depthwise = &multiply_depthwise<hwy::bfloat16_t>};
+    case dnnl_s8: return {.depthwise = &multiply_depthwise<int8_t>};
+    case dnnl_u8: return {.depthwise = &multiply_depthwise<uint8_t>};
+    default: return {&multiply_gathered, &multiply_depthwise<float>, &multiply_narrow_groups};
+    }
 }
 
 } // namespace
@@ -376,8 +406,8 @@ namespace graft::simd {
 
 HWY_EXPORT(select_convolution);
 
-convolution_microkernels_t convolution_microkernels() {
-    return HWY_DYNAMIC_DISPATCH(select_convolution)();
+convolution_microkernels_t convolution_microkernels(dnnl_data_type_t source) {
+    return HWY_DYNAMIC_DISPATCH(select_convolution)(source);
 }
 
 } // namespace graft::simd

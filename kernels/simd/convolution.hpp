@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/finish.hpp"
+#include "kernels/simd/narrow_finish.hpp"
 #include "kernels/simd/source_forms.hpp"
 
 namespace graft::simd {
@@ -23,11 +24,13 @@ struct convolution_microkernels_t {
     /// finished, so the product's C only carries the sums in between. Its A is not used.
     void (*gathered)(const product_t &, const gathered_t &, const finish_t &, bool is_last);
     /// Each column has a filter of its own: a run is a tap, and B has a row for each.
-    void (*depthwise)(const product_t &, const gathered_t &, const finish_t &);
+    void (*depthwise)(const product_t &, const gathered_t &, const tensor_scale_t &,
+                      const finish_t &);
     /// A run is a tap, with all the input channels.
     void (*narrow_groups)(const narrow_groups_t &, const gathered_t &, const finish_t &);
 };
 
-convolution_microkernels_t convolution_microkernels();
+/// Only the depthwise one reads a source in bf16, s8 or u8.
+convolution_microkernels_t convolution_microkernels(dnnl_data_type_t source);
 
 } // namespace graft::simd

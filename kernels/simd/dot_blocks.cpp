@@ -16,6 +16,19 @@ namespace {
 /// Unpacking B and scaling the sums take registers, so even few rows have no wider tiles.
 constexpr int64_t most_block_panels = 2;
 
+/// A step whose words of B have been split beforehand, each into two rows of its panel.
+template <class Step>
+struct presplit_t : Step {
+    static HWY_INLINE vector_t load_part(const uint32_t *from, int64_t part) {
+        return as_lanes(hn::LoadU(u32s, from + part * panel_cols));
+    }
+};
+
+template <class Step>
+constexpr int64_t rows_per_step = 1;
+template <class Step>
+constexpr int64_t rows_per_step<presplit_t<Step>> = Step::parts;
+
 // Where the two floats of a block lie, in words from its end.
 constexpr int64_t step_word = -2;
 constexpr int64_t sum_word = -1;
@@ -30,7 +43,7 @@ HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, cons
         if constexpr (Rows <= codes_t::few_rows)
             prefetch_next_tile<Vectors>(b, panel_stride * sizeof(uint32_t));
         outer_product<Step>(sums, a, step * Step::parts, b, panel_stride, step == 0);
-        b += panel_cols;
+        b += rows_per_step<Step> * panel_cols;
     }
     a.advance(steps * Step::parts - step_word);
     GRAFT_UNROLLED(i, Rows)
@@ -125,14 +138,45 @@ HWY_NOINLINE void block_strip(const product_t &job, int64_t row, prefetcher_t &p
     if (tile_panels > 1 && panel < panels) block_tile<Step, Rows, 2>(job, row, panel, prefetcher);
 }
 
+/// For many rows, whose strips are all of MR rows or of one less.
+template <class Step>
+void multiply_presplit(const product_t &job) {
+    const int64_t words = round_up(job.depth, source_block_depth) / Step::kr;
+    product_t split = job;
+    split.b = job.codes->scratch;
+    split.panel_stride = words * Step::parts * panel_cols;
+    float *to = job.codes->scratch;
+    for (int64_t panel = 0; panel * panel_cols < job.cols; ++panel) {
+        const uint32_t *from = static_cast<const uint32_t *>(job.b) + panel * job.panel_stride;
+        for (int64_t word = 0; word < words; ++word, from += panel_cols)
+            GRAFT_UNROLLED(part, Step::parts) {
+                GRAFT_UNROLLED(j, 2)
+                    store(Step::load_part(from + j * lanes, part), to + j * lanes);
+                to += panel_cols;
+            }
+    }
+    for_each_strip<most_block_panels>(
+        split, ceil_div(job.depth, source_block_depth),
+        [&](int64_t row, int64_t rows, prefetcher_t &prefetcher) GRAFT_LAMBDA {
+            if (rows == max_tile_rows)
+                block_strip<presplit_t<Step>, max_tile_rows>(split, row, prefetcher);
+            else
+                block_strip<presplit_t<Step>, max_tile_rows - 1>(split, row, prefetcher);
+        });
+}
+
 } // namespace
 
 template <class Step>
 void multiply_blocks(const product_t &job) {
+    begin_sums(job);
+    // Splitting nibbles in registers takes a tenth of the instructions.
+    if constexpr (Step::weights == dnnl_u4)
+        if (job.rows >= codes_t::many_rows) return multiply_presplit<Step>(job);
+
     static constexpr decltype(&block_strip<Step, 1>) by_height[max_tile_rows] = {
         &block_strip<Step, 1>, &block_strip<Step, 2>, &block_strip<Step, 3>,
         &block_strip<Step, 4>, &block_strip<Step, 5>, &block_strip<Step, 6>};
-    begin_sums(job);
     for_each_strip<most_block_panels>(
         job, ceil_div(job.depth, source_block_depth),
         [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)

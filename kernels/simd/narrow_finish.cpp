@@ -27,8 +27,8 @@ HWY_INLINE void add_residual(vector_t (&values)[Vectors], const typed_rows_t &re
             const vector_t term =
                 load_up_to(element_of<const T>(residual, row, col + j * lanes), last_lanes);
             if constexpr (std::is_integral_v<T>)
-                values[j] =
-                    hn::MulAdd(term - splat(residual.zero_point), splat(residual.scale), values[j]);
+                values[j] = hn::MulAdd(term - splat(residual.codes.zero_point),
+                                       splat(residual.codes.scale), values[j]);
             else
                 values[j] += term;
         }
@@ -47,7 +47,7 @@ HWY_INLINE void store_result(vector_t (&values)[Vectors], const typed_rows_t &ou
         T *to = element_of<T>(out, row, col);
         if constexpr (std::is_integral_v<T>)
             GRAFT_UNROLLED(j, Vectors)
-                values[j] = hn::MulAdd(values[j], factor, splat(out.zero_point));
+                values[j] = hn::MulAdd(values[j], factor, splat(out.codes.zero_point));
         if constexpr (std::is_integral_v<T> && Vectors == finish_batch) {
             const hn::Repartition<int16_t, decltype(f32s)> shorts;
             const hn::Repartition<T, decltype(f32s)> codes;
@@ -82,7 +82,7 @@ HWY_INLINE void finish_columns(const sums_t &sums, const narrow_finish_t &finish
     integers_t zero_points[Vectors] = {};
     integers_t column_terms[Vectors] = {};
     GRAFT_UNROLLED(j, Vectors) {
-        scales[j] = of_columns(finish.scales, j, 1) * splat(finish.source_scale);
+        scales[j] = of_columns(finish.scales, j, 1) * splat(finish.source.scale);
         bias[j] = of_columns(finish.bias, j, 0);
         if (codes == nullptr) continue;
         zero_points[j] = hn::ConvertInRangeTo(s32s, of_columns(finish.zero_points, j, 0)) +
@@ -90,11 +90,12 @@ HWY_INLINE void finish_columns(const sums_t &sums, const narrow_finish_t &finish
         const int64_t at = offset + j * lanes;
         const integers_t column_sums = hn::LoadU(
             s32s, codes->of_columns + at / panel_cols * codes->panel_stride + at % panel_cols);
-        column_terms[j] = (column_sums - zero_points[j] * hn::Set(s32s, codes->depth)) *
-                          hn::Set(s32s, finish.source_zero_point + codes->source_shift);
+        column_terms[j] =
+            (column_sums - zero_points[j] * hn::Set(s32s, codes->depth)) *
+            hn::Set(s32s, static_cast<int32_t>(finish.source.zero_point) + codes->source_shift);
     }
     const bool clamps = finish.low > -infinity || finish.high < infinity;
-    const vector_t factor = splat(1 / finish.out.scale);
+    const vector_t factor = splat(1 / finish.out.codes.scale);
 
     for (int64_t row = 0; row < sums.rows; ++row) {
         vector_t values[Vectors];

@@ -9,13 +9,18 @@
 
 namespace graft::simd {
 
-/// Contiguous rows of f32, bf16, s8 or u8. Codes stand for (code - zero point) * scale.
+/// Of a tensor of codes that has one of each. They stand for (code - zero point) * scale.
+struct tensor_scale_t {
+    float scale = 1;
+    float zero_point = 0;
+};
+
+/// Contiguous rows of f32, bf16, s8 or u8.
 struct typed_rows_t {
     std::byte *data = nullptr;
     int64_t stride = 0; ///< In bytes.
     dnnl_data_type_t type = dnnl_f32;
-    float scale = 1;
-    float zero_point = 0;
+    tensor_scale_t codes;
 };
 
 /// out = clamp(sum * scales + bias + residual). `out` may be the residual itself, and nothing past
@@ -26,8 +31,7 @@ struct narrow_finish_t {
     const float *scales = nullptr;
     const float *zero_points = nullptr; ///< Of the weights.
     const float *bias = nullptr;
-    float source_scale = 1;
-    int32_t source_zero_point = 0;
+    tensor_scale_t source;
     typed_rows_t out;
     typed_rows_t residual;
     float low = -std::numeric_limits<float>::infinity();

@@ -80,7 +80,7 @@ HWY_INLINE void outer_product(vector_t (&sums)[Rows][Vectors], strip_t &a, int64
             accumulate_row<typename Step::instruction_t>(sums[i], a.splat_at(i, word + part),
                                                          weights, is_first && part == 0);
         // Loading the words again is cheaper than the registers to keep them in.
-        if constexpr (Step::parts > 1 && Rows > 2 && !has_32_registers) conceal(b);
+        if constexpr (Step::parts > 1 && Rows > 2) conceal(b);
     }
 }
 
