@@ -112,8 +112,12 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     std::fill_n(task.state.weighted, rows.size * task.state.stride, 0.0F);
 
     strips_t strips;
-    for (int64_t row = 0; row < rows.size; row += strip_rows)
-        strips.push_back({row, std::min(strip_rows, rows.size - row)});
+    for (int64_t row = 0; row < rows.size; row += strip_rows) {
+        const range_t own = {row, std::min(strip_rows, rows.size - row)};
+        const bool starts_unmasked = only_masks_ && mask_has_one_edge_ &&
+                                     is_unmasked(task, own, std::min(panel_cols_, key_count_));
+        strips.push_back({own, starts_unmasked});
+    }
 
     // The last block prefetches for the next task, which this worker is likely to run too.
     const int64_t next_task = std::min(index + 1, split_.tasks - 1);
@@ -136,20 +140,20 @@ void attention_kernel_t::attend_block(const task_t &task, strips_t &strips, bloc
     const simd::lookahead_t values_ahead =
         values_.lookahead(task.frame, (packs_ ? next : block).values);
     int64_t strips_run = 0;
-    for (range_t &strip : strips) {
+    for (strip_t &strip : strips) {
+        const range_t rows = strip.rows;
         const live_keys_t live =
             may_skip_keys_ ? find_live_keys(task, strip, block.range) : live_keys_t{block.range};
         if (live.range.size == 0) {
-            const bool is_finished =
-                mask_has_one_edge_ && probe(task, strip, {last_key, 1}).size == 0;
-            if (is_finished) strip.size = 0;
+            const range_t later_keys = {block.range.begin, last_key + 1 - block.range.begin};
+            strip.is_finished = mask_has_one_edge_ && are_ends_masked(task, rows, later_keys);
             continue;
         }
-        score(task, strip, block, live, values_ahead.part(strips_run, std::ssize(strips)));
-        weigh(task, strip, block, live.range, keys_ahead.part(strips_run, std::ssize(strips)));
+        score(task, rows, block, live, values_ahead.part(strips_run, std::ssize(strips)));
+        weigh(task, rows, block, live.range, keys_ahead.part(strips_run, std::ssize(strips)));
         ++strips_run;
     }
-    strips.erase(std::ranges::remove(strips, 0, &range_t::size).begin(), strips.end());
+    strips.erase(std::ranges::remove_if(strips, &strip_t::is_finished).begin(), strips.end());
 }
 
 /// Returns a range, counted from `keys.begin`, that covers the keys which the rows need.
@@ -165,30 +169,43 @@ range_t attention_kernel_t::probe(const task_t &task, range_t rows, range_t keys
     return softmax_.live_columns(scores, task.state.peaks + rows.begin);
 }
 
-/// Whether the modifiers let the key's score through in every row of the strip.
-bool attention_kernel_t::is_unmasked(const task_t &task, range_t strip, int64_t key) const {
+/// Whether no row needs the first few of the keys, or the last few. With a mask that has one edge,
+/// it then needs none of them. A whole panel takes less time than one key, which is a partial
+/// vector.
+bool attention_kernel_t::are_ends_masked(const task_t &task, range_t rows, range_t keys) const {
+    const int64_t few = std::min(keys.size, panel_cols_);
+    return probe(task, rows, {keys.begin, few}).size == 0 &&
+           probe(task, rows, {keys.end() - few, few}).size == 0;
+}
+
+/// Whether the modifiers let the scores through in every row of the strip, for the last few keys
+/// before `end`.
+bool attention_kernel_t::is_unmasked(const task_t &task, range_t strip, int64_t end) const {
     // A NaN with a payload that no mask has for its fill value.
     constexpr uint32_t marker = 0x7FC5A5A5;
-    const std::span scores(task.scores.data, strip.size);
+    const int64_t keys = std::min(end, panel_cols_);
+    const std::span scores(task.scores.data, strip.size * keys);
     std::ranges::fill(scores, std::bit_cast<float>(marker));
     modify_scores_.run(task.frame, task.program_scratch, {task.first_row + strip.begin, strip.size},
-                       {key, 1}, std::array{tile_t{scores.data(), 1}});
-    return std::ranges::all_of(
-        scores, [](float score) { return std::bit_cast<uint32_t>(score) == marker; });
+                       {end - keys, keys}, std::array{tile_t{scores.data(), keys}});
+    uint32_t changed_bits = 0;
+#pragma omp simd reduction(| : changed_bits)
+    for (size_t i = 0; i < scores.size(); ++i) // NOLINT(modernize-loop-convert)
+        changed_bits |= std::bit_cast<uint32_t>(scores[i]) ^ marker;
+    return changed_bits == 0;
 }
 
 attention_kernel_t::live_keys_t
-attention_kernel_t::find_live_keys(const task_t &task, range_t strip, range_t block) const {
+attention_kernel_t::find_live_keys(const task_t &task, const strip_t &strip, range_t block) const {
+    const range_t rows = strip.rows;
     // A mask with one edge that lets two keys through does so with all between them.
-    if (!only_masks_ || !mask_has_one_edge_ || !is_unmasked(task, strip, block.begin))
-        return {live_range(task, strip, block)};
-    if (is_unmasked(task, strip, block.end() - 1)) return {block, block.size};
+    if (!strip.starts_unmasked) return {live_range(task, rows, block)};
+    if (is_unmasked(task, rows, block.end())) return {block, block.size};
 
     // A causal edge crosses a key for each row, and the range ends on a vector after it.
-    const range_t live = live_range(task, strip, block);
-    const int64_t before_edge = (live.size - strip.size) / panel_cols_ * panel_cols_ - panel_cols_;
-    const bool is_causal =
-        before_edge > 0 && is_unmasked(task, strip, block.begin + before_edge - 1);
+    const range_t live = live_range(task, rows, block);
+    const int64_t before_edge = (live.size - rows.size) / panel_cols_ * panel_cols_ - panel_cols_;
+    const bool is_causal = before_edge > 0 && is_unmasked(task, rows, live.begin + before_edge);
     return {live, is_causal ? before_edge : 0};
 }
 
@@ -197,10 +214,9 @@ range_t attention_kernel_t::live_range(const task_t &task, range_t strip, range_
     // One row that needs the whole block settles it.
     const range_t last_row = probe(task, {strip.end() - 1, 1}, block);
     if (last_row.size == block.size) return block;
-    // Under a causal mask that row reaches furthest, which two columns are enough to confirm.
-    const auto is_masked = [&](int64_t key) { return probe(task, strip, {key, 1}).size == 0; };
-    if (mask_has_one_edge_ && last_row.begin == 0 && is_masked(block.begin + last_row.size) &&
-        is_masked(block.end() - 1))
+    // Under a causal mask that row reaches furthest, which the ends of the rest can confirm.
+    const range_t rest = {block.begin + last_row.size, block.size - last_row.size};
+    if (mask_has_one_edge_ && last_row.begin == 0 && are_ends_masked(task, strip, rest))
         return {block.begin, last_row.size};
     const range_t live = probe(task, strip, block);
     // The microkernel can only start at the edge of a panel.

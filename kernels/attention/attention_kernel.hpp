@@ -33,7 +33,12 @@ private:
     struct task_t;
     struct block_t;
     struct live_keys_t;
-    using strips_t = boost::container::static_vector<range_t, max_task_rows / strip_rows>;
+    struct strip_t {
+        range_t rows;             ///< Within the task.
+        bool starts_unmasked;     ///< Its mask has one edge, and lets the very first keys through.
+        bool is_finished = false; ///< It needs no further keys.
+    };
+    using strips_t = boost::container::static_vector<strip_t, max_task_rows / strip_rows>;
 
     refusal_t compile_impl(const context_t &context) override;
     void execute_impl(const call_t &call) const override;
@@ -58,8 +63,9 @@ private:
     void attend_block(const task_t &task, strips_t &strips, block_t block, const block_t &next,
                       int64_t last_key) const;
     range_t probe(const task_t &task, range_t rows, range_t keys) const;
-    bool is_unmasked(const task_t &task, range_t strip, int64_t key) const;
-    live_keys_t find_live_keys(const task_t &task, range_t strip, range_t block) const;
+    bool are_ends_masked(const task_t &task, range_t rows, range_t keys) const;
+    bool is_unmasked(const task_t &task, range_t strip, int64_t end) const;
+    live_keys_t find_live_keys(const task_t &task, const strip_t &strip, range_t block) const;
     range_t live_range(const task_t &task, range_t strip, range_t block) const;
     void score(const task_t &task, range_t strip, block_t &block, const live_keys_t &live,
                const simd::lookahead_t &ahead) const;

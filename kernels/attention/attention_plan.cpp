@@ -186,7 +186,7 @@ refusal_t attention_kernel_t::compile_modifiers(const context_t &context, const 
     }
     // Masked keys are found by their swallowing a NaN, which a comparison would do as well.
     may_skip_keys_ = selects && !compares_scores;
-    only_masks_ = is_one_select(context.graph, *problem_);
+    only_masks_ = may_skip_keys_ && is_one_select(context.graph, *problem_);
     builder.store_in_tile(region.term_of(problem_->logits), problem_->scores);
     if (const refusal_t refusal = builder.build(modify_scores_, problem_->scores, order))
         return refusal;

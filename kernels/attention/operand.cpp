@@ -56,7 +56,7 @@ attention_operand_t::attention_operand_t(const tensor_t &tensor,
         panel_bytes = gemm_.offset(0, round_up(cols, panel_cols()));
     } else {
         gemm_ = gemm_t::resident(
-            {.route = gemm_t::direct_route(block, use.rows, machine), .b = block}, machine);
+            {.route = gemm_t::direct_route({.b = block}, use.rows, machine), .b = block}, machine);
     }
     panels_at_ = round_up(gemm_.scratch_bytes(use.rows), cache_line);
     decoded_at_ = panels_at_ + round_up(panel_bytes, cache_line);

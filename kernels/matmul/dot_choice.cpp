@@ -35,7 +35,7 @@ bool is_allowed(const simd::dot_t &dot, const dot_operands_t &operands) {
 bool can_read(const simd::dot_t &dot, const dot_operands_t &operands) {
     if (operands.layout == dot_operands_t::layout_t::panels) return true;
     // Weights that stay where they are can be neither rounded nor interleaved.
-    if (operands.weights != dot.weights) return false;
+    if (!has_same_weights(dot, operands.weights)) return false;
     if (operands.layout == dot_operands_t::layout_t::contiguous_rows) return dot.kr == 1;
     return dot.columns != nullptr;
 }

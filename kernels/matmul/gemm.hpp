@@ -19,7 +19,7 @@ enum class gemm_route_t : uint8_t {
 };
 
 struct gemm_problem_t {
-    gemm_route_t route; ///< Codes take the first two only.
+    gemm_route_t route = gemm_route_t::packed; ///< Codes never take `rows_in_place`.
     matrix_t b;
     /// What chooses the dot product, together with the route and the type of B.
     dot_operands_t operands;
@@ -49,7 +49,8 @@ struct gemm_job_t {
 class gemm_t {
 public:
     /// The fastest way for jobs of so many rows, on a B that is not packed.
-    static gemm_route_t direct_route(const matrix_t &b, int64_t rows, const machine_t &machine);
+    static gemm_route_t direct_route(const gemm_problem_t &problem, int64_t rows,
+                                     const machine_t &machine);
 
     gemm_t() = default;
     /// In the blocks that suit jobs of so many rows.

@@ -26,6 +26,20 @@ dot_operands_t operands_of(const gemm_problem_t &problem) {
     return operands;
 }
 
+/// The values of K in a vector of 32-bit words.
+int64_t codes_per_vector(data_type_t type) {
+    return panel_cols() / 2 * 32 / bits_of(type);
+}
+
+/// Whether the microkernel in f32 can read the codes as they lie.
+bool has_code_columns(const gemm_problem_t &problem) {
+    const matrix_t &b = problem.b;
+    const int64_t unit = codes_per_vector(b.type);
+    return problem.parameters && b.depth_stride == 1 && b.col_stride * bits_of(b.type) % 8 == 0 &&
+           b.depth % unit == 0 && problem.parameters->group() % unit == 0 &&
+           choose_dot(problem.operands).arithmetic == simd::arithmetic_t::f32;
+}
+
 /// KC is a multiple of this, so that a block of A begins on a cache line if its row does.
 int64_t kc_unit_of(const simd::dot_t &dot) {
     return dot.kr * cache_line / int64_t{sizeof(float)};
@@ -33,8 +47,12 @@ int64_t kc_unit_of(const simd::dot_t &dot) {
 
 } // namespace
 
-gemm_route_t gemm_t::direct_route(const matrix_t &b, int64_t rows, const machine_t &machine) {
-    if (b.is_quantized()) return gemm_route_t::repack;
+gemm_route_t gemm_t::direct_route(const gemm_problem_t &problem, int64_t rows,
+                                  const machine_t &machine) {
+    const matrix_t &b = problem.b;
+    if (b.is_quantized())
+        return rows == 1 && has_code_columns(problem) ? gemm_route_t::dot_products
+                                                      : gemm_route_t::repack;
     // A dot product ends in a sum across lanes, which a short one does not make up for.
     const bool suits_dot_products = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
     if (b.depth_stride == 1 && suits_dot_products) return gemm_route_t::dot_products;
@@ -141,8 +159,9 @@ void gemm_t::block_codes(int64_t rows, const machine_t &machine) {
     const bool is_in_blocks = simd::is_in_blocks(dot_->source);
     const bool has_few_rows = rows <= simd::codes_t::few_rows && group % dot_->kr == 0;
     const bool has_short_parameters = layout_.header_bytes > 0 || group >= b_.depth;
-    if (has_few_rows && route_ == gemm_route_t::packed && has_short_parameters) {
-        // The microkernel streams whole panels, and prefetches them itself.
+    if (route_ == gemm_route_t::dot_products ||
+        (has_few_rows && route_ == gemm_route_t::packed && has_short_parameters)) {
+        // The microkernel streams whole columns or panels, and prefetches them itself.
         kc_ = round_up(b_.depth, simd::source_block_depth);
         nc_ = std::min(nc_, 4 * usual_nc);
         return;

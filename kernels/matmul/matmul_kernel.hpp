@@ -77,7 +77,7 @@ private:
     refusal_t compile_epilogue(const context_t &context, const indices_t &products,
                                const indices_t &epilogue);
     void fold_batches(const matrices_t &matrices);
-    gemm_problem_t gemm_problem(size_t index, const matrix_t &matrix, gemm_route_t route) const;
+    gemm_problem_t gemm_problem(size_t index, const matrix_t &matrix) const;
     variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);
     void reserve_buffers(int least_workers);
 

@@ -174,9 +174,8 @@ void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
     if (!batches.dims.empty()) batches_ = std::make_unique<batches_t>(batches);
 }
 
-gemm_problem_t matmul_kernel_t::gemm_problem(size_t index, const matrix_t &matrix,
-                                             gemm_route_t route) const {
-    gemm_problem_t problem{.route = route, .b = matrix, .operands = problem_->operands[index]};
+gemm_problem_t matmul_kernel_t::gemm_problem(size_t index, const matrix_t &matrix) const {
+    gemm_problem_t problem{.b = matrix, .operands = problem_->operands[index]};
     if (source_quantization_) {
         problem.has_zero_points = weights_[index].parameters->has_zero_points();
         problem.finishes = true;
@@ -202,10 +201,9 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
                         .cycles_per_result = epilogue_.cycles_per_element()};
     for (size_t i = 0; i < matrices.size(); ++i) {
         const matrix_t matrix = matrix_t::of(matrices[i]);
-        const gemm_route_t route =
-            is_packed ? gemm_route_t::packed : gemm_t::direct_route(matrix, rows_, machine);
-        const simd::dot_t &dot =
-            variant.gemms.emplace_back(gemm_problem(i, matrix, route), rows_, machine).dot();
+        gemm_problem_t problem = gemm_problem(i, matrix);
+        if (!is_packed) problem.route = gemm_t::direct_route(problem, rows_, machine);
+        const simd::dot_t &dot = variant.gemms.emplace_back(problem, rows_, machine).dot();
         work.cycles_per_term += cycles_per_multiply_add / dot.rate;
         work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }

@@ -176,14 +176,16 @@ term_t dequantize(program_builder_t &builder, term_t codes, const quantization_t
 }
 
 term_t quantize(program_builder_t &builder, term_t values, const quantization_t &quantization,
-                data_type_t type) {
+                data_type_t type, bool is_only_stored) {
     const term_t steps = builder.apply("divide", {values, builder.load(quantization.scales)});
     // The codes are s8 or u8.
     const float lowest = type == dnnl_s8 ? -128 : 0;
     const float highest = lowest + 255;
-    if (!quantization.zero_points) return builder.apply("nearest_code", {steps}, lowest, highest);
+    if (!quantization.zero_points)
+        return is_only_stored ? steps : builder.apply("nearest_code", {steps}, lowest, highest);
     const term_t zero_points = load_zero_points(builder, *quantization.zero_points);
-    return builder.apply("nearest_code_of_sum", {steps, zero_points}, lowest, highest);
+    return builder.apply(is_only_stored ? "add" : "nearest_code_of_sum", {steps, zero_points},
+                         lowest, highest);
 }
 
 refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,

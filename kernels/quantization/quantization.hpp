@@ -70,8 +70,10 @@ constexpr range_t groups_of(range_t elements, int64_t group) {
 
 program_builder_t::term_t dequantize(program_builder_t &builder, program_builder_t::term_t codes,
                                      const quantization_t &quantization);
+/// A result that is only stored is left unrounded, since the store rounds and saturates.
 program_builder_t::term_t quantize(program_builder_t &builder, program_builder_t::term_t values,
-                                   const quantization_t &quantization, data_type_t type);
+                                   const quantization_t &quantization, data_type_t type,
+                                   bool is_only_stored);
 
 /// A DynamicDequantize on its own, whose groups are parts of an axis.
 refusal_t lower_grouped_dequantize(context_t &context, const match_t &match,

@@ -159,10 +159,11 @@ refusal_t region_t::add_quantization(int node_index, bool lacks_columns) {
 
     const known_t *known = find(node.inputs[0]);
     const term_t data = known ? known->term : builder_.load(with_columns(source, lacks_columns));
-    const term_t result =
-        ops::dequantizers.has(node.kind())
-            ? dequantize(builder_, data, quantization)
-            : quantize(builder_, data, quantization, context_.output(node_index).type);
+    const bool is_only_stored = context_.graph.values[node.outputs[0]].consumers.empty();
+    const term_t result = ops::dequantizers.has(node.kind())
+                              ? dequantize(builder_, data, quantization)
+                              : quantize(builder_, data, quantization,
+                                         context_.output(node_index).type, is_only_stored);
     define(node.outputs[0], result, lacks_columns);
     return nullptr;
 }

@@ -13,6 +13,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
+HWY_INLINE integers_t load_words(const uint32_t *from) {
+    return hn::BitCast(s32s, hn::LoadU(u32s, from));
+}
+
+/// Code number `place` of the low half of each word, with the others cleared.
+template <int Bits>
+HWY_INLINE integers_t masked_code(integers_t words, int64_t place) {
+    constexpr uint32_t mask = (1U << Bits) - 1;
+    if (place == 0) return masked<mask>(words);
+    if (place == 1) return masked<mask << Bits>(words);
+    return place == 2 ? masked<mask << 8>(words) : masked<mask << 12>(words);
+}
+
 /// Few rows use each code once, and so wait for memory. A tile then asks for what the next one will
 /// read in the same place, line by line as it goes.
 template <int64_t Vectors>

@@ -14,10 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE integers_t load_words(const uint32_t *from) {
-    return hn::BitCast(s32s, hn::LoadU(u32s, from));
-}
-
 /// Writes one panel as [depth, panel_cols] in f32.
 template <int Bits>
 void decode_panel(const product_t &job, int64_t panel, float *to) {
@@ -93,15 +89,6 @@ HWY_INLINE prepared_t prepare(const product_t &job) {
             });
     }
     return {.rows = scratch, .sums = scratch + job.rows * stride, .stride = stride};
-}
-
-/// Code number `place` of the low half of each word, with the others cleared.
-template <int Bits>
-HWY_INLINE integers_t masked_code(integers_t words, int64_t place) {
-    constexpr uint32_t mask = (1U << Bits) - 1;
-    if (place == 0) return masked<mask>(words);
-    if (place == 1) return masked<mask << Bits>(words);
-    return place == 2 ? masked<mask << 8>(words) : masked<mask << 12>(words);
 }
 
 /// A code is masked where it lies in its half of the word, and never shifted down. That leaves

@@ -106,6 +106,9 @@ void multiply_columns(const product_t &job);
 /// Codes that are dequantized to f32, in dot_codes.cpp.
 template <class Step>
 void multiply_codes(const product_t &job);
+/// The same for one row, and for columns that are contiguous, in dot_code_columns.cpp.
+template <class Step>
+void multiply_code_columns(const product_t &job);
 /// Codes times rounded blocks, in dot_blocks.cpp.
 template <class Step>
 void multiply_blocks(const product_t &job);

@@ -54,13 +54,15 @@ constexpr dot_t row(const char *name, feature_t needs, double rate) {
                  .mr = max_tile_rows,
                  .nr = panels_per_tile(max_tile_rows) * panel_cols,
                  .spin = &spin<typename Step::instruction_t>};
-    if constexpr (Step::arithmetic == arithmetic_t::blocks)
+    if constexpr (Step::arithmetic == arithmetic_t::blocks) {
         dot.panels = &multiply_blocks<Step>;
-    else if constexpr (Step::arithmetic == arithmetic_t::f32 && Step::kr > 1)
+    } else if constexpr (Step::arithmetic == arithmetic_t::f32 && Step::kr > 1) {
         dot.panels = &multiply_codes<Step>;
-    else
+        dot.columns = &multiply_code_columns<Step>;
+    } else {
         dot.panels = &multiply_panels<Step>;
-    if constexpr (Step::has_float_weights) dot.columns = &multiply_columns<Step>;
+        if constexpr (Step::has_float_weights) dot.columns = &multiply_columns<Step>;
+    }
     return dot;
 }
 

@@ -40,7 +40,8 @@ struct dot_t {
 
     /// Reads B in whole vectors, so also beyond the last column.
     void (*panels)(const product_t &);
-    /// Null, or takes a B whose columns are contiguous. Nothing outside A and B is read.
+    /// Null, or takes a B whose columns are contiguous. Nothing outside A and B is read. For
+    /// codes there is one row, and K and its groups are whole vectors of words.
     void (*columns)(const product_t &);
     /// Repeats the bare instruction for some milliseconds, and returns the number of operations.
     double (*spin)();

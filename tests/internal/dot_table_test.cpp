@@ -1,7 +1,6 @@
 // Each row of the dot table that this CPU can run, also where a faster one would be chosen. Listing
 // a row is all that it takes to have it tested here.
 #include <cmath>
-#include <cstdlib>
 
 #include <hwy/targets.h>
 
@@ -46,16 +45,11 @@ void for_each_row(function_ref_t<bool(const dot_t &)> applies,
             simd::set_forbidden(feature, only && feature != only);
     };
 
-    // An emulated CPU is there for the rows that need its instructions.
-    const bool skips_plain_rows = std::getenv("GRAFT_TEST_CPU") != nullptr;
     int tested = 0;
     for (const int64_t target : tested_targets()) {
         use_target(target);
         for (const dot_t &dot : simd::dot_table()) {
             if (!applies(dot) || !simd::may_use(dot.needs)) continue;
-            const bool is_plain =
-                dot.needs == feature_t::none && dot.arithmetic == arithmetic_t::f32;
-            if (is_plain && skips_plain_rows) continue;
             SCOPED_TRACE(text(hwy::TargetName(target), ", ", dot.name));
             keep(dot.needs);
             use_target(target);
@@ -66,7 +60,7 @@ void for_each_row(function_ref_t<bool(const dot_t &)> applies,
         }
     }
     use_target(0);
-    if (tested == 0) GTEST_SKIP() << "this CPU has no such row";
+    EXPECT_GT(tested, 0);
 }
 
 bool has_float_weights(const dot_t &dot) {
@@ -226,6 +220,21 @@ TEST(DotTable, ScaledCodesInEveryTileAndKindOfGroup) {
                   g.grouped(type, {ragged_cols, depth}, {1, group}, zero_points)},
                  {{attr_t::transpose_b, true}});
         }
+        expect_right_on_this_target(g);
+    });
+}
+
+TEST(DotTable, OneRowReadsColumnsOfCodesWhereTheyLie) {
+    const auto has_code_columns = [](const dot_t &dot) {
+        return has_scaled_codes(dot) && dot.columns != nullptr;
+    };
+    for_each_row(has_code_columns, [](const dot_t &dot) {
+        builder_t g;
+        for (const data_type_t type : {dot.weights, dot.weights == dnnl_u4 ? dnnl_s4 : dnnl_s8})
+            for (const auto &[group, zero_points] : {std::pair{128, type}, {1280, no_type}})
+                g.op(MatMul,
+                     {g.input({1, 1280}), g.grouped(type, {39, 1280}, {1, group}, zero_points)},
+                     {{attr_t::transpose_b, true}});
         expect_right_on_this_target(g);
     });
 }
