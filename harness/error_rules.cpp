@@ -223,7 +223,7 @@ array_t bf16_error(const op_instance_t &instance) {
     const data_type_t type = instance.op.inputs[0].data_type;
     const bool may_round =
         instance.fpmath == dnnl_fpmath_mode_bf16 || instance.fpmath == dnnl_fpmath_mode_any;
-    if (type != dnnl_bf16 && !(type == dnnl_f32 && may_round)) return scalar(0);
+    if (type != dnnl_bf16 && (type != dnnl_f32 || !may_round)) return scalar(0);
     const auto loss_of = [&](const array_t &values) {
         array_t losses = magnitudes(values);
         for (double &x : losses.values)

@@ -33,11 +33,11 @@ struct narrow_layer_t {
 
     /// With a scale for each channel, and results of about one.
     size_t in_int8(builder_t &g, size_t codes) const {
-        const auto fan_in = static_cast<float>(size * size * (inputs / groups));
-        std::vector<float> scales;
+        const int64_t fan_in = size * size * (inputs / groups);
+        const float usual = 0.01F / std::sqrt(static_cast<float>(fan_in));
+        std::vector<float> scales(outputs);
         for (int64_t channel = 0; channel < outputs; ++channel)
-            scales.push_back((0.01F + 0.001F * static_cast<float>(channel % 7)) /
-                             std::sqrt(fan_in));
+            scales[channel] = usual * (1 + 0.1F * static_cast<float>(channel % 7));
         const size_t filter = g.op(Dequantize, {g.constant(weights(), {}, dnnl_s8)},
                                    {{attr_t::qtype, std::string("per_channel")},
                                     {attr_t::axis, int64_t{has_taps_last ? 0 : 3}},

@@ -10,10 +10,9 @@
 #include "kernels/simd/prefetcher.hpp"
 #include "kernels/simd/vectors-inl.hpp"
 
+#if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
-
-#if HWY_TARGET == HWY_AVX3
 
 /// A tile register has up to so many rows, of so many words.
 inline constexpr int64_t tile_side = 16;
@@ -198,9 +197,8 @@ double spin_tiles() {
     return 2.0 * turns * amx_mr * panel_cols * tile_side * Tiles::kr;
 }
 
-#endif
-
 } // namespace graft::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif
 
 #endif

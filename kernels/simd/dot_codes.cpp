@@ -102,7 +102,7 @@ HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, int64_t pan
     tile_parameters_t<Vectors> parameters(codes, panel);
     const int64_t panel_stride = job.panel_stride;
     const uint32_t *b = static_cast<const uint32_t *>(job.b) + panel * panel_stride;
-    strip_t source(a.rows, a.stride * sizeof(float));
+    strip_t source(a.rows, a.stride * strip_t::word_bytes);
     const float *row_sums = a.sums;
     for_each_stretch(
         codes, job.depth, longest_stretch,

@@ -9,7 +9,6 @@
 #include "kernels/simd/inner_products-inl.hpp"
 #include "kernels/simd/outer_products-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
 template void multiply_panels<f32_by_fma_t<float>>(const product_t &);
@@ -20,4 +19,3 @@ template void multiply_columns<f32_by_fma_t<hwy::bfloat16_t>>(const product_t &)
 template void multiply_columns<f32_by_fma_t<hwy::float16_t>>(const product_t &);
 
 } // namespace graft::simd::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

@@ -9,7 +9,6 @@
 #include "kernels/simd/inner_products-inl.hpp"
 #include "kernels/simd/outer_products-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
 #if HWY_TARGET != HWY_AVX2
@@ -22,4 +21,3 @@ template void multiply_panels<int8_by_pairs_t>(const product_t &);
 #endif
 
 } // namespace graft::simd::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

@@ -73,8 +73,8 @@ HWY_INLINE vector_t load_operand(const T *from, Count... count) {
 template <class Step, int64_t Rows, int64_t Cols>
 HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<Step> &b, int64_t row,
                          range_t k_block) {
-    using source_t = typename dot_columns_t<Step>::source_t;
-    using weights_t = typename dot_columns_t<Step>::weights_t;
+    using source_t = dot_columns_t<Step>::source_t;
+    using weights_t = dot_columns_t<Step>::weights_t;
     constexpr int64_t vector_depth = lanes * Step::kr;
     const int64_t a_stride = job.a_stride / int64_t{sizeof(source_t)};
     const int64_t end = k_block.end();
@@ -155,7 +155,7 @@ void dot_columns(const product_t &job) {
         for (b.first_col = 0; b.first_col < job.cols; b.first_col += dot_nr) {
             // Past the edge of B the last column is repeated, so that nothing outside it is read.
             GRAFT_UNROLLED(j, dot_nr)
-                b.columns[j] = static_cast<const typename dot_columns_t<Step>::weights_t *>(job.b) +
+                b.columns[j] = static_cast<const dot_columns_t<Step>::weights_t *>(job.b) +
                                std::min(b.first_col + j, job.cols - 1) * job.b_stride;
             for (int64_t k = 0; k < job.depth; k += kc) {
                 // After the last block of these columns comes the first of the next NR.

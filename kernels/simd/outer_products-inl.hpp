@@ -75,7 +75,7 @@ template <class Step, int64_t Rows>
 HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
     constexpr int64_t tile_panels = panels_per_tile(Rows);
     const strip_t a(job, row);
-    const auto *b = static_cast<const typename Step::element_t *>(job.b);
+    const auto *b = static_cast<const Step::element_t *>(job.b);
     float *c = job.c + row * job.c_stride;
     // The widest tiles come first, and narrower ones take the columns that remain.
     int64_t vectors_left = ceil_div(job.cols, lanes);

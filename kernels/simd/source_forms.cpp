@@ -42,10 +42,12 @@ void gather(const gathered_t &windows, int64_t element_bytes, const staged_rows_
         };
         if (bytes >= vector_bytes)
             copy_run.template operator()<vector_bytes>();
-        else if (bytes >= 16)
-            copy_run.template operator()<16>();
-        else if (bytes >= 4)
-            copy_run.template operator()<4>();
+        else if (bytes >= vector_bytes / 2)
+            copy_run.template operator()<vector_bytes / 2>();
+        else if (bytes >= vector_bytes / 4)
+            copy_run.template operator()<vector_bytes / 4>();
+        else if (bytes >= vector_bytes / 8)
+            copy_run.template operator()<vector_bytes / 8>();
         else
             copy_run.template operator()<1>();
         k += count;
