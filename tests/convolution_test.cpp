@@ -334,8 +334,9 @@ TEST(Blocks, InvertedResidualsRunByRowsOnAnyNumberOfThreads) {
         int64_t batch, height, width, size, stride;
         int threads;
     };
+    // The wide tensors are too large for an L2 of 2 MiB as well.
     for (const auto &[batch, height, width, size, stride, threads] :
-         {block_t{1, 45, 50, 3, 1, 3}, {3, 70, 9, 5, 2, 2}, {2, 29, 31, 3, 4, 1}}) {
+         {block_t{1, 61, 66, 3, 1, 3}, {3, 70, 13, 5, 2, 2}, {2, 29, 31, 3, 4, 1}}) {
         const scoped_threads_t scoped(threads);
         builder_t g;
         const size_t x = g.input({batch, height, width, 12});

@@ -89,7 +89,7 @@ gemm_t::gemm_t(const gemm_problem_t &problem, int64_t rows, const machine_t &mac
 
 gemm_t gemm_t::resident(const gemm_problem_t &problem, const machine_t &machine) {
     gemm_t gemm(problem);
-    gemm.plan_staging(problem, 0, machine);
+    gemm.plan_staging(problem, few_rows, machine);
     return gemm;
 }
 
@@ -98,7 +98,7 @@ gemm_t gemm_t::blocked(const gemm_problem_t &problem, int64_t nc, const machine_
     gemm.kc_ = even_block(problem.b.depth, gemm.usual_kc(machine), kc_unit_of(gemm.dot()));
     gemm.nc_ = even_block(problem.b.cols, nc, gemm.panel_cols_);
     gemm.prefetches_next_block_ = true;
-    gemm.plan_staging(problem, 0, machine);
+    gemm.plan_staging(problem, few_rows, machine);
     return gemm;
 }
 
@@ -178,7 +178,8 @@ void gemm_t::block_codes(int64_t rows, const machine_t &machine) {
     prefetches_next_block_ = true;
 }
 
-/// Chooses the bands of rows, and lays out the scratch.
+/// Chooses the bands of rows, and lays out the scratch. The rows of a job matter only to codes in
+/// blocks.
 void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const machine_t &machine) {
     const bool is_packed = route_ == gemm_route_t::packed;
     const bool reads_words_of_a = dot_->arithmetic == simd::arithmetic_t::bf16 || has_exact_sums();

@@ -292,7 +292,9 @@ def test_quantized_weights_match_eager_on_the_dequantized_ones(kind, bits):
         assert_close(values, layer.weight, 1.1 / (2**bits - 1))
         layer.weight.copy_(values)
     assert_close(compiled(model, options={"weights": kind})(x), rounded(x))
-    assert _native.cached_bytes() == before + (64 + 32) * 128 * bits // 8
+    # The scales and zero points are packed beside the codes.
+    codes = (64 + 32) * 128 * bits // 8
+    assert codes < _native.cached_bytes() - before < 1.1 * codes
     assert_close(compiled(model, options={"weights": kind, "fpmath": "any"})(x), rounded(x), 3e-2)
 
 
