@@ -113,13 +113,19 @@ indices_t ancestors_among(const graph_t &graph, const indices_t &nodes, indices_
 /// Each product keeps its own tiles and its own epilogue, and only the loop is shared.
 refusal_t lower_unequal_siblings(context_t &context, const match_t &match, kernel_list_t &kernels) {
     const graph_t &graph = context.graph;
+    int64_t all_cols = 0;
+    for (const int product : products_among(graph, match.nodes))
+        all_cols += context.output(product).dim(-1);
+    if (all_cols == 0) return "the product is empty";
+
     std::vector<matmul_problem_t> problems;
     size_t taken_nodes = 0;
     for (const int node : match.nodes) {
         const int result = graph.nodes[node].outputs[0];
         if (!graph.escapes(result, span_of(match.nodes))) continue;
-        problems.push_back(
-            {.nodes = ancestors_among(graph, match.nodes, {result}), .sibling = problems.size()});
+        const int64_t cores = context.machine.cores * context.output(node).dim(-1) / all_cols;
+        problems.push_back({.nodes = ancestors_among(graph, match.nodes, {result}),
+                            .sibling = {{problems.size(), std::max(static_cast<int>(cores), 1)}}});
         taken_nodes += problems.back().nodes.size();
         if (products_among(graph, problems.back().nodes).size() != 1)
             return "an epilogue joins products of different widths";

@@ -14,8 +14,13 @@ struct matmul_problem_t {
     tensor_t source;
     std::optional<quantization_t> source_quantization; ///< Of codes.
     small_vector_t<dot_operands_t, 1> operands;        ///< For each MatMul.
-    /// Set if its tasks run in a loop that it shares with siblings: its place among their weights.
-    std::optional<size_t> sibling;
+
+    struct sibling_t {
+        size_t position; ///< Among the weights of them all.
+        int cores;       ///< Its share, by its width.
+    };
+    /// Set if its tasks run in a loop that it shares with siblings.
+    std::optional<sibling_t> sibling;
 };
 
 /// Computes one tile of each product in scratch, and runs the epilogue on them while they are in

@@ -72,7 +72,7 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
             will_pack(std::make_unique<weights_packer_t>(matrices[i], gemm, in_headers), readers);
         }
     }
-    first_packed_ = problem_->sibling.value_or(0);
+    first_packed_ = problem_->sibling ? problem_->sibling->position : 0;
     reserve_buffers(problem_->sibling ? context.machine.cores : 1);
     problem_ = nullptr;
     return nullptr;
@@ -208,7 +208,9 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
         work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }
     work.best_cols = variant.gemms[0].block_cols();
-    variant.tiling = tiling_t(work, machine);
+    machine_t own_share = machine;
+    if (problem_->sibling) own_share.cores = problem_->sibling->cores;
+    variant.tiling = tiling_t(work, own_share);
 
     const auto when = is_packed ? step_t::when_t::if_packed : step_t::when_t::unless_packed;
     will_run(name(), variant.tiling.loop(), when);
