@@ -26,6 +26,18 @@ public:
         }
     }
 
+    /// x / y * z, as a spelled-out norm applies its statistic and then its gain.
+    void fuse_gain(definition_t &product) {
+        for (const int side : {0, 1}) {
+            const int scaled = product.operands.inputs[side];
+            const int gain = product.operands.inputs[1 - side];
+            if (!is_private(scaled, "divide_by_row")) continue;
+            const auto &inner = terms_[scaled].operands.inputs;
+            return absorb(product, scaled, "divide_by_row_and_multiply",
+                          {inner[0], inner[1], gain});
+        }
+    }
+
     /// x * y + z
     void fuse_multiply_add(definition_t &sum) {
         for (const int side : {1, 0}) {
@@ -78,6 +90,7 @@ void fuse_terms(program_builder_t::terms_t &terms, const indices_t &stored, bool
     for (program_builder_t::definition_t &term : terms) {
         if (term.is("multiply")) {
             fuser.fuse_swish(term);
+            if (term.is("multiply")) fuser.fuse_gain(term);
         } else if (term.is("add")) {
             fuser.fuse_multiply_add(term);
         } else if (term.is("relu")) {

@@ -91,24 +91,30 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
                 reader_t(inputs[Input].row(row), inputs[Input].narrow, copies[Input])...);
 }
 
-/// x / y. A y that is the same along a row goes through its reciprocal, and so within two ulp.
+/// x / y, times z if there is a third input. A y that is the same along a row goes through its
+/// reciprocal, and so within two ulp.
+template <size_t... Gain>
 void divide_by_row(const operands_t &operands, const block_t *blocks, int64_t rows, int64_t cols) {
     const block_t result = blocks[operands.result];
-    block_t inputs[] = {blocks[operands.inputs[0]], blocks[operands.inputs[1]]};
+    block_t inputs[] = {blocks[operands.inputs[0]], blocks[operands.inputs[1]],
+                        blocks[operands.inputs[Gain]]...};
     join_rows(operands, blocks, inputs, rows, cols);
 
-    HWY_ALIGN float copies[2][batch * lanes];
+    HWY_ALIGN float copies[std::size(inputs)][batch * lanes];
     for (int64_t row = 0; row < rows; ++row) {
         const follower_t follower(operands, blocks, row);
-        const reader_t dividends(inputs[0].row(row), inputs[0].narrow, copies[0]);
+        const auto read = [&](size_t input) GRAFT_LAMBDA {
+            return reader_t(inputs[input].row(row), inputs[input].narrow, copies[input]);
+        };
         const float factor = 1 / *inputs[1].row(row);
         if (inputs[1].narrow && std::isnormal(factor)) {
-            const auto scale = [=](vector_t x) GRAFT_LAMBDA { return x * splat(factor); };
-            map_row(result.row(row), cols, follower, scale, dividends);
+            const auto scale = [=](vector_t x, auto... z)
+                                   GRAFT_LAMBDA { return ((x * splat(factor)) * ... * z); };
+            map_row(result.row(row), cols, follower, scale, read(0), read(Gain)...);
         } else {
-            const auto divide = [](vector_t x, vector_t y) GRAFT_LAMBDA { return x / y; };
-            const reader_t divisors(inputs[1].row(row), inputs[1].narrow, copies[1]);
-            map_row(result.row(row), cols, follower, divide, dividends, divisors);
+            const auto divide = [](vector_t x, vector_t y, auto... z)
+                                    GRAFT_LAMBDA { return ((x / y) * ... * z); };
+            map_row(result.row(row), cols, follower, divide, read(0), read(1), read(Gain)...);
         }
     }
 }
@@ -145,7 +151,8 @@ std::span<const operation_t> list_elementwise_operations() {
         {"multiply", cheap, GRAFT_BINARY((x * y))},
         {"multiply_add", cheap, GRAFT_TERNARY(hn::MulAdd(x, y, z))},
         {"divide", cheap, GRAFT_BINARY(x / y)},
-        {"divide_by_row", cheap, &divide_by_row},
+        {"divide_by_row", cheap, &divide_by_row<>},
+        {"divide_by_row_and_multiply", cheap, &divide_by_row<2>},
         {"maximum", cheap, GRAFT_BINARY(maximum(x, y))},
         {"minimum", cheap, GRAFT_BINARY(minimum(x, y))},
         {"add_s32", cheap, GRAFT_BINARY(hn::BitCast(f32s, as_integers(x) + as_integers(y)))},
