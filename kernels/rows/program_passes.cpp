@@ -138,8 +138,16 @@ void program_assembler_t::assign_prefetches() {
         if (!is_contiguous_memory || external.tensor.size() < source_.machine_.l2_block_floats())
             continue;
 
+        if (getenv("XP") &&
+            (atoi(getenv("XP")) == 0 || (atoi(getenv("XP")) == 1) == (external.stored >= 0)))
+            continue;
         prefetch_host_t *host = best_prefetch_host();
         if (host == nullptr) return;
+        // The hardware follows a stream of loads by itself. Asking too gains only where there is a
+        // polynomial to hide behind, and costs a norm up to a tenth of its time.
+        constexpr double least_cycles_for_inputs = 1;
+        const bool is_input = external.stored == program_builder_t::no_term;
+        if (is_input && host->cycles < least_cycles_for_inputs) continue;
         const int next_block = static_cast<int>(program_.locations_.size());
         program_.locations_.push_back({.array = array, .is_prefetch = true});
         program_.instructions_[host->instruction].operands.ahead[host->prefetches] = next_block;
