@@ -3,6 +3,7 @@ project(graft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRAFT_BUILD_TOOLS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(GRAFT_BUILD_CLI "Build the graft command" ${PROJECT_IS_TOP_LEVEL})
+option(GRAFT_CORE_ONLY "Build the core alone, without libgraft.so and the TBB that it needs" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
     set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed")
@@ -34,7 +35,6 @@ add_compile_options($<$<CONFIG:>:-O2> $<$<CONFIG:>:-DNDEBUG>)
 
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
-find_package(TBB CONFIG REQUIRED COMPONENTS tbb)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 # conda-forge's Boost headers come without a CMake package.
@@ -68,31 +68,43 @@ add_library(graft_core STATIC ${core_sources})
 target_link_libraries(graft_core PUBLIC graft_graph graft_highway)
 target_compile_options(graft_core PRIVATE -fno-math-errno -fopenmp-simd)
 
-# The Graph API's backends, on top of the core and of stock.
-file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp backend/stock/*.cpp)
-add_library(graft_backends OBJECT ${backend_sources})
-target_link_libraries(graft_backends PUBLIC
-    graft_core DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-
 # A folder at a time, and not the files that include themselves for each SIMD target.
-set_target_properties(graft_core graft_backends PROPERTIES UNITY_BUILD_MODE GROUP)
-foreach(source ${core_sources} ${backend_sources})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    if(NOT group STREQUAL simd)
-        set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-    elseif(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
-        # ASan would otherwise poison and unpoison every vector of every unrolled step.
-        set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
-            -fno-sanitize-address-use-after-scope)
-    endif()
-endforeach()
+function(group_by_folder target)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    foreach(source ${ARGN})
+        cmake_path(GET source PARENT_PATH folder)
+        cmake_path(GET folder FILENAME group)
+        if(NOT group STREQUAL simd)
+            set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+        elseif(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
+            # ASan would otherwise poison and unpoison every vector of every unrolled step.
+            set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+                -fno-sanitize-address-use-after-scope)
+        endif()
+    endforeach()
+endfunction()
+group_by_folder(graft_core ${core_sources})
 # On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_property(SOURCE
         kernels/simd/elementwise_ops.cpp kernels/simd/row_ops.cpp kernels/simd/online_softmax.cpp
         APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
+
+if(GRAFT_CORE_ONLY OR GRAFT_BUILD_TOOLS)
+    add_subdirectory(python/native)
+endif()
+if(GRAFT_CORE_ONLY)
+    return()
+endif()
+
+# The Graph API's backends, on top of the core and of stock.
+find_package(TBB CONFIG REQUIRED COMPONENTS tbb)
+file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp backend/stock/*.cpp)
+add_library(graft_backends OBJECT ${backend_sources})
+target_link_libraries(graft_backends PUBLIC
+    graft_core DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+group_by_folder(graft_backends ${backend_sources})
 
 # The C entry points. A program that has the backends without them still calls stock by those names.
 file(GLOB api_sources CONFIGURE_DEPENDS backend/api/*.cpp)

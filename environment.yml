@@ -27,4 +27,3 @@ dependencies:
   - python=3.12
   - ruff=0.16
   - mypy=1.20
-  - nanobind=2.12

@@ -77,16 +77,16 @@ std::vector<std::shared_ptr<const partition_t>> make_partitions(const graph_t &g
     auto backends = selected_backends();
     if (graph.settings.engine_kind != dnnl_cpu || !cpu.has_plain_memory)
         backends = {make_stock_backend()};
-    const bool has_stock = std::ranges::count(backends, "stock", &backend_t::name) > 0;
-    partitioner_t partitioner(graph, cpu, policy, has_stock);
+    graph_t shared_out = graph;
+    shared_out.settings.has_stock = std::ranges::count(backends, "stock", &backend_t::name) > 0;
+    partitioner_t partitioner(shared_out, cpu, policy);
     for (const auto &backend : backends)
         backend->claim(partitioner);
     return partitioner.finish();
 }
 
-partitioner_t::partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy,
-                             bool has_stock)
-    : graph_(graph), cpu_(cpu), policy_(policy), has_stock_(has_stock),
+partitioner_t::partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy)
+    : graph_(graph), cpu_(cpu), policy_(policy),
       units_(filter_with_stock(graph, policy != policy_t::debug)), unit_of_(graph.nodes.size()),
       groups_(graph, nodes_of(units_)), claims_(units_.size()), reasons_(graph.nodes.size()),
       substitutes_(units_.size()) {

@@ -45,14 +45,14 @@ make_partitions(const graph_t &graph, policy_t policy, const cpu_t &cpu = this_c
 /// in more pieces than stock makes of it.
 class partitioner_t {
 public:
-    partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy, bool has_stock);
+    partitioner_t(const graph_t &graph, const cpu_t &cpu, policy_t policy);
 
     const graph_t &graph() const { return graph_; }
     const cpu_t &cpu() const { return cpu_; }
     /// Under `debug`, groups must stay as they are.
     policy_t policy() const { return policy_; }
     /// Whether stock's graph backend may run anything.
-    bool has_stock() const { return has_stock_; }
+    bool has_stock() const { return graph_.settings.has_stock; }
     groups_t &groups() { return groups_; }
 
     std::vector<int> free_groups() const;
@@ -92,7 +92,6 @@ private:
     const graph_t &graph_;
     cpu_t cpu_;
     policy_t policy_;
-    bool has_stock_;
     std::vector<stock_unit_t> units_;
     std::vector<int> unit_of_;
     groups_t groups_;

@@ -20,6 +20,8 @@ struct graph_settings_t {
     dnnl_engine_kind_t engine_kind = dnnl_cpu;
     dnnl_fpmath_mode_t fpmath = dnnl_fpmath_mode_strict;
     bool fpmath_applies_to_int = false;
+    /// Stock is at hand, and keeps the ops for which Graft's kernels are not tuned.
+    bool has_stock = false;
 };
 
 struct node_t {

@@ -2,6 +2,7 @@
 
 #include <iomanip>
 #include <ostream>
+#include <utility>
 
 #include "graph/names.hpp"
 #include "graph/op_definition.hpp"
@@ -18,6 +19,18 @@ void op_t::add_defaults() {
         attributes.emplace(attribute.name, *value);
         left_out.push_back(attribute.name);
     }
+}
+
+op_t op_t::with_sizes(std::span<const int64_t> sizes) const {
+    op_t op = *this;
+    for (const auto &[attribute, position, size] : std::exchange(op.open_sizes, {})) {
+        attribute_t &value = op.attributes.at(attribute);
+        if (auto *list = std::get_if<integers_t>(&value))
+            list->at(position) = sizes[size];
+        else
+            value = sizes[size];
+    }
+    return op;
 }
 
 std::ostream &operator<<(std::ostream &out, const op_t &op) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <iosfwd>
 #include <map>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -63,6 +64,14 @@ private:
     std::array<uint64_t, capacity / 64> words_{};
 };
 
+/// An integer attribute, or an element of a list of them, that each compile fills in. The length of
+/// a sequence in the shape of a reshape is one.
+struct open_size_t {
+    attr_t attribute;
+    size_t position; ///< In the list.
+    size_t size;     ///< Which of the sizes that compile is given.
+};
+
 struct op_t {
     size_t id = 0;
     kind_t kind = kind_t::Wildcard;
@@ -71,6 +80,7 @@ struct op_t {
     std::vector<logical_tensor_t> outputs;
     std::map<attr_t, attribute_t> attributes;
     std::vector<attr_t> left_out; ///< The attributes that `add_defaults` filled in.
+    std::vector<open_size_t> open_sizes;
 
     bool has(attr_t attribute) const { return attributes.contains(attribute); }
 
@@ -82,6 +92,8 @@ struct op_t {
 
     /// Gives each optional attribute that is not set the default of its definition.
     void add_defaults();
+    /// The same op with its open sizes filled in.
+    op_t with_sizes(std::span<const int64_t> sizes) const;
 };
 
 /// Writes `MatMul "name" (op 7)`.

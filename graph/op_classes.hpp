@@ -14,6 +14,8 @@ inline constexpr kind_t Split = op_kind(graft_op_split);
 inline constexpr kind_t Expand = op_kind(graft_op_expand);
 inline constexpr kind_t Pad = op_kind(graft_op_pad);
 inline constexpr kind_t Gather = op_kind(graft_op_gather);
+inline constexpr kind_t Sin = op_kind(graft_op_sin);
+inline constexpr kind_t Cos = op_kind(graft_op_cos);
 // NOLINTEND(readability-identifier-naming)
 
 template <class Condition>
@@ -59,5 +61,8 @@ inline constexpr kinds_t views = of_family(family_t::view);
 inline constexpr kinds_t partial_views = of_family(family_t::partial_view);
 /// Each of their inputs is a block of their result.
 inline constexpr kinds_t assemblies = of_family(family_t::assembly);
+
+/// They have no kernel of their own, and run as several of the others' kernels.
+inline constexpr kinds_t composites = of_family(family_t::composite);
 
 } // namespace graft::ops

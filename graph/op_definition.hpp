@@ -89,6 +89,7 @@ enum class family_t : uint8_t {
     partial_view,
     assembly,
     gather,
+    composite,
 };
 
 /// What a shape rule is asked: the shape of output number `output`.

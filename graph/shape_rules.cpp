@@ -176,6 +176,66 @@ dims_t shapes::convolution(const shape_query_t &query) {
     return result;
 }
 
+/// The statistics have a value for each group of each image.
+dims_t shapes::group_norm(const shape_query_t &query) {
+    const dims_t &source = query.source().dims;
+    check_one_per_channel(query, 1, source);
+    const int64_t channels = source[channel_axis(query.op, std::ssize(source))];
+    const int64_t groups = query.op.get<int64_t>(attr_t::groups);
+    if (groups < 1 || channels % groups != 0)
+        bad_shape(query.op, channels, " channels do not make ", groups, " equal groups");
+    return query.output == 0 ? source : dims_t{source[0], groups};
+}
+
+dims_t shapes::interpolation(const shape_query_t &query) {
+    const op_t &op = query.op;
+    const tensor_t &source = query.source();
+    if (source.rank() < 3)
+        bad_shape(op, "the source ", to_text(source.dims), " has no spatial axis");
+    const dims_t order = channels_last(op, source.rank());
+    const size_t axes = source.dims.size() - 2;
+    const bool has_sizes =
+        op.has(attr_t::sizes) && op.get<integers_t>(attr_t::sizes).size() == axes;
+    const bool has_scales =
+        op.has(attr_t::scales) && op.get<std::vector<float>>(attr_t::scales).size() == axes;
+    if (has_sizes == has_scales)
+        bad_shape(op, "it needs either a size or a scale for each of ", axes, " spatial axes");
+
+    dims_t result = source.dims;
+    for (size_t axis = 0; axis < axes; ++axis) {
+        const int64_t input = source.dims[order[axis + 1]]; // The batch comes first.
+        const double output =
+            has_sizes
+                ? static_cast<double>(op.get<integers_t>(attr_t::sizes)[axis])
+                : static_cast<float>(input) * op.get<std::vector<float>>(attr_t::scales)[axis];
+        // Written so that a NaN fails too.
+        if (!(output >= 1 && output <= max_window_size && input >= 1 && input <= max_window_size))
+            bad_shape(op, "it cannot resize an axis of ", input, " to ", output);
+        result[order[axis + 1]] = static_cast<int64_t>(output);
+    }
+    return result;
+}
+
+dims_t shapes::transposed_convolution(const shape_query_t &query) {
+    const op_t &op = query.op;
+    const dims_t &source = query.source().dims;
+    const dims_t &weights = query.inputs[1]->dims;
+    dims_t result = window_of_transposed(op, source, weights).list(&window_axis_t::input);
+
+    const dims_t order = channels_last(op, std::ssize(source));
+    const dims_t filter = permuted(weights, outputs_last(op, std::ssize(weights)));
+    const int64_t channels = source[order.back()];
+    const int64_t groups = op.get<int64_t>(attr_t::groups);
+    if (groups < 1 || channels < groups || channels % groups != 0 || filter.end()[-2] != channels)
+        bad_shape(op, "weights ", to_text(weights), " in ", groups, " groups do not fit ", channels,
+                  " input channels");
+    result.insert(result.begin(), source[0]);
+    result.push_back(filter.back() * groups);
+    result = permuted(result, inverse_permutation(order));
+    check_one_per_channel(query, 2, result);
+    return result;
+}
+
 dims_t shapes::pool(const shape_query_t &query) {
     return windowed_shape(query.op, query.source().dims);
 }

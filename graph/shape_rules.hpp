@@ -21,6 +21,9 @@ dims_t norm(const shape_query_t &query);
 dims_t matmul(const shape_query_t &query);
 dims_t convolution(const shape_query_t &query);
 dims_t pool(const shape_query_t &query);
+dims_t group_norm(const shape_query_t &query);
+dims_t interpolation(const shape_query_t &query);
+dims_t transposed_convolution(const shape_query_t &query);
 
 // These move elements, and are in graph/movement.cpp.
 dims_t reshape(const shape_query_t &query);

@@ -43,10 +43,13 @@ void append_attributes(signature_t &signature, const op_t &op) {
 signature_t structural_signature(const graph_t &graph) {
     signature_t signature;
     put_all(signature, graph.settings.fpmath, graph.settings.fpmath_applies_to_int,
-            graph.nodes.size());
+            graph.settings.has_stock, graph.nodes.size());
     for (const node_t &node : graph.nodes) {
         put_all(signature, node.kind(), node.inputs, node.outputs);
         append_attributes(signature, *node.op);
+        put(signature, node.op->open_sizes.size());
+        for (const open_size_t &open : node.op->open_sizes)
+            put_all(signature, open.attribute, open.position);
         // Both decide how an op is read: see graph/spelling.hpp.
         put(signature, may_follow_neighbour(*node.op));
         for (const logical_tensor_t &statistic : node.op->outputs | std::views::drop(1))

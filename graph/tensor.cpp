@@ -19,6 +19,10 @@ dims_t dense_strides(const dims_t &dims) {
     return strides;
 }
 
+dims_t strides_in_order(const dims_t &dims, const dims_t &order) {
+    return permuted(dense_strides(permuted(dims, order)), inverse_permutation(order));
+}
+
 std::optional<dims_t> broadcast(const dims_t &first, const dims_t &second) {
     const bool first_is_longer = first.size() >= second.size();
     dims_t result = first_is_longer ? first : second;

@@ -49,6 +49,8 @@ constexpr bool is_float(data_type_t type) {
 int64_t product(const dims_t &dims);
 /// Row-major strides. A zero dim counts as one.
 dims_t dense_strides(const dims_t &dims);
+/// Dense, with the axes lying in memory in this order.
+dims_t strides_in_order(const dims_t &dims, const dims_t &order);
 /// The NumPy broadcast of two shapes, if there is one.
 std::optional<dims_t> broadcast(const dims_t &first, const dims_t &second);
 /// Element i of the result is `values[order[i]]`.

@@ -8,9 +8,6 @@
 namespace graft {
 namespace {
 
-/// Keeps every product of two of them, and any sum of a few such, inside 64 bits.
-constexpr int64_t max_attribute = int64_t{1} << 28;
-
 /// One value for each spatial axis. A list that is missing or empty is all `otherwise`. Stock
 /// oneDNN ignores further values, and its own default for the dilations of MaxPool has some.
 dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_t otherwise) {
@@ -19,7 +16,7 @@ dims_t per_axis(const op_t &op, attr_t name, int64_t rank, int64_t least, int64_
     if (std::ssize(values) < rank)
         bad_shape(op, name_of(name), " has ", values.size(), " values for ", rank, " spatial axes");
     for (const int64_t value : values)
-        if (value < least || value > max_attribute)
+        if (value < least || value > max_window_size)
             bad_shape(op, name_of(name), " cannot be ", value);
     return {values.begin(), values.begin() + rank};
 }
@@ -32,6 +29,16 @@ void apply_auto_pad(const std::string &mode, window_axis_t &axis) {
     const int64_t total = mode == "VALID" ? 0 : std::max<int64_t>(reach - axis.input, 0);
     axis.pad_begin = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
     axis.pad_end = total - axis.pad_begin;
+}
+
+int64_t spatial_rank(const op_t &op, const dims_t &source, const dims_t &weights) {
+    const int64_t rank = std::ssize(source) - 2;
+    if (rank < 1 || rank > 3)
+        bad_shape(op, "the source ", to_text(source), " does not have one to three spatial axes");
+    if (weights.size() != source.size())
+        bad_shape(op, "the weights ", to_text(weights), " differ in rank from the source ",
+                  to_text(source));
+    return rank;
 }
 
 } // namespace
@@ -58,26 +65,22 @@ dims_t channels_last(const op_t &op, int64_t rank) {
 
 dims_t outputs_last(const op_t &op, int64_t rank) {
     dims_t order = identity_order(rank);
-    if (op.get<std::string>(attr_t::weights_format) == "OIX") {
-        std::swap(order[0], order[1]);
-        std::rotate(order.begin(), order.begin() + 2, order.end());
-    }
+    const auto &format = op.get<std::string>(attr_t::weights_format);
+    const bool has_taps_last = format == "OIX" || format == "IOX";
+    if (has_taps_last) std::rotate(order.begin(), order.begin() + 2, order.end());
+    const bool has_outputs_first = format == "OIX" || format == "XOI";
+    if (has_outputs_first) std::swap(order[rank - 2], order[rank - 1]);
     return order;
 }
 
 window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) {
-    window_t window{.rank = std::ssize(source) - 2};
-    const int64_t rank = window.rank;
-    if (rank < 1 || rank > 3)
-        bad_shape(op, "the source ", to_text(source), " does not have one to three spatial axes");
     const bool convolves = op.kind == kind_t::Convolution;
-    if (convolves && weights.size() != source.size())
-        bad_shape(op, "the weights ", to_text(weights), " differ in rank from the source ",
-                  to_text(source));
+    window_t window{.rank = spatial_rank(op, source, convolves ? weights : source)};
+    const int64_t rank = window.rank;
 
     const auto &auto_pad = op.get<std::string>(attr_t::auto_pad);
     const auto pads = [&](attr_t name) {
-        return auto_pad == "None" ? per_axis(op, name, rank, -max_attribute, 0) : dims_t(rank, 0);
+        return auto_pad == "None" ? per_axis(op, name, rank, -max_window_size, 0) : dims_t(rank, 0);
     };
     const dims_t input = permuted(source, channels_last(op, rank + 2));
     const dims_t kernel = convolves ? permuted(weights, outputs_last(op, rank + 2))
@@ -98,7 +101,7 @@ window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) 
                 .dilation = dilations[i],
                 .pad_begin = pads_begin[i],
                 .pad_end = pads_end[i]};
-        if (axis.kernel < 1 || axis.kernel > max_attribute)
+        if (axis.kernel < 1 || axis.kernel > max_window_size)
             bad_shape(op, "the kernel cannot have size ", axis.kernel);
         apply_auto_pad(auto_pad, axis);
 
@@ -113,6 +116,35 @@ window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights) 
         const int64_t steps = rounds_up ? ceil_div(travel, axis.stride) : travel / axis.stride;
         axis.output = 1 + steps;
         axis.pad_end += std::max<int64_t>(steps * axis.stride - travel, 0);
+    }
+    return window;
+}
+
+window_t window_of_transposed(const op_t &op, const dims_t &source, const dims_t &weights) {
+    window_t window{.rank = spatial_rank(op, source, weights)};
+    const int64_t rank = window.rank;
+    const dims_t pixels = permuted(source, channels_last(op, rank + 2));
+    const dims_t kernel = permuted(weights, outputs_last(op, rank + 2));
+    const dims_t strides = per_axis(op, attr_t::strides, rank, 1, 1);
+    const dims_t dilations = per_axis(op, attr_t::dilations, rank, 1, 1);
+    const dims_t pads_begin = per_axis(op, attr_t::pads_begin, rank, 0, 0);
+    const dims_t pads_end = per_axis(op, attr_t::pads_end, rank, 0, 0);
+    const dims_t extra = per_axis(op, attr_t::output_padding, rank, 0, 0);
+
+    const std::span<window_axis_t> own_axes = std::span(window.axes).last(rank);
+    for (int64_t i = 0; i < rank; ++i) {
+        window_axis_t &axis = own_axes[i];
+        axis = {.output = pixels[i + 1], // The batch comes first.
+                .kernel = kernel[i],
+                .stride = strides[i],
+                .dilation = dilations[i],
+                .pad_begin = pads_begin[i],
+                .pad_end = pads_end[i]};
+        for (const int64_t size : {axis.output, axis.kernel})
+            if (size < 1 || size > max_window_size)
+                bad_shape(op, "an axis cannot have size ", size);
+        axis.input = axis.first_input(axis.output - 1) + axis.span() - axis.pad_end + extra[i];
+        if (axis.input < 1) bad_shape(op, "its padding leaves nothing of the result");
     }
     return window;
 }

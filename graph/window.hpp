@@ -7,6 +7,9 @@
 
 namespace graft {
 
+/// Keeps every product of two sizes, and any sum of a few such, inside 64 bits.
+inline constexpr int64_t max_window_size = int64_t{1} << 28;
+
 /// Output `o` reads the inputs `o * stride - pad_begin + k * dilation`, for k below `kernel`.
 struct window_axis_t {
     int64_t input = 1;
@@ -41,6 +44,8 @@ dims_t outputs_last(const op_t &op, int64_t rank);
 
 /// Takes the op's own dims, and no weights for pooling. Fails with `invalid_shape`.
 window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights = {});
+/// Of the convolution that a ConvTranspose reverses, whose outputs are the op's source.
+window_t window_of_transposed(const op_t &op, const dims_t &source, const dims_t &weights);
 dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights = {});
 
 } // namespace graft

@@ -324,14 +324,14 @@ std::vector<output_error_t> softmax_errors(const op_instance_t &instance) {
 }
 
 /// A norm is (x - mean) / spread * gamma + beta, where spread = sqrt(variance + epsilon).
-std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
-    const operand_t &source = instance.inputs[0];
-    const bool centers = instance.op.kind == LayerNorm;
+/// These are the errors along the last axis, before gamma and beta.
+std::vector<output_error_t> plain_norm_errors(const op_instance_t &instance,
+                                              const operand_t &source, bool centers, float offset) {
     const auto mean_of_row = [](const array_t &x) { return reduced_along(ReduceMean, x, -1); };
     const array_t mean = (centers ? 1 : 0) * mean_of_row(source.value);
     const array_t variance = mean_of_row(squares(source.value - mean));
     const array_t deviation = roots(variance);
-    const array_t epsilon = scalar(attribute(instance.op, attr_t::epsilon, 1e-5F));
+    const array_t epsilon = scalar(offset);
     const array_t spread = roots(variance + epsilon);
     const array_t normalized = magnitudes(source.value - mean) / spread;
     const auto normalized_change = [&](const array_t &of_centered, const array_t &of_deviation) {
@@ -354,9 +354,20 @@ std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
     // Epsilon, the root, its reciprocal, centering, scaling and the two affine operations.
     const double of_steps = roundings(instance, 7);
 
-    output_error_t result = {
+    const output_error_t result = {
         .carried = normalized_change(source.error + carried_to_mean, carried_to_deviation),
         .own = normalized_change((centers ? 1 : 0) * of_sums, of_sums) + of_steps * normalized};
+    return {result,
+            {.carried = carried_to_mean, .own = of_sums + unit_roundoff * magnitudes(mean)},
+            {.carried = variance_change(carried_to_deviation), .own = variance_change(of_sums)}};
+}
+
+/// Takes those errors through gamma and beta. `normalized` are the magnitudes that they apply to.
+std::vector<output_error_t> with_affine_errors(const op_instance_t &instance,
+                                               const array_t &normalized,
+                                               std::vector<output_error_t> errors) {
+    const operand_t &source = instance.inputs[0];
+    output_error_t &result = errors[0];
     const bool is_affine = attribute(instance.op, attr_t::use_affine, true);
     const auto aligned = [&](const array_t &parameter) {
         return aligned_with(source.value, instance.op, parameter);
@@ -372,10 +383,6 @@ std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
         result = {.carried = result.carried + aligned(beta.error),
                   .own = result.own + unit_roundoff * aligned(magnitudes(beta.value))};
     }
-    std::vector<output_error_t> errors = {
-        result,
-        {.carried = carried_to_mean, .own = of_sums + unit_roundoff * magnitudes(mean)},
-        {.carried = variance_change(carried_to_deviation), .own = variance_change(of_sums)}};
     for (size_t statistic = 1; statistic < errors.size(); ++statistic) {
         errors[statistic].carried.shape = instance.outputs[statistic].shape;
         errors[statistic].own.shape = instance.outputs[statistic].shape;
@@ -383,10 +390,58 @@ std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
     return errors;
 }
 
+std::vector<output_error_t> norm_errors(const op_instance_t &instance) {
+    const operand_t &source = instance.inputs[0];
+    const bool centers = instance.op.kind == LayerNorm;
+    const float epsilon = attribute(instance.op, attr_t::epsilon, 1e-5F);
+    const op_t plain{.kind = instance.op.kind, .attributes = {{attr_t::epsilon, epsilon}}};
+    return with_affine_errors(instance, magnitudes(apply_op(plain, {source.value})[0]),
+                              plain_norm_errors(instance, source, centers, epsilon));
+}
+
+/// Those of a LayerNorm of each group, and then of gamma and beta.
+std::vector<output_error_t> group_norm_errors(const op_instance_t &instance) {
+    const op_t &op = instance.op;
+    const operand_t &source = instance.inputs[0];
+    const auto as_groups = [&](const array_t &rows) {
+        return rows_as_groups(op, rows, source.value.shape);
+    };
+    const operand_t rows{.value = groups_as_rows(op, source.value),
+                         .error = groups_as_rows(op, expand(source.error, source.value.shape)),
+                         .codes = source.codes};
+    const float epsilon = attribute(op, attr_t::epsilon, 1e-5F);
+    std::vector<output_error_t> errors = plain_norm_errors(instance, rows, true, epsilon);
+    // The mean is rounded to f32 before it is subtracted.
+    const array_t mean = reduced_along(ReduceMean, rows.value, -1);
+    const array_t spread =
+        roots(reduced_along(ReduceMean, squares(rows.value - mean), -1) + scalar(epsilon));
+    errors[0] = {.carried = as_groups(errors[0].carried),
+                 .own = as_groups(errors[0].own + unit_roundoff * magnitudes(mean) / spread)};
+    return with_affine_errors(instance, as_groups(magnitudes(rows.value - mean) / spread), errors);
+}
+
+/// The result is a mean of inputs. Each axis rounds its two weights, their products and their sum.
+output_error_t interpolation_error(const op_instance_t &instance) {
+    const operand_t &source = instance.inputs[0];
+    const array_t sizes = apply_op(instance.op, {magnitudes(source.value)})[0];
+    // One less a rounded weight may be far smaller than its own error.
+    double largest = 0;
+    for (const array_t values = finite_part(source.value); double x : values.values)
+        largest = std::max(largest, std::abs(x));
+    const auto axes = static_cast<double>(source.value.shape.size() - 2);
+    return {.carried = apply_op(instance.op, {expand(source.error, source.value.shape)})[0],
+            .own = roundings(instance, 3 * axes) * (sizes + scalar(largest))};
+}
+
 /// For ops that round to f32.
 std::vector<output_error_t> arithmetic_errors(const op_instance_t &instance) {
     const kind_t kind = instance.op.kind;
-    if (kind == MatMul || kind == Convolution) return {product_error(instance)};
+    if (kinds_t{ops::products, ConvTranspose}.has(kind)) return {product_error(instance)};
+    if (kind == GroupNorm) return group_norm_errors(instance);
+    if (kind == Interpolate) return {interpolation_error(instance)};
+    // They have many turning points, and no slope above one.
+    if (kind == ops::Sin || kind == ops::Cos)
+        return {{.carried = instance.inputs[0].error, .own = elementwise_rounding(instance)}};
     if (ops::softmaxes.has(kind)) return softmax_errors(instance);
     if (ops::norms.has(kind)) return norm_errors(instance);
     if (ops::reductions.has(kind) || kind == AvgPool) return {accumulation_error(instance)};

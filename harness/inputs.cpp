@@ -61,10 +61,14 @@ double fan_in(const op_t &op, const dims_t &weights) {
                              (op.has(attr_t::transpose_b) && op.get<bool>(attr_t::transpose_b));
         return static_cast<double>(weights[weights.size() - (is_last ? 1 : 2)]);
     }
-    const bool outputs_first =
-        op.has(attr_t::weights_format) && op.get<std::string>(attr_t::weights_format) == "OIX";
-    return static_cast<double>(product(weights)) /
-           static_cast<double>(outputs_first ? weights.front() : weights.back());
+    const bool is_transposed = op.kind == kind_t::ConvTranspose;
+    const std::string usual = is_transposed ? "XOI" : "XIO";
+    const auto format =
+        op.has(attr_t::weights_format) ? op.get<std::string>(attr_t::weights_format) : usual;
+    // The X stands for all the spatial axes.
+    const size_t letter = format.find('O');
+    const size_t outputs = format[0] == 'X' ? weights.size() - 3 + letter : letter;
+    return static_cast<double>(product(weights)) / static_cast<double>(weights.at(outputs));
 }
 
 void fill_input(const op_t &op, size_t index, const storage_t &storage, uint64_t seed) {

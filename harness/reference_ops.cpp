@@ -96,6 +96,9 @@ std::function<double(double)> unary_function(const op_t &op) {
     default: break;
     }
     const std::string_view name = name_of(op.kind);
+    if (name == "Sin") return [](double x) { return std::sin(x); };
+    if (name == "Cos") return [](double x) { return std::cos(x); };
+    if (name == "Erf") return [](double x) { return std::erf(x); };
     if (name == "LogicalNot") return std::logical_not<double>();
     return nullptr;
 }
@@ -226,6 +229,20 @@ std::vector<array_t> norm(const op_t &op, const inputs_t &inputs) {
     if (parameters > 0) result = result * aligned_with(result, op, *inputs[1]);
     if (parameters > 1) result = result + aligned_with(result, op, *inputs[2]);
     return {result, as_statistic(op, 1, mean), as_statistic(op, 2, variance)};
+}
+
+std::vector<array_t> group_norm(const op_t &op, const inputs_t &inputs) {
+    const array_t &source = *inputs[0];
+    const op_t layer_norm{.kind = LayerNorm,
+                          .attributes = {{attr_t::epsilon, attribute(op, attr_t::epsilon, 1e-5F)}}};
+    const array_t rows = groups_as_rows(op, source);
+    std::vector<array_t> results = norm(layer_norm, {&rows});
+    array_t &result = results[0];
+    result = rows_as_groups(op, result, source.shape);
+    const size_t parameters = attribute(op, attr_t::use_affine, true) ? inputs.size() - 1 : 0;
+    if (parameters > 0) result = result * aligned_with(result, op, *inputs[1]);
+    if (parameters > 1) result = result + aligned_with(result, op, *inputs[2]);
+    return results;
 }
 
 array_t batch_norm(const op_t &op, const inputs_t &inputs) {
@@ -430,6 +447,9 @@ std::vector<array_t> evaluate(const op_t &op, const inputs_t &inputs) {
     case Convolution:
     case MaxPool:
     case AvgPool: return {evaluate_window(op, inputs)};
+    case ConvTranspose: return {evaluate_transposed_convolution(op, inputs)};
+    case Interpolate: return {evaluate_interpolation(op, source)};
+    case GroupNorm: return group_norm(op, inputs);
     case BatchNormInference: return {batch_norm(op, inputs)};
     case SoftMax:
     case LogSoftmax: return softmax(op, source);

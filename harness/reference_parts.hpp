@@ -50,5 +50,12 @@ array_t transpose(const array_t &source, const shape_t &order);
 std::vector<array_t> evaluate_movement(const op_t &op, const std::vector<const array_t *> &inputs);
 /// Convolution, MaxPool or AvgPool.
 array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inputs);
+array_t evaluate_transposed_convolution(const op_t &op, const std::vector<const array_t *> &inputs);
+array_t evaluate_interpolation(const op_t &op, const array_t &source);
+
+/// The data of a GroupNorm as [N, groups, all the elements of a group].
+array_t groups_as_rows(const op_t &op, const array_t &data);
+/// The way back, to that shape.
+array_t rows_as_groups(const op_t &op, const array_t &rows, shape_t shape);
 
 } // namespace graft::harness

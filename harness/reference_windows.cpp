@@ -1,4 +1,4 @@
-// Convolution and pooling by their definitions.
+// The ops on images by their definitions.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -106,7 +106,126 @@ double pool(const op_t &op, std::span<const int64_t> window, const double *image
     return sum / (op.get<bool>(attr_t::exclude_pad) ? count : static_cast<double>(window.size()));
 }
 
+/// Of an op's data, as it is given.
+int64_t axis_of_channels(const op_t &op, const shape_t &shape) {
+    return attribute<std::string>(op, attr_t::data_format) == "NCX" ? 1 : std::ssize(shape) - 1;
+}
+
+/// Along the last axis.
+array_t resized(const op_t &op, const array_t &source, int64_t outputs) {
+    const int64_t inputs = source.shape.back();
+    if (inputs == outputs) return source;
+    const auto mode = attribute<std::string>(op, attr_t::coordinate_transformation_mode);
+    const auto position_of = [&](double at) {
+        const auto from = static_cast<double>(inputs), to = static_cast<double>(outputs);
+        if (mode == "align_corners") return outputs == 1 ? 0 : at * (from - 1) / (to - 1);
+        if (mode == "asymmetric") return at * from / to;
+        return std::clamp((at + 0.5) * from / to - 0.5, 0.0, from - 1);
+    };
+    const bool is_nearest = attribute<std::string>(op, attr_t::mode, "nearest") == "nearest";
+    array_t result{source.shape};
+    result.shape.back() = outputs;
+    for (int64_t element = 0; element < bounded_count(result.shape); ++element) {
+        const auto value_at = [&](double at) {
+            return source.values[element / outputs * inputs +
+                                 std::min(static_cast<int64_t>(at), inputs - 1)];
+        };
+        const double at = position_of(static_cast<double>(element % outputs));
+        const double share = at - std::floor(at);
+        result.values.push_back(is_nearest ? value_at(mode == "asymmetric" ? at : at + 0.5)
+                                           : value_at(at) * (1 - share) + value_at(at + 1) * share);
+    }
+    return result;
+}
+
 } // namespace
+
+array_t groups_as_rows(const op_t &op, const array_t &data) {
+    const int64_t images = data.shape[0], groups = op.get<int64_t>(attr_t::groups);
+    return {{images, groups, count_of(data.shape) / std::max<int64_t>(images * groups, 1)},
+            moved(data, axis_of_channels(op, data.shape), 1).values};
+}
+
+array_t rows_as_groups(const op_t &op, const array_t &rows, shape_t shape) {
+    const int64_t channels = axis_of_channels(op, shape);
+    std::rotate(shape.begin() + 1, shape.begin() + channels, shape.begin() + channels + 1);
+    return moved({shape, rows.values}, 1, channels);
+}
+
+array_t evaluate_interpolation(const op_t &op, const array_t &source) {
+    const auto sizes = attribute<shape_t>(op, attr_t::sizes);
+    const auto scales = attribute<std::vector<float>>(op, attr_t::scales);
+    const int64_t last = std::ssize(source.shape) - 1;
+    if (std::max(std::ssize(sizes), std::ssize(scales)) != last - 1 || op.inputs.size() > 1 ||
+        attribute<std::string>(op, attr_t::mode) == "bicubic")
+        lacks_meaning("such an interpolation");
+    array_t result = source;
+    for (int64_t i = 0; i < last - 1; ++i) {
+        const int64_t axis = axis_of_channels(op, source.shape) == 1 ? i + 2 : i + 1;
+        const int64_t outputs =
+            std::ssize(sizes) == last - 1
+                ? sizes[i]
+                : static_cast<int64_t>(static_cast<float>(source.shape[axis]) * scales[i]);
+        result = moved(resized(op, moved(result, axis, last), outputs), last, axis);
+    }
+    return result;
+}
+
+array_t evaluate_transposed_convolution(const op_t &op,
+                                        const std::vector<const array_t *> &inputs) {
+    if (attribute<std::string>(op, attr_t::auto_pad, "None") != "None")
+        lacks_meaning("a transposed convolution with auto_pad");
+    const int64_t last = std::ssize(inputs[0]->shape) - 1;
+    const int64_t channels = axis_of_channels(op, inputs[0]->shape);
+    const array_t source = moved(*inputs[0], channels, last);
+    // As [taps..., O, I].
+    const array_t weights = attribute<std::string>(op, attr_t::weights_format) == "IOX"
+                                ? moved(moved(*inputs[1], 1, last), 0, last)
+                                : *inputs[1];
+    const shape_t kernel(weights.shape.begin(), weights.shape.end() - 2);
+    const int64_t groups = attribute<int64_t>(op, attr_t::groups, 1);
+    const int64_t all_inputs = source.shape.back(), depth = all_inputs / groups,
+                  group_outputs = weights.shape[last - 1], outputs = groups * group_outputs;
+    const auto entry = [&](attr_t name, size_t axis) {
+        const auto list = attribute<shape_t>(op, name);
+        return axis < list.size() ? list[axis] : 0;
+    };
+    const auto landing = [&](size_t axis, int64_t pixel, int64_t tap) {
+        return pixel * entry(attr_t::strides, axis) + tap * entry(attr_t::dilations, axis) -
+               entry(attr_t::pads_begin, axis);
+    };
+
+    array_t result{source.shape};
+    for (size_t axis = 0; axis < kernel.size(); ++axis)
+        result.shape[axis + 1] = landing(axis, source.shape[axis + 1] - 1, kernel[axis] - 1) + 1 -
+                                 entry(attr_t::pads_end, axis) +
+                                 entry(attr_t::output_padding, axis);
+    result.shape.back() = outputs;
+    for (int64_t element = 0; element < bounded_count(result.shape); ++element)
+        result.values.push_back(inputs.size() > 2 ? inputs[2]->values.at(element % outputs) : 0);
+
+    const double *values = source.values.data();
+    for_each_index({source.shape.begin(), source.shape.end() - 1}, [&](const shape_t &pixel) {
+        const double *filter = weights.values.data();
+        for_each_index(kernel, [&](const shape_t &tap) {
+            int64_t target = pixel[0];
+            for (size_t axis = 0; axis < kernel.size() && target >= 0; ++axis) {
+                const int64_t at = landing(axis, pixel[axis + 1], tap[axis]);
+                const int64_t size = result.shape[axis + 1];
+                target = at < 0 || at >= size ? -1 : target * size + at;
+            }
+            for (int64_t o = 0; o < outputs && target >= 0; ++o) {
+                const int64_t first = o / group_outputs * depth;
+                result.values[target * outputs + o] +=
+                    std::transform_reduce(values + first, values + first + depth,
+                                          filter + o % group_outputs * all_inputs + first, 0.0);
+            }
+            filter += group_outputs * all_inputs;
+        });
+        values += all_inputs;
+    });
+    return moved(result, last, channels);
+}
 
 array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inputs) {
     const int64_t last = std::ssize(inputs[0]->shape) - 1;

@@ -22,6 +22,14 @@ struct origin_t {
     int64_t bytes = 0;
 };
 
+/// For a host's profiler. It is called on the thread that called execute, around each kernel.
+class kernel_observer_t {
+public:
+    virtual ~kernel_observer_t() = default;
+    virtual void begin(const char *kernel) = 0;
+    virtual void end() = 0;
+};
+
 /// The addresses of one execute. Kernels hold none of their own, so threads can share them.
 struct frame_t {
     static constexpr size_t max_packed = 3;
@@ -31,6 +39,7 @@ struct frame_t {
     const scratch_pool_t *memory = nullptr; ///< Its allocator holds the packed constants too.
     constant_cache_t::owner_t *owner = nullptr;
     const handed_constants_t *handed = nullptr; ///< Null unless some have been handed over.
+    kernel_observer_t *observer = nullptr;
     /// What the running kernel got from the constant cache: all that it packs, or nothing.
     std::array<std::shared_ptr<const buffer_t>, max_packed> packed;
     /// With those, what the next kernel is likely to get. It is only for prefetching.

@@ -9,7 +9,8 @@
 
 namespace graft {
 
-/// A list in an op's attributes, as a buffer that kernels can read.
+/// Numbers that are known at compile, such as an op's attributes, as a buffer that kernels can
+/// read.
 struct literal_t {
     int buffer;
     std::shared_ptr<const void> data;
@@ -51,6 +52,15 @@ struct context_t {
     tensor_t temporary(data_type_t type, const dims_t &dims) {
         tensors.push_back({type, dims, dense_strides(dims), static_cast<int>(tensors.size())});
         return tensors.back();
+    }
+
+    /// A vector that the plan keeps, with these values.
+    template <class T>
+    tensor_t literal(data_type_t type, std::vector<T> values) {
+        const auto kept = std::make_shared<const std::vector<T>>(std::move(values));
+        const tensor_t tensor = temporary(type, {std::ssize(*kept)});
+        literals.push_back({tensor.buffer, {kept, kept->data()}});
+        return tensor;
     }
 };
 

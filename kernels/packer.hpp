@@ -1,6 +1,7 @@
 // How a kernel wants constant inputs rearranged. The cache protocol around it is packed_input_t's.
 #pragma once
 
+#include "constant_cache/fingerprint.hpp"
 #include "graph/signature.hpp"
 #include "kernels/call.hpp"
 
@@ -39,13 +40,9 @@ public:
                                           const threads_t &threads) const;
 
 private:
-    /// The elements of each source that `sample` hashes, where `hash_contents` reads them all.
-    static constexpr size_t samples = 16;
-
     struct source_t {
         origin_t origin;
-        int64_t element_bytes;
-        std::array<int64_t, samples> sampled_bytes; ///< From the origin.
+        sampler_t sampler;
     };
 
     uint64_t sample(const frame_t &frame) const;

@@ -51,8 +51,11 @@ void sequence_kernel_t::execute_impl(const call_t &call) const {
         frame.buffers[temporary.buffer] = arena_.in(frame.scratch) + temporary.offset;
     for (const auto &[buffer, data] : literals_)
         frame.buffers[buffer] = static_cast<std::byte *>(const_cast<void *>(data.get()));
-    for (const auto &kernel : kernels_)
+    for (const auto &kernel : kernels_) {
+        if (frame.observer != nullptr) frame.observer->begin(kernel->name());
         kernel->execute(call);
+        if (frame.observer != nullptr) frame.observer->end();
+    }
 }
 
 } // namespace graft

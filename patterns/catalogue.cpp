@@ -2,6 +2,7 @@
 #include "graph/op_classes.hpp"
 #include "graph/window.hpp"
 #include "kernels/attention/attention_kernel.hpp"
+#include "kernels/composite/lowering.hpp"
 #include "kernels/convolution/lowering.hpp"
 #include "kernels/indexing/gather_kernel.hpp"
 #include "kernels/indexing/integer_kernel.hpp"
@@ -111,9 +112,26 @@ pattern_t pooling() {
     return {"pooling", op(pools), {}, lower_pooling};
 }
 
+pattern_t transposed_convolution() {
+    return {"transposed_convolution", op(ConvTranspose), {}, lower_transposed_convolution};
+}
+
+pattern_t group_norm() {
+    return {"group_norm", op(GroupNorm), then_any(elementwise), lower_group_norm};
+}
+
+pattern_t interpolation() {
+    return {"interpolation", op(Interpolate), {}, lower_interpolation};
+}
+
 pattern_t rows() {
     constexpr kinds_t row_ops = {elementwise, along_rows};
     return {"rows", op(row_ops), and_connected(row_ops), lower_rows};
+}
+
+/// Reductions and softmaxes that `rows` has left, as they run along other axes than the last.
+pattern_t any_axis() {
+    return {"any_axis", op({reductions, softmaxes}), {}, lower_any_axis};
 }
 
 pattern_t grouped_dequantize() {
@@ -136,10 +154,10 @@ pattern_t view() {
 } // namespace
 
 const pattern_list_t &patterns() {
-    static const auto &list =
-        *new pattern_list_t({attention(), gated_mlp(), sibling_matmuls(), matmul(),
-                             inverted_residual(), residual_block(), convolution(), pooling(),
-                             rows(), grouped_dequantize(), integers(), gather(), view()});
+    static const auto &list = *new pattern_list_t(
+        {attention(), gated_mlp(), sibling_matmuls(), matmul(), inverted_residual(),
+         residual_block(), convolution(), pooling(), transposed_convolution(), group_norm(),
+         interpolation(), rows(), any_axis(), grouped_dequantize(), integers(), gather(), view()});
     return list;
 }
 

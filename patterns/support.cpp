@@ -4,24 +4,47 @@
 #include "graph/shapes.hpp"
 
 namespace graft {
+namespace {
 
-bool is_known_kind(const node_t &node) {
-    const op_definition_t *definition = find_definition(node.kind());
-    // A reduction may take its axes from a tensor.
-    const bool lacks_axes = ops::reductions.has(node.kind()) && !node.op->has(attr_t::axes);
-    return definition != nullptr && definition->has_kernel() &&
-           definition->knows_attributes(*node.op) && !lacks_axes;
+/// A reduction may take its axes from a tensor, and an Interpolate its sizes.
+bool has_shape_in_a_tensor(const op_t &op) {
+    if (ops::reductions.has(op.kind)) return !op.has(attr_t::axes);
+    return op.kind == ops::Interpolate && op.inputs.size() > 1;
 }
 
-refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of) {
+/// Whether the pattern `any_axis` takes an op that does not run along the last axis alone.
+bool runs_along_any_axis(const op_t &op) {
+    if (ops::softmaxes.has(op.kind)) return op.outputs.size() == 1;
+    return ops::reductions.has(op.kind) && op.inputs.size() == 1 && op.has(attr_t::axes) &&
+           !op.get<integers_t>(attr_t::axes).empty();
+}
+
+} // namespace
+
+bool is_known_kind(const graph_t &graph, int node) {
+    const op_t &op = *graph.nodes[node].op;
+    const op_definition_t *definition = find_definition(op.kind);
+    const bool is_stocks = graph.settings.has_stock && ops::composites.has(op.kind);
+    return definition != nullptr && definition->has_kernel() && definition->knows_attributes(op) &&
+           !has_shape_in_a_tensor(op) && !is_stocks;
+}
+
+refusal_t why_unsupported(const graph_t &graph, int index,
+                          function_ref_t<value_facts_t(int value)> facts_of) {
+    const node_t &node = graph.nodes[index];
     const op_t &op = *node.op;
     const op_definition_t *definition = find_definition(op.kind);
     if (definition == nullptr || !definition->has_kernel())
         return "Graft has no kernel for this kind of op";
+    const bool has_stock = graph.settings.has_stock;
+    if (has_stock && ops::composites.has(op.kind))
+        return "Graft has no kernel of its own for this kind of op";
     if (!definition->knows_attributes(op)) return "it has an attribute that Graft does not know";
 
-    if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, facts_of(node.inputs[0]).rank))
+    if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, facts_of(node.inputs[0]).rank) &&
+        (has_stock || !runs_along_any_axis(op)))
         return "it does not run along the last axis alone";
+    if (has_shape_in_a_tensor(op)) return "the shape of its result comes in a tensor";
     if (op.kind == ops::AvgPool && !op.get<bool>(attr_t::exclude_pad) &&
         op.get<std::string>(attr_t::rounding_type) == "ceil")
         return "it rounds its size up and counts padding, which the API leaves undefined";
@@ -38,7 +61,7 @@ refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int v
 }
 
 refusal_t why_unsupported_as_declared(const graph_t &graph, int node) {
-    return why_unsupported(graph.nodes[node], [&](int value) {
+    return why_unsupported(graph, node, [&](int value) {
         const logical_tensor_t &declared = graph.values[value].declared;
         return value_facts_t{declared.data_type, declared.ndims};
     });

@@ -12,10 +12,11 @@ struct value_facts_t {
 };
 
 /// Whether Graft knows the shapes that the op yields, even if it has no kernel for it.
-bool is_known_kind(const node_t &node);
+bool is_known_kind(const graph_t &graph, int node);
 
 /// Null if some pattern can run the op on its own.
-refusal_t why_unsupported(const node_t &node, function_ref_t<value_facts_t(int value)> facts_of);
+refusal_t why_unsupported(const graph_t &graph, int index,
+                          function_ref_t<value_facts_t(int value)> facts_of);
 
 /// Likewise, by the types and ranks that the graph declares.
 refusal_t why_unsupported_as_declared(const graph_t &graph, int node);

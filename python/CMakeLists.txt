@@ -1,29 +1,43 @@
-# The wheel holds libgraft.so, and takes oneDNN, TBB and Highway from its environment.
+# The package's one library, which holds the core.
 cmake_minimum_required(VERSION 3.25)
-project(graft_torch LANGUAGES C CXX)
+project(graft_torch LANGUAGES NONE)
 
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-cmake_path(GET Python_EXECUTABLE PARENT_PATH programs)
-list(APPEND CMAKE_PREFIX_PATH ${programs}/.. $ENV{CONDA_PREFIX})
-add_subdirectory(.. graft EXCLUDE_FROM_ALL)
-
-find_package(dnnl CONFIG REQUIRED)
-find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NOMINSIZE native.cpp ../harness/to_api.cpp)
-target_compile_features(_native PRIVATE cxx_std_20)
-set(GRAFT_LIBRARY "" CACHE FILEPATH "A libgraft.so.0 of these sources, which saves building one")
-if(GRAFT_LIBRARY)
-    file(REAL_PATH ${GRAFT_LIBRARY} library)
-    target_link_libraries(_native PRIVATE -Wl,--no-as-needed ${library} DNNL::dnnl graft_graph)
-else()
-    set(library $<TARGET_FILE:graft>)
-    target_link_libraries(_native PRIVATE graft::graft graft_graph)
+set(GRAFT_PYTHON_LIBRARY "" CACHE FILEPATH
+    "A libgraft_python.so of these sources, which saves building one")
+if(GRAFT_PYTHON_LIBRARY)
+    install(FILES ${GRAFT_PYTHON_LIBRARY} DESTINATION graft COMPONENT python)
+    return()
 endif()
 
-# The environment's libraries are three folders above site-packages/graft.
-set_target_properties(_native graft PROPERTIES
-    INSTALL_RPATH "$ORIGIN;$ORIGIN/../../.." BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS _native LIBRARY DESTINATION graft COMPONENT python)
-install(FILES ${library} RENAME $<TARGET_SONAME_FILE_NAME:graft> DESTINATION graft
-    COMPONENT python)
+enable_language(C CXX)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+cmake_path(GET Python_EXECUTABLE PARENT_PATH programs)
+list(APPEND CMAKE_PREFIX_PATH ${programs}/.. $ENV{CONDA_PREFIX})
+
+# All that is missing goes into one message.
+find_package(dnnl 3.13 CONFIG QUIET)
+find_package(hwy 1.4 CONFIG QUIET)
+find_package(nlohmann_json CONFIG QUIET)
+find_package(OpenMP QUIET COMPONENTS CXX)
+find_path(BOOST_INCLUDE_DIR boost/compat/function_ref.hpp)
+set(missing "")
+macro(note_unless found description)
+    if(NOT ${found})
+        string(APPEND missing "\n  ${description}")
+    endif()
+endmacro()
+note_unless(dnnl_FOUND "oneDNN 3.13 or later, for its headers (onednn)")
+note_unless(hwy_FOUND "Highway 1.4 or later (libhwy)")
+note_unless(nlohmann_json_FOUND "JSON for Modern C++ (nlohmann_json)")
+note_unless(BOOST_INCLUDE_DIR "Boost's headers, 1.86 or later (libboost-headers)")
+note_unless(OpenMP_CXX_FOUND "a C++20 compiler with OpenMP (gxx)")
+if(missing)
+    message(FATAL_ERROR "Building Graft from source needs these, named as conda-forge has them:"
+        "${missing}\npython/environment.yml has them all. The wheel of ./dev wheel needs none.")
+endif()
+
+set(GRAFT_CORE_ONLY ON)
+add_subdirectory(.. graft EXCLUDE_FROM_ALL)
+# An environment's libraries are three folders above site-packages/graft.
+set_target_properties(graft_python PROPERTIES INSTALL_RPATH "$ORIGIN/../../.." EXCLUDE_FROM_ALL OFF)
+install(TARGETS graft_python LIBRARY DESTINATION graft COMPONENT python)

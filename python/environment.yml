@@ -7,20 +7,23 @@ dependencies:
   # To run
   - python=3.12
   - pytorch-cpu=2.13
-  - onednn=3.13.4=omp*
-  - libhwy=1.4
   # To build
-  - tbb-devel=2023.1
+  - libhwy=1.4
+  - onednn=3.13.4=omp*
   - libboost-headers=1.91
   - nlohmann_json=3.12
   - gxx=15
   - sysroot_linux-64=2.28
   - cmake=4.4
   - ninja=1.13
-  - nanobind=2.12
   - scikit-build-core=1.1
   - pip
   # To test
   - pytest
   - transformers=5.17
   - mypy=1.20
+  # For the packages of tests/requirements.txt
+  - importlib-metadata
+  - pillow
+  - requests
+  - scikit-learn

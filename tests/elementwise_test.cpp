@@ -1,5 +1,6 @@
 #include "base/failure.hpp"
 #include "graph/names.hpp"
+#include "graph/op_classes.hpp"
 #include "tests/support/checks.hpp"
 
 namespace graft::test {
@@ -30,7 +31,10 @@ const std::vector<std::pair<kind_t, attributes_t>> &unary_ops() {
         {SoftPlus, {{attr_t::beta, -2.0F}}},
         {Sqrt, {}},
         {Square, {}},
-        {Tanh, {}}};
+        {Tanh, {}},
+        {ops::Sin, {}},
+        {ops::Cos, {}},
+        {op_kind(graft_op_erf), {}}};
     return ops;
 }
 

@@ -47,6 +47,7 @@ const compiled_partition_t::bound_port_t *compiled_partition_t::find_port(size_t
     const bool is_small = scratch_bytes() <= std::ssize(small_scratch);
     scratch_pool_t::lease_t lease;
     frame_t frame;
+    frame.observer = arguments.observer;
     find_scratch(is_small ? small_scratch : arguments.scratch, lease, frame.scratch);
 
     const auto run_stages = [&](const threads_t &workers) {

@@ -22,6 +22,7 @@ struct arguments_t {
     /// Threads of the style `queue` hold this until the last step has run. It has to keep the
     /// compiled partition alive, unless the caller does.
     std::shared_ptr<const void> keep_alive;
+    kernel_observer_t *observer = nullptr; ///< Not used on threads of the style `queue`.
 };
 
 /// A constant that the caller wants to be rid of.

@@ -38,6 +38,14 @@ std::vector<logical_tensor_t> partition_t::declared_ports(role_t role) const {
     return ports;
 }
 
+std::vector<const graph_t *> partition_t::segment_graphs() const {
+    std::vector<const graph_t *> graphs;
+    graphs.reserve(segments_.size());
+    for (const linked_segment_t &linked : segments_)
+        graphs.push_back(&linked.segment.graph());
+    return graphs;
+}
+
 /// One compile: it takes the shapes through the segments, and gives each edge its memory.
 class partition_t::compiler_t {
 public:
@@ -178,7 +186,8 @@ compiled_partition_t partition_t::compile(const port_lists_t &lists, const host_
     const plan_options_t options{.machine = machine_t::with_cores(host.cores),
                                  .caches_constants =
                                      constant_cache_t::instance().enabled() || owner->handed.any(),
-                                 .is_verbose = verbose()};
+                                 .is_verbose = verbose(),
+                                 .sizes = lists.sizes};
     const auto plan_of = [&](const segment_t &segment, const ports_t &ports) {
         try {
             return segment.plan(ports, options);

@@ -22,6 +22,9 @@ public:
     std::vector<logical_tensor_t> inputs() const { return declared_ports(role_t::input); }
     std::vector<logical_tensor_t> outputs() const { return declared_ports(role_t::output); }
 
+    /// What is fused, in the order in which it runs.
+    std::vector<const graph_t *> segment_graphs() const;
+
     /// The owner holds the packed constants. Give all compiles of one model the same one.
     compiled_partition_t compile(const port_lists_t &lists, const host_t &host,
                                  std::shared_ptr<owner_t> owner,

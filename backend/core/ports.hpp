@@ -11,6 +11,7 @@ namespace graft::core {
 struct port_lists_t {
     std::span<const logical_tensor_t *> inputs;
     std::span<const logical_tensor_t *> outputs;
+    std::span<const int64_t> sizes; ///< What the ops' open sizes stand for.
 
     /// Where a port is first in its list. Fails if it is not there.
     size_t position_of(size_t id, bool is_input) const;

@@ -33,7 +33,7 @@ kernel_list_t lower_with_patterns(context_t &context, last_resort_t last_resort)
     std::vector<bool> supported(graph.nodes.size());
     groups_t groups(graph);
     for (int node = 0; node < graph.node_count(); ++node) {
-        const refusal_t refusal = why_unsupported(graph.nodes[node], facts_of);
+        const refusal_t refusal = why_unsupported(graph, node, facts_of);
         supported[node] = refusal == nullptr;
         if (refusal != nullptr) last_resort(node, refusal, by_group[groups.group_of(node)]);
     }
@@ -70,6 +70,13 @@ std::vector<bool> values_with_layouts(const graph_t &graph, const ports_t &ports
     return fixed;
 }
 
+graph_t with_sizes(graph_t graph, std::span<const int64_t> sizes) {
+    for (node_t &node : graph.nodes)
+        if (!node.op->open_sizes.empty())
+            node.op = std::make_shared<const op_t>(node.op->with_sizes(sizes));
+    return graph;
+}
+
 size_t hash_of(std::span<const int64_t> words) {
     // As bytes, which Boost hashes many at a time.
     const auto bytes = std::as_bytes(words);
@@ -89,7 +96,11 @@ split_t main_split(const kernel_base_t &kernel, bool caches_constants) {
 segment_t::segment_t(graph_t graph)
     : graph_(std::move(graph)),
       structure_(std::make_shared<const signature_t>(structural_signature(graph_))),
-      structure_hash_(hash_of(*structure_)) {}
+      structure_hash_(hash_of(*structure_)) {
+    for (const node_t &node : graph_.nodes)
+        for (const open_size_t &open : node.op->open_sizes)
+            open_sizes_.push_back(open.size);
+}
 
 std::shared_ptr<const plan_t> segment_t::plan(const ports_t &ports,
                                               const plan_options_t &options) const {
@@ -127,6 +138,10 @@ plan_key_t segment_t::key_for(const ports_t &ports, const plan_options_t &option
         if (given.layout_type == dnnl_graph_layout_type_strided)
             words.insert(words.end(), given.layout.strides, given.layout.strides + rank);
     }
+    for (const size_t size : open_sizes_) {
+        require(size < options.sizes.size(), "compile lacks size number ", size);
+        words.push_back(options.sizes[size]);
+    }
     size_t hash = structure_hash_;
     boost::hash_combine(hash, hash_of(span_of(words)));
     return {structure_, {words.begin(), words.end()}, hash};
@@ -140,9 +155,12 @@ std::shared_ptr<const plan_t> segment_t::make_plan(const ports_t &ports,
             throw declined_t(dnnl_unimplemented, "a port has another backend's opaque layout");
 
     std::vector<tensor_t> tensors = tensors_of_ports(graph_, ports);
-    const std::optional<graph_t> respelled = infer_shapes(graph_, tensors);
+    const std::optional<graph_t> sized =
+        open_sizes_.empty() ? std::nullopt : std::optional(with_sizes(graph_, options.sizes));
+    const graph_t &graph = sized ? *sized : graph_;
+    const std::optional<graph_t> respelled = infer_shapes(graph, tensors);
     adopt_outputs(ports, tensors);
-    context_t context{.graph = respelled ? *respelled : graph_,
+    context_t context{.graph = respelled ? *respelled : graph,
                       .tensors = std::move(tensors),
                       .machine = options.machine,
                       .caches_constants = options.caches_constants};

@@ -11,6 +11,7 @@ struct plan_options_t {
     machine_t machine;
     bool caches_constants = false;
     bool is_verbose = false;
+    std::span<const int64_t> sizes; ///< For the ops' open sizes.
 };
 
 /// All shapes are fine, but Graft has no kernel for one of the ops.
@@ -44,6 +45,7 @@ private:
                                             const foreign_lowering_t *lower_foreign) const;
 
     graph_t graph_;
+    std::vector<size_t> open_sizes_; ///< Those of the sizes that its ops take, in their order.
     std::shared_ptr<const signature_t> structure_;
     size_t structure_hash_;
 };

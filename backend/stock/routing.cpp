@@ -105,8 +105,7 @@ route_t route_of(const cpu_t &cpu, const graph_t &graph, const indices_t &nodes)
     for (const int node : nodes) {
         const refusal_t refusal = why_unsupported_as_declared(graph, node);
         // Without an op's shapes, Graft cannot run its neighbours either.
-        if (refusal != nullptr && !is_known_kind(graph.nodes[node]))
-            return {way_t::stock, node, refusal};
+        if (refusal != nullptr && !is_known_kind(graph, node)) return {way_t::stock, node, refusal};
         // Whether an axis is the last may show only at compile, when the rank is known.
         const bool awaits_rank = ops::along_rows.has(graph.nodes[node].kind()) &&
                                  graph.values[graph.nodes[node].inputs[0]].declared.ndims < 0;

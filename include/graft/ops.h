@@ -19,7 +19,10 @@ enum graft_op_kind {
     graft_op_greater,
     graft_op_logical_and,
     graft_op_logical_or,
-    graft_op_logical_not
+    graft_op_logical_not,
+    graft_op_sin,
+    graft_op_cos,
+    graft_op_erf
 };
 
 enum graft_op_attr {

@@ -192,6 +192,8 @@ refusal_t describe_attention(const context_t &context, const match_t &match,
     const graph_t &graph = context.graph;
     const int softmax = graph.values[match.value("softmax")].producer;
     problem.raw = match.value("raw");
+    if (!runs_along_last_axis(context.op(softmax), context.input(softmax, 0).rank()))
+        return "the softmax does not run along the last axis";
     problem.logits = graph.nodes[softmax].inputs[0];
     problem.scores = context.tensors[problem.logits].dims;
     problem.inf_as_zero = context.op(softmax).get<std::string>(attr_t::mode) == "inf_as_zero";

@@ -12,11 +12,9 @@ namespace {
 /// along the gathered axis.
 class gather_kernel_t final : public kernel_base_t {
 public:
-    gather_kernel_t(const context_t &context, int node)
-        : source_(context.input(node, 0)), indices_(context.input(node, 1)),
-          result_(context.output(node)),
-          axis_(resolve_axis(context.op(node), context.op(node).get<int64_t>(attr_t::axis),
-                             source_.rank())) {}
+    explicit gather_kernel_t(const gather_t &problem)
+        : source_(problem.source), indices_(problem.indices), result_(problem.result),
+          axis_(problem.axis), least_index_(problem.is_signed ? -source_.dims[axis_] : 0) {}
 
     const char *name() const override { return "gather"; }
 
@@ -61,9 +59,8 @@ private:
                                          : reinterpret_cast<const int32_t *>(data)[offset];
     }
 
-    /// A negative one counts from the end.
     bool is_valid(int64_t index) const {
-        return index >= -source_.dims[axis_] && index < source_.dims[axis_];
+        return index >= least_index_ && index < source_.dims[axis_];
     }
 
     void check_indices(const frame_t &frame) const {
@@ -102,6 +99,7 @@ private:
     tensor_t indices_;
     tensor_t result_;
     int64_t axis_;
+    int64_t least_index_;
     strided_walk_t walk_;
     strided_walk_t index_walk_; ///< As one task.
     split_t split_;
@@ -109,8 +107,20 @@ private:
 
 } // namespace
 
+refusal_t emit_gather(const context_t &context, kernel_list_t &kernels, const gather_t &problem) {
+    return emit<gather_kernel_t>(context, kernels, problem);
+}
+
 refusal_t lower_gather(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    return emit<gather_kernel_t>(context, kernels, context, match.nodes[0]);
+    const int node = match.nodes[0];
+    const op_t &op = context.op(node);
+    const tensor_t &source = context.input(node, 0);
+    return emit_gather(context, kernels,
+                       {.source = source,
+                        .indices = context.input(node, 1),
+                        .result = context.output(node),
+                        .axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank()),
+                        .is_signed = op.get<std::string>(attr_t::mode) == "signed"});
 }
 
 } // namespace graft

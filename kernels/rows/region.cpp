@@ -92,6 +92,9 @@ refusal_t region_t::add(int node_index) {
     const tensor_t &source = context_.input(node_index, 0);
     const tensor_t &result = context_.output(node_index);
 
+    if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, source.rank()))
+        return "it does not run along the last axis alone";
+
     // Whether the inputs that the region computes lack their columns. They have to agree.
     std::optional<bool> inherited;
     for (const int input : node.inputs) {

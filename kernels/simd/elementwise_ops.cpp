@@ -32,13 +32,34 @@ HWY_INLINE vector_t hard_sigmoid(vector_t x, float slope, float offset) {
     return clamp(polynomial(x, offset, slope), 0.0F, 1.0F);
 }
 
-/// In f32, exp(b log x) would lose as many bits as the exponent has.
-HWY_NOINLINE vector_t pow_by_lane(vector_t x, float exponent) {
+/// The C library's function, on each lane.
+template <class Function>
+HWY_NOINLINE vector_t by_lane(vector_t x, const Function &function) {
     float values[lanes];
     store(x, values);
     for (float &value : values)
-        value = std::pow(value, exponent);
+        value = function(value);
     return load(values);
+}
+
+/// In f32, exp(b log x) would lose as many bits as the exponent has.
+HWY_INLINE vector_t pow_by_lane(vector_t x, float exponent) {
+    return by_lane(x, [=](float base) { return std::pow(base, exponent); });
+}
+
+/// Whether Highway's sine and cosine take all of them. No NaN is one.
+HWY_INLINE bool are_moderate_angles(vector_t x) {
+    return hn::AllTrue(f32s, hn::Le(hn::Abs(x), splat(39000.0F)));
+}
+
+HWY_INLINE vector_t sin(vector_t x) {
+    if (are_moderate_angles(x)) return hn::Sin(f32s, x);
+    return by_lane(x, [](float angle) { return std::sin(angle); });
+}
+
+HWY_INLINE vector_t cos(vector_t x) {
+    if (are_moderate_angles(x)) return hn::Cos(f32s, x);
+    return by_lane(x, [](float angle) { return std::cos(angle); });
 }
 
 /// One where the mask is set, and zero elsewhere.
@@ -160,7 +181,9 @@ std::span<const operation_t> list_elementwise_operations() {
 
         {"abs", cheap, GRAFT_UNARY(hn::Abs(x))},
         {"clamp", cheap, GRAFT_UNARY(clamp(x, p.a, p.b))},
+        {"cos", costly, GRAFT_UNARY(cos(x))},
         {"elu", costly, GRAFT_UNARY(elu(x, p.a))},
+        {"erf", costly, GRAFT_UNARY(erf(x))},
         {"exp", costly, GRAFT_UNARY(exp(x))},
         {"gelu_erf", costly, GRAFT_UNARY(gelu_erf(x))},
         {"gelu_tanh", costly, GRAFT_UNARY(gelu_tanh(x))},
@@ -176,6 +199,7 @@ std::span<const operation_t> list_elementwise_operations() {
         {"relu", cheap, GRAFT_UNARY(at_least(x, hn::Zero(f32s)))},
         {"round", cheap, GRAFT_UNARY(hn::Round(x))},
         {"sigmoid", costly, GRAFT_UNARY(sigmoid(x))},
+        {"sin", costly, GRAFT_UNARY(sin(x))},
         {"softplus", very_costly, GRAFT_UNARY(scaled_softplus(x, p.a))},
         {"sqrt", cheap, GRAFT_UNARY(hn::Sqrt(x))},
         {"swish", costly, GRAFT_UNARY((x * sigmoid(x)))},

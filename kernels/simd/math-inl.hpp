@@ -164,17 +164,39 @@ HWY_INLINE vector_t mish(vector_t x) {
     return at_least(x, splat(-200.0F)) * (n / (n + splat(2.0F)));
 }
 
-/// x Phi(x) = max(x, 0) - |x| Phi(-|x|), where log2 Phi is so smooth that one polynomial gives it.
-/// The relative error is 1e-6 down to x = -3; below, the absolute error is 1e-8.
-HWY_INLINE vector_t gelu_erf(vector_t x) {
-    const vector_t a = at_most(hn::Abs(x), splat(12.0F));
+/// Phi(-a) = power * mantissa, where Phi is the normal distribution.
+struct normal_tail_t {
+    vector_t power;
+    vector_t mantissa;
+};
+
+/// For 0 <= a <= 12. Its logarithm is so smooth that one polynomial gives it.
+HWY_INLINE normal_tail_t normal_tail(vector_t a) {
     const vector_t log2_tail = polynomial(a, -1.0F, -1.15112662F, -0.459037364F, -0.0529532284F,
                                           0.00763811171F, -0.000519218971F, -4.87525649e-05F,
                                           1.4635124e-05F, -1.24900942e-06F, 3.717917e-08F);
     const vector_t rounded = log2_tail + splat(exponent_rounder);
     const vector_t fraction = log2_tail - (rounded - splat(exponent_rounder));
-    const vector_t mantissa = exp2_near_zero(fraction);
-    return hn::NegMulAdd(a * power_of_two(rounded), mantissa, at_least(x, hn::Zero(f32s)));
+    return {power_of_two(rounded), exp2_near_zero(fraction)};
+}
+
+/// x Phi(x) = max(x, 0) - |x| Phi(-|x|). The relative error is 1e-6 down to x = -3; below, the
+/// absolute error is 1e-8.
+HWY_INLINE vector_t gelu_erf(vector_t x) {
+    const vector_t a = at_most(hn::Abs(x), splat(12.0F));
+    const auto [power, mantissa] = normal_tail(a);
+    return hn::NegMulAdd(a * power, mantissa, at_least(x, hn::Zero(f32s)));
+}
+
+/// 1 - 2 Phi(-sqrt(2) x). Near zero that would cancel, and Taylor's series takes over.
+HWY_INLINE vector_t erf(vector_t x) {
+    const vector_t a = at_most(hn::Abs(x) * splat(std::numbers::sqrt2_v<float>), splat(12.0F));
+    const auto [power, mantissa] = normal_tail(a);
+    const vector_t far = hn::CopySign(hn::NegMulAdd(power + power, mantissa, splat(1.0F)), x);
+    const vector_t series =
+        polynomial(x * x, 1.0F, -1.0F / 3, 1.0F / 10, -1.0F / 42, 1.0F / 216, -1.0F / 1320);
+    const vector_t near = x * series * splat(2 * std::numbers::inv_sqrtpi_v<float>);
+    return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(0.5F)), far, near);
 }
 
 /// 0.5 (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative x.

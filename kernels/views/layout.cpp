@@ -20,11 +20,6 @@ std::optional<tensor_t> rearranged(const op_t &op, const tensor_t &from, const t
     return from.transposed(backwards ? inverse_permutation(order) : order);
 }
 
-/// Dense, with the axes lying in memory in this order.
-dims_t strides_in_order(const dims_t &dims, const dims_t &order) {
-    return permuted(dense_strides(permuted(dims, order)), inverse_permutation(order));
-}
-
 class planner_t {
 public:
     planner_t(context_t &context, std::vector<bool> fixed)
@@ -90,7 +85,10 @@ private:
         const int result = found.outputs[0];
         if (fixed_[result]) return;
         if (ops::views.has(found.kind())) read_through(node);
-        if (ops::windows.has(found.kind())) put_channels_last(result, node);
+        if (kinds_t{ops::windows, ops::ConvTranspose}.has(found.kind()))
+            put_channels_last(result, node);
+        if (kinds_t{ops::Interpolate, ops::Gather}.has(found.kind())) keep_memory_order(node);
+        if (found.kind() == ops::GroupNorm) follow_inputs(node);
         if (!ops::elementwise.has(found.kind())) return;
 
         const indices_t &readers = graph_.values[result].consumers;
@@ -128,6 +126,14 @@ private:
         tensor_t &tensor = context_.tensors[value];
         tensor.strides =
             strides_in_order(tensor.dims, channels_last(context_.op(window), tensor.rank()));
+    }
+
+    /// The op then copies long runs, such as all the channels of a pixel.
+    void keep_memory_order(int node) {
+        tensor_t &result = context_.tensors[graph_.nodes[node].outputs[0]];
+        const tensor_t &source = context_.input(node, 0);
+        if (source.rank() == result.rank() && !source.overlaps_itself())
+            result.strides = strides_in_order(result.dims, source.memory_order());
     }
 
     /// An elementwise result keeps the order that its inputs have in memory, channels-last for one.

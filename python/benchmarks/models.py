@@ -1,87 +1,96 @@
-"""Pretrained models at batch 1, on Graft and on what it competes with, taking turns.
+"""Whole models at batch 1, on Graft and on what it competes with, taking turns.
 
-All outputs are compared with eager's, and the run fails if they differ.
+All outputs in f32 are compared with eager's, and the run fails if they differ.
 """
 
 import argparse
 import copy
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from networks import BESIDE_ALL_PEERS, BESIDE_EAGER, MINILM, pretrained, tokens
 from peers import peer_calls
+from turns import Call, in_turns, median_ratio, seconds_of, warm_seconds_of
 
 import graft
 from graft._weights import dequantized
 
-ENCODERS = {
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "bert": "google-bert/bert-base-uncased",
-    "resnet": "microsoft/resnet-50",
-    "vit": "google/vit-base-patch16-224",
-}
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENS, NEW_TOKENS = 128, 32
+NEW_TOKENS = 32
 TOLERANCE = 1e-4
 
-Call = Callable[[], Any]
+
+def error_of(actual: Any, expected: Any) -> float:
+    """Of the first output, as a share of its largest value."""
+    first, wanted = (x if torch.is_tensor(x) else torch.as_tensor(x[0]) for x in (actual, expected))
+    return float((first - wanted).abs().max() / wanted.abs().max())
 
 
-def seconds_of(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def warm_seconds_of(call: Call) -> float:
-    call()
-    return statistics.median(seconds_of(call) for _ in range(3))
-
-
-def in_turns(
-    calls: Mapping[str, Call], timer: Callable[[Call], float], rounds: int
-) -> dict[str, list[float]]:
-    turns = [[timer(call) for call in calls.values()] for _ in range(rounds)]
-    return dict(zip(calls, map(list, zip(*turns, strict=True)), strict=True))
-
-
-def median_ratio(above: list[float], below: list[float]) -> float:
-    return statistics.median(a / b for a, b in zip(above, below, strict=True))
-
-
-def time_encoder(name: str, rounds: int) -> None:
-    model = transformers.AutoModel.from_pretrained(ENCODERS[name])
-    takes_images = model.main_input_name == "pixel_values"
-    x = torch.randn(1, 3, 224, 224) if takes_images else torch.randint(1000, 9000, (1, TOKENS))
-    fast: Callable[..., Any] = torch.compile(model, backend="graft")
-    inductor: Callable[..., Any] = torch.compile(copy.deepcopy(model), options={"freezing": True})
-    calls: dict[str, Call] = {
-        "Graft": lambda: fast(x),
-        "eager": lambda: model(x),
-        "Inductor": lambda: inductor(x),
-    }
-    first = {side: seconds_of(calls[side]) for side in ("Graft", "Inductor")}
-    calls |= peer_calls(model, x)
+def print_table(
+    calls: dict[str, Call], expected: Any, rounds: int, first: dict[str, float]
+) -> dict[str, float]:
+    """Returns each side's error."""
     times = in_turns(calls, warm_seconds_of, rounds)
-
-    print(f"\n{name}: {graft.explain(model, x).share_of_flops:.1%} of the FLOPs run in Graft")
+    errors = {side: error_of(call(), expected) for side, call in calls.items()}
     print(f"{'':14} {'ms':>8} {'/ Graft':>8} {'error':>8} {'first call, s':>14}")
-    expected = model(x)[0]
-    for side, call in calls.items():
-        error = (torch.as_tensor(call()[0]) - expected).abs().max() / expected.abs().max()
+    for side in calls:
         print(
             f"{side:14} {1e3 * statistics.median(times[side]):8.1f}",
-            f"{median_ratio(times[side], times['Graft']):8.2f} {error:8.1e}",
+            f"{median_ratio(times[side], times['Graft']):8.2f} {errors[side]:8.1e}",
             f"{first[side]:14.1f}" if side in first else "",
             flush=True,
         )
+    return errors
+
+
+def time_network(name: str, rounds: int) -> None:
+    model, inputs = (BESIDE_ALL_PEERS | BESIDE_EAGER)[name]()
+    fast = graft.compile(model.eval())
+    calls: dict[str, Call] = {"Graft": lambda: fast(*inputs), "eager": lambda: model(*inputs)}
+    first = {"Graft": seconds_of(calls["Graft"])}
+    if name in BESIDE_ALL_PEERS:
+        inductor: Callable[..., Any] = torch.compile(
+            copy.deepcopy(model), options={"freezing": True}
+        )
+        calls["Inductor"] = lambda: inductor(*inputs)
+        first["Inductor"] = seconds_of(calls["Inductor"])
+        calls |= peer_calls(model, inputs[0])
+
+    calls_before = graft.statistics().region_calls
+    fast(*inputs)
+    print(f"\n{name}: {graft.statistics().region_calls - calls_before} region(s)")
+    for side, error in print_table(calls, model(*inputs), rounds, first).items():
         if not error <= TOLERANCE:
             raise SystemExit(f"{name} on {side} differs from eager")
+
+
+def time_quantized(name: str, rounds: int) -> None:
+    model, inputs = BESIDE_ALL_PEERS[name]()
+    fast = graft.compile(model, weights="int8", fpmath="any")
+    calls: dict[str, Call] = {"Graft": lambda: fast(*inputs)}
+    calls |= peer_calls(model, inputs[0], is_quantized=True)
+    print(f"\n{name} with 8-bit weights and activations; errors are against eager in f32")
+    print_table(calls, model(*inputs), rounds, {})
+
+
+def time_cold_start() -> None:
+    program = torch.export.export(pretrained(MINILM, return_dict=False), tokens())
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "minilm.pt2")
+        torch.export.save(program, file)
+        command = [sys.executable, str(Path(__file__).with_name("cold_start.py")), str(file)]
+        seconds, regions = subprocess.check_output(command, text=True).split()
+    print(
+        f"\nA new process answers {float(seconds):.2f} s after loading MiniLM: {regions} region(s)"
+    )
 
 
 def time_decoder(rounds: int) -> None:
@@ -92,11 +101,7 @@ def time_decoder(rounds: int) -> None:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32)
 
     def generator(decoder: Any, **options: str) -> Call:
-        if options:
-            decoder = copy.copy(decoder)
-            decoder.forward = torch.compile(
-                decoder.forward, backend="graft", dynamic=True, options=dict(options)
-            )
+        decoder = graft.compile(decoder, dynamic=True, **options) if options else decoder
         return lambda: decoder.generate(**prompt, **settings)
 
     rounded = copy.deepcopy(model)
@@ -123,7 +128,7 @@ def time_decoder(rounds: int) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    names = [*ENCODERS, "smollm2"]
+    names = [*BESIDE_ALL_PEERS, *BESIDE_EAGER, "minilm-int8", "bert-int8", "cold-start", "smollm2"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each side")
@@ -136,10 +141,15 @@ def main() -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cold_cache
         for name in arguments.models or names:
             torch.compiler.reset()
-            if name in ENCODERS:
-                time_encoder(name, arguments.rounds)
-            else:
+            torch.manual_seed(0)
+            if name == "smollm2":
                 time_decoder(arguments.rounds)
+            elif name == "cold-start":
+                time_cold_start()
+            elif name.endswith("-int8"):
+                time_quantized(name.removesuffix("-int8"), arguments.rounds)
+            else:
+                time_network(name, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,35 @@
-"""A PyTorch model, exported to ONNX, on ONNX Runtime and on OpenVINO, both in f32."""
+"""A PyTorch model, exported to ONNX, on ONNX Runtime and on OpenVINO."""
 
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnxruntime
 import openvino
 import torch
+from onnxruntime.quantization import quantize_dynamic
 
 
-def peer_calls(model: torch.nn.Module, x: torch.Tensor) -> dict[str, Callable[[], Any]]:
+def quantize(file: Path) -> None:
+    """Dynamically, as ONNX Runtime's guide has it: the products with constant weights."""
+    model = onnx.load(file)
+    # The quantizer infers the shapes anew, and stumbles over those that the exporter left.
+    del model.graph.value_info[:]
+    quantize_dynamic(model, file, op_types_to_quantize=["MatMul"], per_channel=True)
+
+
+def peer_calls(
+    model: torch.nn.Module, x: torch.Tensor, is_quantized: bool = False
+) -> dict[str, Callable[[], Any]]:
     """Each call returns a sequence that begins with the model's first output."""
     threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
         torch.onnx.export(model, (x,), file, external_data=False, verbose=False)
+        if is_quantized:
+            quantize(file)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         # Idle threads would otherwise spin on into the next side's turn.

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+import graft
+
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [
     "A man is playing a guitar.",
@@ -34,7 +36,7 @@ def milliseconds(model: Callable[..., Any], tokens: Any) -> float:
 def main() -> None:
     tokens = AutoTokenizer.from_pretrained(NAME)(SENTENCES, padding=True, return_tensors="pt")
     model = AutoModel.from_pretrained(NAME)
-    fast = torch.compile(model, backend="graft")
+    fast = graft.compile(model)
 
     embeddings = embed(fast, tokens)
     for sentence, row in zip(SENTENCES, embeddings @ embeddings.T, strict=True):

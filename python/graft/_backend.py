@@ -1,20 +1,26 @@
-"""Rewrites Dynamo's graph so that each region is one call."""
+"""The backend of torch.compile: AOTAutograd makes a graph functional, and Graft rewrites it."""
 
 from __future__ import annotations
 
 import functools
-import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch.fx import Graph, GraphModule, Node
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._guards import TracingContext
+from torch.fx import GraphModule
 
-from graft import _native
-from graft._grouped_heads import group_heads
+from graft._faithful import make_faithful
 from graft._options import Options
-from graft._plan import NEEDS_GRADIENTS, Plan, make_plan
-from graft._region import Region
+from graft._rewrite import Rewritten, rewrite
+
+MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+"""Inductor's. They trade its compile time for speed, and Graft has nothing to trade."""
+DIFFERENTIATING_OPS = {"_make_dual", "_grad_increment_nesting", "_jvp_increment_nesting"}
 
 
 @functools.cache
@@ -26,49 +32,80 @@ def warn_about_gradients() -> None:
     )
 
 
-def call_of(region: Region) -> Callable[..., Any]:
-    """A graph can call a plain function, but not a bound method."""
-
-    def graft_region(*tensors: Any) -> Any:
-        return region.run(*tensors)
-
-    return graft_region
+@functools.cache
+def warn_that_nothing_ran(reason: str) -> None:
+    warnings.warn(f"nothing in this call ran on graft: {reason}", stacklevel=1)
 
 
-def rewrite(module: GraphModule, options: Options) -> tuple[GraphModule, Plan, list[Region]]:
-    _native.enable_constant_cache()
-    group_heads(module.graph)
-    plan = make_plan(module.graph, options)
-    if NEEDS_GRADIENTS in plan.reasons.values():
+def needs_gradients(module: GraphModule) -> bool:
+    for node in module.graph.nodes:
+        value = node.meta.get("example_value")
+        is_recorded = isinstance(value, torch.Tensor) and value.grad_fn is not None
+        if is_recorded and node.op.startswith("call"):
+            return True
+        if getattr(node.target, "__name__", None) in DIFFERENTIATING_OPS:
+            return True
+    return False
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Options,
+    report: Callable[[Rewritten], None],
+) -> Callable[..., Any]:
+    """`report` learns what became of the graph, unless that needs gradients."""
+    if needs_gradients(module):
         warn_about_gradients()
+        return module.forward  # type: ignore[no-any-return]
 
-    graph = Graph()
-    copies: dict[Node, Node] = {}
-    regions = []
-    for index, nodes in enumerate(plan.stages):
-        if index % 2 == 0:
-            for node in nodes:
-                copies[node] = graph.node_copy(node, copies.__getitem__)
-            continue
-        region = Region(nodes, options, plan.constants.__contains__)
-        if not region.results:
-            continue
-        regions.append(region)
-        call = graph.call_function(
-            call_of(region), tuple(copies[node] for node in region.arguments)
-        )
-        for position, node in enumerate(region.results):
-            copies[node] = graph.call_function(operator.getitem, (call, position))
-    return GraphModule(module, graph), plan, regions
+    def for_inference(functional: GraphModule, _: Any) -> Any:
+        inputs = functional.graph.find_nodes(op="placeholder")
+        metadata = TracingContext.get().fw_metadata
+        weights = [inputs[index] for index in metadata.static_input_indices] if metadata else []
+        weights += functional.graph.find_nodes(op="get_attr", sort=False)
+        rewritten = rewrite(functional.graph, weights, options)
+        report(rewritten)
+        return make_boxed_func(GraphModule(functional, rewritten.graph).forward)
+
+    def for_training(functional: GraphModule, _: Any) -> Any:
+        warn_about_gradients()
+        return make_boxed_func(functional.forward)
+
+    make_faithful(module)
+    compiler = aot_autograd(
+        fw_compiler=for_training,
+        inference_compiler=for_inference,
+        keep_inference_input_mutations=True,
+    )
+    return compiler(module, example_inputs)
+
+
+def is_whole_call(module: GraphModule) -> bool:
+    """False for a piece between graph breaks, beside which other pieces may run on Graft."""
+    reason = getattr(module, "compile_subgraph_reason", None)
+    traced = TracingContext.get_traced_code() or []
+    is_resumed = any(code.co_name.startswith(TORCH_DYNAMO_RESUME_IN_PREFIX) for code in traced)
+    return not (is_resumed or (reason is not None and reason.graph_break))
 
 
 def backend(
-    module: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """What ``torch.compile(model, backend="graft", options=...)`` calls.
 
     Options: ``"fpmath": "any"`` relaxes precision, and ``"weights": "int4"`` or ``"int8"``
-    quantizes the weights of linear layers.
+    quantizes the weights of linear layers. Inductor's modes are accepted, and change nothing.
     """
-    forward: Callable[..., Any] = rewrite(module, Options.parse(options))[0].forward
-    return forward
+    if mode not in MODES:
+        raise ValueError(f"graft has no mode {mode!r}, only {', '.join(map(str, MODES[1:]))}")
+
+    def report(rewritten: Rewritten) -> None:
+        if not rewritten.regions and is_whole_call(module):
+            warn_that_nothing_ran(rewritten.why_no_region())
+
+    return compile_graph(module, example_inputs, Options.parse(options), report)

@@ -1,119 +1,122 @@
-"""What a node of Dynamo's graph does, and what is known of its result."""
+"""What a node of an ATen graph does, and what is known of its result."""
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
+import sympy
 import torch
-from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._ops import OpOverload
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.multiprocessing.reductions import StorageWeakRef
 
-IN_PLACE_OPERATORS = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "truediv"}
-OTHER_MUTATORS = {
-    "setitem",
-    "iand",
-    "ior",
-    "ixor",
-    "ipow",
-    "imod",
-    "ifloordiv",
-    "ilshift",
-    "irshift",
-    "imatmul",
-}
-STATEFUL_WORDS = (
-    "rand",
-    "dropout",
-    "bernoulli",
-    "normal",
-    "multinomial",
-    "batch_norm",
-    "instance_norm",
-    "embedding_bag",
-)
+from graft._native import Layout
+
+aten = torch.ops.aten
+
+Dim: TypeAlias = "int | sympy.Expr"
+Shape: TypeAlias = tuple[Dim, ...]
+
+FLOATS = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
+TYPES = {**FLOATS, torch.int64: "s64", torch.int32: "s32", torch.bool: "boolean"}
+TYPES_BY_SIZE = {1: "u8", 2: "f16", 4: "s32", 8: "s64"}
+"""Where only the size of an element matters, these stand in for the types that the core lacks."""
 
 
 def example(node: Node) -> Any:
-    """A fake tensor or a symbolic number."""
-    return node.meta.get("example_value")
+    """A fake tensor, a symbolic number, or a tuple of those."""
+    return node.meta.get("val")
+
+
+def is_tensor(node: Node) -> bool:
+    return isinstance(example(node), torch.Tensor)
+
+
+def dim_of(size: Any) -> Dim:
+    """Of an integer, which may be symbolic, or of the node that computes it."""
+    size = example(size) if isinstance(size, Node) else size
+    size = size.node.expr if isinstance(size, torch.SymInt) else size
+    return int(size) if isinstance(size, sympy.Integer) else size
+
+
+def dims_of(sizes: Iterable[Any]) -> Shape:
+    return tuple(map(dim_of, sizes))
+
+
+def shape_of(node: Node) -> Shape:
+    return dims_of(example(node).shape)
+
+
+def is_static(shape: Iterable[Dim]) -> bool:
+    return all(isinstance(dim, int) for dim in shape)
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is a tensor whose values are just what lies at its address."""
+    return (
+        isinstance(tensor, torch.Tensor)
+        and tensor.layout == torch.strided
+        and tensor.device.type == "cpu"
+        and not (tensor.is_neg() or tensor.is_conj() or tensor.is_nested)
+        and not hasattr(tensor, "__tensor_flatten__")
+    )
+
+
+def layout_of(tensor: torch.Tensor, is_constant: bool = False) -> Layout:
+    kind = TYPES.get(tensor.dtype) or TYPES_BY_SIZE[tensor.element_size()]
+    return Layout(kind, tensor.shape, tensor.stride(), is_constant)
+
+
+def maker_of(node: Node) -> Node:
+    """The op of which the node picks one result, or else the node itself."""
+    source = node.args[0] if node.target is operator.getitem else node
+    return source if isinstance(source, Node) else node
+
+
+def aten_op(node: Node) -> OpOverload | None:
+    """None for a custom op too, about whose effects less is known."""
+    target = maker_of(node).target
+    is_own = isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
+    return target if is_own else None  # type: ignore[return-value]
 
 
 def name_of(node: Node) -> str:
-    """Of the method, or of the function if it is PyTorch's or Python's own."""
-    if node.op == "call_method":
-        return str(node.target)
-    module = (getattr(node.target, "__module__", None) or "torch").split(".")
-    if (
-        node.op == "call_function"
-        and module[0] in ("torch", "_operator", "builtins")
-        and "_ops" not in module
-    ):
-        return str(getattr(node.target, "__name__", node.target))
-    return f"<{node.target}>"
+    return str(getattr(node.target, "__name__", node.target)).split(".")[0]
 
 
-def pure_name(node: Node) -> str:
-    """The name of the op's form that is not in place."""
-    return IN_PLACE_OPERATORS.get(name_of(node), name_of(node).removesuffix("_"))
+def arguments_of(node: Node) -> list[Any]:
+    """All those of the op's schema, in its order."""
+    schema = node.target._schema.arguments  # type: ignore[union-attr]
+    others = schema[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in others)]
 
 
-def mutates(node: Node) -> bool:
-    name = name_of(node)
-    flag = node.kwargs.get("inplace") or _has_positional_inplace(node)
+def is_view(node: Node) -> bool:
+    """Whether its result may be an alias of its first operand."""
+    op = aten_op(node)
+    return op is not None and (
+        op.is_view or op in (aten._unsafe_view.default, aten.type_as.default)
+    )
+
+
+def written_by(node: Node) -> list[Node]:
+    """The operands that the op's schema says it writes."""
+    if not (isinstance(node.target, OpOverload) and node.target._schema.is_mutable):
+        return []
+    written: list[Node] = []
+    for formal, actual in zip(node.target._schema.arguments, arguments_of(node), strict=True):
+        if formal.alias_info is not None and formal.alias_info.is_write:
+            torch.fx.map_arg(actual, written.append)
+    return written
+
+
+def is_pure(node: Node) -> bool:
+    """Whether its result follows from its operands alone, and it has no other effect."""
+    op = aten_op(node)
     return (
-        bool(flag)
-        or "out" in node.kwargs
-        or name in OTHER_MUTATORS
-        or (pure_name(node) != name and name not in ("and_", "or_", "not_", "is_"))
+        op is not None
+        and not op._schema.is_mutable
+        and torch.Tag.nondeterministic_seeded not in op.tags
+        and torch.Tag.maybe_aliasing_or_mutating not in op.tags
     )
-
-
-def _has_positional_inplace(node: Node) -> bool:
-    code = getattr(node.target, "__code__", None)
-    names = code.co_varnames[: code.co_argcount] if code else ()
-    return dict(zip(names, node.args, strict=False)).get("inplace") is True
-
-
-def keeps_its_place(node: Node) -> bool:
-    """Whether other ops may not be moved across it, if it runs in PyTorch."""
-    name = name_of(node)
-    is_unknown = name.startswith("<") or example(node) is None
-    is_idle = not node.users and isinstance(example(node), torch.Tensor)
-    return node.op.startswith("call") and (
-        mutates(node) or is_unknown or is_idle or any(word in name for word in STATEFUL_WORDS)
-    )
-
-
-def has_storage(value: Any) -> bool:
-    """Sparse tensors have none, and nor have those of vmap and its like."""
-    return (
-        isinstance(value, torch.Tensor)
-        and value.layout == torch.strided
-        and not is_functorch_wrapped_tensor(value)
-    )
-
-
-def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its values are just what lies at its address."""
-    is_wrapper = hasattr(tensor, "__tensor_flatten__")
-    return (
-        has_storage(tensor) and tensor.device.type == "cpu" and not (is_wrapper or tensor.is_neg())
-    )
-
-
-def is_empty(node: Node) -> bool:
-    return any(statically_known_true(dim == 0) for dim in example(node).shape)
-
-
-def storage_of(node: Node) -> StorageWeakRef | None:
-    if not has_storage(example(node)):
-        return None
-    return StorageWeakRef(example(node).untyped_storage())  # type: ignore[no-untyped-call]
-
-
-def is_weight(node: Node) -> bool:
-    """Whether it is a parameter or a buffer of a module."""
-    is_held = isinstance(example(node), torch.nn.Parameter) or "_buffers_" in node.name
-    return node.op == "placeholder" and is_held

@@ -2,138 +2,159 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
+import math
+import operator
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import torch
+from torch._ops import OperatorBase
 from torch.fx import Graph, Node
 
-from graft._builder import Builder, UnsupportedError, need
-from graft._lowering import REARRANGEMENTS, TABLE, lower
+from graft._lowering import TABLE, Builder, Context, UnsupportedError, Work
 from graft._nodes import (
+    aten_op,
     example,
-    is_weight,
-    keeps_its_place,
-    mutates,
-    name_of,
-    pure_name,
-    storage_of,
+    is_pure,
+    is_static,
+    is_tensor,
+    is_view,
+    maker_of,
+    shape_of,
+    written_by,
 )
 from graft._options import Options
+from graft._recipes import find_recipes
+from graft._sizes import Sizes
 
-NEEDS_GRADIENTS = "it needs gradients"
+NOT_WORTH_IT = "a region for so little would be slower"
+FEEDS_PYTORCH = "it only prepares integers for an op in PyTorch"
+FEW_ELEMENTS = 1 << 15
+"""PyTorch runs one elementwise op on so many in about the time that it takes to call a region."""
 
 
 @dataclass
 class Plan:
+    context: Context
     stages: list[list[Node]]
     """PyTorch runs the even ones, and each odd one is a region."""
     reasons: dict[Node, str]
     """Why each op that stays in PyTorch does."""
-    constants: set[Node]
 
 
-class Memory:
-    """Which nodes share their storage."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._position = {node: index for index, node in enumerate(graph.nodes)}
-        self._sharers: dict[object, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            self._sharers[storage_of(node) or node].append(node)
-
-    def sharers(self, node: Node) -> list[Node]:
-        return self._sharers[storage_of(node) or node]
-
-    def is_view(self, node: Node) -> bool:
-        source = node.args[0] if node.args else None
-        return TABLE.get(pure_name(node)) in REARRANGEMENTS and source in self.sharers(node)
-
-    def is_private(self, writer: Node) -> bool:
-        """Whether all that sees the effect of an in-place op gets it through the op's result."""
-        target, now = writer.args[0], self._position[writer]
-        if not isinstance(target, Node) or "out" in writer.kwargs:
-            return False
-        earlier = [node for node in self.sharers(target) if self._position[node] < now]
-        return all(
-            node.op.startswith("call") and all(self._position[user] <= now for user in node.users)
-            for node in earlier
-        )
+def results_of(node: Node) -> list[Node]:
+    """The nodes that pick the results of an op with several, or else the node itself."""
+    if is_tensor(node) or not all(user.target is operator.getitem for user in node.users):
+        return [node]
+    return [user for user in node.users if user.users]
 
 
-def why_not(node: Node, options: Options, memory: Memory) -> str | None:
+def why_not(node: Node, context: Context) -> str | None:
+    if node.target not in TABLE:
+        return "Graft has no such op"
     try:
-        lower(Builder(options, is_weight), node)
-        need(
-            not (example(node).requires_grad and example(node).grad_fn is not None), NEEDS_GRADIENTS
-        )
-        is_inert = pure_name(node) == "dropout"
-        need(
-            is_inert or not mutates(node) or memory.is_private(node),
-            "it writes to a tensor that is seen elsewhere",
-        )
+        for result in results_of(node):
+            Builder(context, members=[result]).lower(result)
     except UnsupportedError as error:
         return str(error)
     return None
 
 
-def leave_free_views(calls: list[Node], reasons: dict[Node, str], memory: Memory) -> None:
-    """A view at the edge of a region costs nothing in PyTorch, where it also stays an alias."""
-
-    def is_view(node: Node) -> bool:
-        return node not in reasons and memory.is_view(node)
-
-    def is_taken(node: object) -> bool:
-        return isinstance(node, Node) and node.op.startswith("call") and node not in reasons
-
-    written = {
-        sharer
-        for writer in reasons
-        if mutates(writer)
-        for operand in writer.all_input_nodes
-        for sharer in memory.sharers(operand)
-    }
-    for node in calls:
-        if is_view(node) and (node in written or not is_taken(node.args[0])):
-            reasons[node] = "a view is free in PyTorch"
-    for node in reversed(calls):
-        readers = [
-            user for user in node.users if not isinstance(example(user), torch.SymInt | torch.Size)
-        ]
-        if is_view(node) and not all(map(is_taken, readers)):
-            reasons[node] = "a view is free in PyTorch"
+def is_barrier(node: Node) -> bool:
+    """Whether it may write to memory, so that no other op can be moved across it."""
+    if node.op in ("output", "call_module", "call_method") or written_by(node):
+        return True
+    if aten_op(node) is not None:
+        return torch.Tag.maybe_aliasing_or_mutating in aten_op(node).tags  # type: ignore[union-attr]
+    is_custom = isinstance(node.target, OperatorBase)
+    return is_custom and (not node.users or not hasattr(node.target, "_schema"))
 
 
-def assign_stages(graph: Graph, taken: set[Node], memory: Memory) -> list[list[Node]]:
+def keeps_its_order(node: Node) -> bool:
+    """Random ops do among themselves, and so do custom ones, which may be collectives."""
+    return isinstance(node.target, OperatorBase) and not is_pure(node)
+
+
+def assign_stages(graph: Graph, context: Context, taken: Collection[Node]) -> list[list[Node]]:
     """Each node goes into the first stage of its kind that comes no earlier than what it needs."""
-    stage_of: dict[Node, int] = {}
-    earliest = last = 0
+    ready_after: dict[Node, int] = {}
+    stages: list[list[Node]] = []
+    last_barrier = last_ordered = 0
     for node in graph.nodes:
-        is_fixed = node.op == "output" or (node not in taken and keeps_its_place(node))
-        stage = max(
-            [last if is_fixed else earliest, *map(stage_of.__getitem__, node.all_input_nodes)]
-        )
-        stage_of[node] = stage = stage + (stage % 2 != (node in taken))
-        earliest, last = stage if is_fixed else earliest, max(last, stage)
-    # A view waits for its readers, since as the result of a region it would be a copy.
-    for node in reversed(graph.nodes):
-        if node in taken and memory.is_view(node) and node.users and taken.issuperset(node.users):
-            stage_of[node] = min(stage_of[user] for user in node.users)
+        is_size = context.sizes.is_size(node)
+        operands = [ready_after[each] for each in node.all_input_nodes]
+        stage = 0 if is_size else max([last_barrier, *operands])
+        is_free = is_size or node in context.views or node in context.recipes
+        in_pytorch = not is_free and node not in taken
+        if in_pytorch and is_barrier(node):
+            stage = max(stage, len(stages) - 1)
+        elif in_pytorch and keeps_its_order(node):
+            stage = max(stage, last_ordered)
 
-    stages: list[list[Node]] = [[] for _ in range(last + 1)]
-    for node, stage in stage_of.items():
-        stages[stage].append(node)
+        own_stage = stage + (stage % 2 != (node in taken))
+        # A region does not wait for PyTorch to make a view, but makes its own.
+        ready_after[node] = stage if is_free else own_stage
+        if in_pytorch and is_barrier(node):
+            last_barrier = own_stage
+        elif in_pytorch and keeps_its_order(node):
+            last_ordered = own_stage
+        stages.extend([] for _ in range(own_stage + 1 - len(stages)))
+        stages[own_stage].append(node)
     return stages
 
 
-def make_plan(graph: Graph, options: Options) -> Plan:
-    memory = Memory(graph)
-    calls = [node for node in graph.nodes if node.op.startswith("call")]
-    reasons = {node: reason for node in calls if (reason := why_not(node, options, memory))}
-    if any(name_of(node) == "_make_dual" for node in calls):
-        reasons = dict.fromkeys(calls, NEEDS_GRADIENTS)
-    leave_free_views(calls, reasons, memory)
-    constants = {
-        sharer for node in graph.nodes if is_weight(node) for sharer in memory.sharers(node)
-    }
-    return Plan(assign_stages(graph, set(calls) - set(reasons), memory), reasons, constants)
+def integer_preamble(graph: Graph, taken: set[Node], reasons: dict[Node, str]) -> set[Node]:
+    """The ops on masks and positions that PyTorch waits for, and that would split a region."""
+    after_floats: set[Node] = set()
+    for node in graph.nodes:
+        makes_floats = node in taken and not (
+            is_tensor(node) and not example(node).is_floating_point()
+        )
+        if makes_floats or not after_floats.isdisjoint(node.all_input_nodes):
+            after_floats.add(node)
+    awaited: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node not in after_floats and (node in reasons or node in awaited):
+            awaited.update(node.all_input_nodes)
+    return awaited & taken
+
+
+def pays(region: list[Node]) -> bool:
+    """Whether it gains more than it costs to leave PyTorch and come back."""
+    ops = [node for node in region if node.target in TABLE]
+    work = [TABLE[node.target].work for node in ops]
+    if Work.PRODUCT in work or work.count(Work.ARITHMETIC) > 1:
+        return True
+    tensors = [each for node in ops for each in (node, *node.all_input_nodes) if is_tensor(each)]
+    is_large = any(
+        not is_static(shape) or math.prod(shape) > FEW_ELEMENTS for shape in map(shape_of, tensors)
+    )
+    return is_large and Work.ARITHMETIC in work
+
+
+def make_plan(graph: Graph, weights: Collection[Node], options: Options) -> Plan:
+    context = Context(options, Sizes(graph), find_recipes(graph, weights))
+    calls = [
+        node
+        for node in graph.nodes
+        if isinstance(maker_of(node).target, OperatorBase)
+        and node not in context.recipes
+        and not context.sizes.is_size(node)
+    ]
+    ops = [node for node in calls if maker_of(node) is node]
+    reasons = {node: reason for node in ops if (reason := why_not(node, context))}
+    lowered = {node for node in calls if maker_of(node) not in reasons}
+    context = replace(context, views={node for node in lowered if is_view(node)})
+    taken = lowered.difference(context.views)
+
+    def leave(nodes: Collection[Node], reason: str) -> None:
+        taken.difference_update(nodes)
+        reasons.update({node: reason for node in nodes if maker_of(node) is node})
+
+    leave(integer_preamble(graph, taken, reasons), FEEDS_PYTORCH)
+    stages = assign_stages(graph, context, taken)
+    # A graph that Graft can run in full is a region however small, as it is one call anyway.
+    while reasons and (weak := [each for each in stages[1::2] if each and not pays(each)]):
+        leave(weak[0], NOT_WORTH_IT)
+        stages = assign_stages(graph, context, taken)
+    return Plan(context, stages, reasons)

@@ -1,162 +1,228 @@
-"""A run of supported ops, as one call into C++."""
+"""A run of supported ops, as one call into the core."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import contextlib
+import time
+import warnings
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._C._autograd import _profiler_enabled
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from graft import _native
-from graft._builder import Builder
-from graft._lowering import lower
-from graft._nodes import example
-from graft._options import Options
-from graft._weights import Stamp, stamp_of, watch
+from graft._constants import Binding, ConstantStore
+from graft._lowering import Builder, Context
+from graft._nodes import TYPES, Dim, Shape, dims_of, example, is_tensor, layout_of, shape_of
+from graft._statistics import counts
 
-Layout = tuple[Sequence[int], Sequence[int]]
-
-
-def memory_order(fake: Any) -> list[int]:
-    """Outermost first. The ops that follow in PyTorch count on the strides that were traced."""
-    strides = [
-        stride if isinstance(stride, int) else stride.node.hint or 0 for stride in fake.stride()
-    ]
-    order = sorted(range(fake.ndim), key=lambda axis: -strides[axis])
-    moving = [
-        axis for axis in order if not (isinstance(fake.shape[axis], int) and fake.shape[axis] == 1)
-    ]
-    return sorted(order) if moving == sorted(moving) else order
+KEPT_EXECUTABLES = 64
+"""For the shapes that came last. Compiling another is quick, as the core caches its plans."""
 
 
-@dataclass
-class State:
-    """What one call needs, as the last call that had it left it."""
+@dataclass(frozen=True)
+class Result:
+    """It gets the strides that were traced, which the ops after it in PyTorch count on."""
 
-    runner: _native.Runner
-    threads: int
-    caches_weights: bool
-    stamps: list[Stamp] | None = None
-    constants: list[int] = field(default_factory=list)
-    """The addresses of the weights, of those in `quantized`, and of the literals."""
-    quantized: list[torch.Tensor] = field(default_factory=list)
-    layouts: list[Layout] | None = None
-    shapes: list[list[int]] = field(default_factory=list)
-    """Of the results."""
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
 
 
-def layouts_of(tensors: Sequence[torch.Tensor]) -> list[Layout]:
-    return [(each.shape, each.stride()) for each in tensors]
+@dataclass(frozen=True)
+class Compiled:
+    """The region for one set of shapes."""
+
+    executable: _native.Executable
+    results: list[Result]
+    numbers: list[torch.Tensor]
+    """The inputs that hold sizes."""
 
 
-def addresses_of(tensors: Sequence[torch.Tensor]) -> list[int]:
-    return [each.data_ptr() for each in tensors]
+def reach_of(members: Sequence[Node], context: Context) -> tuple[list[Node], list[Node]]:
+    """The members with the views and constants that they read, in order, and the inputs of all."""
+    inner: set[Node] = set(members)
+    inputs: dict[Node, None] = {}
+    waiting = list(members)
+    while waiting:
+        for node in waiting.pop().all_input_nodes:
+            is_made_here = node in context.views or (
+                node in context.recipes and node.op == "call_function"
+            )
+            if node not in inner and is_made_here:
+                inner.add(node)
+                waiting.append(node)
+            elif node not in inner:
+                inputs[node] = None
+    return sorted(inner), list(inputs)
 
 
-def add_output(b: Builder, node: Node, order: list[int], taken: Sequence[int]) -> int:
-    """Returns the id of a new row-major tensor that has the node's axes in this order."""
-    b.node, value = node, b.results[node]
-    if order != sorted(order):
-        return b.transpose(value, order).id
-    if value.id in taken or not b.is_computed(value):
-        return b.op("Reorder", [value]).id
-    b.op("End", [value])
-    return value.id
+def run_profiled(executable: _native.Executable, addresses: array[int]) -> None:
+    with torch.profiler.record_function("graft::region"), contextlib.ExitStack() as kernel:
+
+        def observe(name: bytes | None) -> None:
+            kernel.close()
+            if name is not None:
+                kernel.enter_context(torch.profiler.record_function(f"graft::{name.decode()}"))
+
+        executable.run(addresses, observe)
 
 
 class Region:
-    """Its arguments are the variables, then the plain weights, then those to quantize."""
+    """Its arguments are its variables, its sizes, its weights, and what only PyTorch would read."""
 
-    def __init__(
-        self, nodes: Sequence[Node], options: Options, is_constant: Callable[[Node], bool]
-    ) -> None:
-        members = set(nodes)
-        self.results = [node for node in nodes if not members.issuperset(node.users)]
-        b = Builder(options, is_constant)
-        for node in nodes:
-            lower(b, node)
-        self._dtypes = [example(node).dtype for node in self.results]
-        self._output_ids: list[int] = []
-        self._permutations = []
-        for index, node in enumerate(self.results):
-            order = memory_order(example(node))
-            self._output_ids.append(add_output(b, node, order, self._output_ids))
-            if order != sorted(order):
-                self._permutations.append((index, [order.index(axis) for axis in sorted(order)]))
+    def __init__(self, members: Sequence[Node], results: Sequence[Node], context: Context) -> None:
+        self.results = results
+        self._nodes, inputs = reach_of(members, context)
+        b = Builder(context, set(members))
+        for node in members:
+            if is_tensor(node) and node.users:
+                b.read(node)
+        outputs = self._add_outputs(b)
+        b.keep_only(outputs)
+        ports = [*b.variables, *b.numbers, *b.constants]
+        self.program = _native.Program(b.tensors, b.ops, ports, outputs, context.options.fpmath)
 
-        b.keep_only(self._output_ids)
-        inputs = sorted(b.inputs, key=lambda each: (each.is_constant, each.is_quantized))
-        self.arguments = [each.node for each in inputs]
-        self._input_ids = [id for each in inputs for id in each.ids] + list(b.literals)
-        self._variables = sum(not each.is_constant for each in inputs)
-        self._plain_weights = sum(each.is_constant and not each.is_quantized for each in inputs)
-        self._views = [(index, each.view) for index, each in enumerate(inputs) if each.view]
-        self._literals = list(b.literals.values())
-        self._quantization = options.weights or ""
-        self.graph, self.kinds = b.to_json(), {op["id"]: op["kind"] for op in b.ops}
-        self._idle: list[State] = []
-
-    def release(self) -> None:
-        """The packed weights go with the runners. Garbage collection may call this at any time."""
-        self._idle = []
-
-    def run(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        variables, weights = list(tensors[: self._variables]), tensors[self._variables :]
-        for index, view in self._views:
-            variables[index] = view(variables[index])
-        idle = self._idle
-        state = self._prepare(idle, variables, weights)
-        results = [
-            torch.empty(shape, dtype=dtype, device="cpu")
-            for shape, dtype in zip(state.shapes, self._dtypes, strict=True)
+        self._traced_results = [
+            Result(shape_of(node), dims_of(example(node).stride()), example(node).dtype)
+            for node in results
         ]
-        state.runner.run(addresses_of(variables) + state.constants + addresses_of(results))
-        idle.append(state)
-        for index, inverse in self._permutations:
-            results[index] = results[index].permute(inverse)
+        self._numbers = list(b.numbers.values())
+        self._open_sizes = len(b.sizes)
+        dims = [
+            *b.sizes,
+            *(dim for dim, _ in self._numbers),
+            *(dim for each in self._traced_results for dim in (*each.shape, *each.strides)),
+        ]
+        self._sizes: list[Dim] = [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
+
+        variables = list(b.variables.values())
+        weights = [node for node in inputs if node in context.recipes]
+        others = [node for node in inputs if node not in context.recipes and node not in variables]
+        self.arguments: list[Node | Dim] = [*variables, *self._sizes, *weights, *others]
+        self._variables = slice(len(variables))
+        self._size_values = slice(len(variables), len(variables) + len(self._sizes))
+        self._weights = slice(self._size_values.stop, self._size_values.stop + len(weights))
+        self._store = ConstantStore(list(b.constants.values()), weights)
+        self._compiled: dict[object, Compiled | _native.CoreError] = {}
+        self._has_warned = False
+
+    def _add_outputs(self, b: Builder) -> list[int]:
+        """Each is a tensor of its own, even where its values are those of an input."""
+        outputs: list[int] = []
+        inputs = {*b.variables, *b.numbers, *b.constants}
+        for node in self.results:
+            value = b.stored(b.read(node))
+            if value.id in outputs or value.id in inputs:
+                value = b.op("Reorder", [value])
+            outputs.append(value.id)
+        return outputs
+
+    def run(self, *arguments: Any) -> Sequence[torch.Tensor]:
+        start = time.perf_counter()
+        variables = arguments[self._variables]
+        binding = self._store.binding_for(arguments[self._weights])
+        key = (
+            binding.layouts,
+            torch.get_num_threads(),
+            arguments[self._size_values],
+            *[(each.dtype, each.shape, each.stride()) for each in variables],
+        )
+        compiled = self._compiled.get(key) or self._compile(key, arguments, binding)
+        if isinstance(compiled, _native.CoreError):
+            self._warn(compiled)
+            return self._run_in_pytorch(arguments)
+
+        results = [
+            torch.empty_strided(each.shape, each.strides, dtype=each.dtype, device="cpu")
+            for each in compiled.results
+        ]
+        addresses = array("Q", map(torch.Tensor.data_ptr, (*variables, *compiled.numbers)))
+        addresses += binding.addresses
+        addresses.extend(map(torch.Tensor.data_ptr, results))
+        try:
+            if _profiler_enabled():
+                run_profiled(compiled.executable, addresses)
+            else:
+                compiled.executable.run(addresses)
+        except _native.CoreError as error:
+            # For an index that is out of range, PyTorch raises the error that programs expect.
+            results = self._run_in_pytorch(arguments)
+            self._warn(error)
+            return results
+        counts.region_calls += 1
+        counts.seconds += time.perf_counter() - start
         return results
 
-    def _prepare(
-        self, idle: list[State], variables: list[torch.Tensor], weights: Sequence[torch.Tensor]
-    ) -> State:
-        """Calls that overlap get a state each. Their runners share the packed weights."""
+    def _compile(
+        self, key: object, arguments: Sequence[Any], binding: Binding
+    ) -> Compiled | _native.CoreError:
+        """A refusal is kept too, so that the core is not asked again in each call."""
+        counts.compiles += 1
+        compiled: Compiled | _native.CoreError
         try:
-            state = idle.pop()
-        except IndexError:
-            state = self._new_state(weights)
-        if state.threads != torch.get_num_threads():
-            state = self._new_state(weights)
-        stamps, layouts = list(map(stamp_of, weights)), layouts_of(variables)
-        if stamps != state.stamps:
-            if state.caches_weights != self._can_cache(weights):
-                state = self._new_state(weights)
-            constants = self._adopt(state, weights)
-            state.shapes = state.runner.reshape(layouts + layouts_of(constants))
-        elif layouts != state.layouts:
-            state.shapes = state.runner.reshape(layouts)
-        state.stamps, state.layouts = stamps, layouts
-        return state
+            self._check_types(arguments)
+            compiled = self._compile_for(
+                arguments[self._variables], arguments[self._size_values], binding
+            )
+        except _native.CoreError as error:
+            # Its traceback would keep the arguments alive.
+            compiled = error.with_traceback(None)
+        # A new dictionary, since other threads may be reading the old one.
+        kept = list(self._compiled.items())[1 - KEPT_EXECUTABLES :]
+        self._compiled = dict([*kept, (key, compiled)])
+        return compiled
 
-    def _can_cache(self, weights: Sequence[torch.Tensor]) -> bool:
-        """PyTorch keeps no count of the writes to a tensor that was made in inference mode."""
-        return not any(each.is_inference() for each in weights[: self._plain_weights])
+    def _check_types(self, arguments: Sequence[Any]) -> None:
+        """Nothing else holds an exported program to the types that it was traced with."""
+        for node, given in zip(self.arguments, arguments, strict=True):
+            if isinstance(node, Node) and is_tensor(node) and given.dtype != example(node).dtype:
+                cause = (
+                    f"{node.name} has type {given.dtype}, and was traced as {example(node).dtype}"
+                )
+                raise _native.CoreError(cause)
 
-    def _new_state(self, weights: Sequence[torch.Tensor]) -> State:
-        caches = self._can_cache(weights)
-        graph = self.graph if caches else self.graph.replace('"constant"', '"variable"')
-        runner = _native.Runner(graph, self._input_ids, self._output_ids)
-        return State(runner, torch.get_num_threads(), caches)
+    def _compile_for(
+        self, variables: Sequence[torch.Tensor], sizes: Sequence[int], binding: Binding
+    ) -> Compiled:
+        values = dict(zip(self._sizes, sizes, strict=True))
 
-    def _adopt(self, state: State, weights: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        """Returns the weights that are passed as they are."""
-        watched = [watch(each, self) for each in weights]
-        plain = weights[: self._plain_weights]
-        state.quantized = [
-            part
-            for tensor, entry in zip(weights[len(plain) :], watched[len(plain) :], strict=True)
-            for part in entry.quantized_as(self._quantization, tensor)
+        def known(dims: Shape) -> Shape:
+            return tuple(dim if isinstance(dim, int) else values[dim] for dim in dims)
+
+        numbers = [
+            torch.tensor(values[dim], dtype=dtype, device="cpu") for dim, dtype in self._numbers
         ]
-        state.constants = addresses_of([*plain, *state.quantized, *self._literals])
-        return plain
+        results = [
+            Result(known(each.shape), known(each.strides), each.dtype)
+            for each in self._traced_results
+        ]
+        inputs = _native.Ports([layout_of(each) for each in (*variables, *numbers)])
+        outputs = _native.Ports(
+            [_native.Layout(TYPES[each.dtype], each.shape, each.strides) for each in results]
+        )
+        executable = _native.Executable(
+            self.program,
+            [inputs, binding.ports, outputs],
+            sizes[: self._open_sizes],
+            torch.get_num_threads(),
+        )
+        return Compiled(executable, results, numbers)
+
+    def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        counts.fallbacks += 1
+        values = dict(zip(self.arguments, arguments, strict=True))
+        for node in self._nodes:
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+        return [values[node] for node in self.results]
+
+    def _warn(self, cause: _native.CoreError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"graft leaves a region to PyTorch, as {cause}", stacklevel=1)

@@ -169,8 +169,8 @@ TEST_F(Core, BlocksFollowTheCaches) {
 TEST_F(Core, LeavesWhatItLacksToTheHost) {
     builder_t g;
     const size_t x = g.input({2, 12, 16});
-    const size_t halved = g.halve(g.op(RMSNorm, {g.linear(x, 16, 16)}));
-    g.op(Add, {g.linear(halved, 16, 16), g.reduce(ReduceSum, g.slice(x, 1, 0, 6))});
+    const size_t left = g.op(ReLUBackward, {g.op(RMSNorm, {g.linear(x, 16, 16)}), x});
+    g.op(Add, {g.linear(left, 16, 16), g.reduce(ReduceSum, g.slice(x, 1, 0, 6))});
     const std::vector<core::share_t> shares = core::partition_graph(g.file().ops);
     ASSERT_EQ(shares.size(), 3);
     EXPECT_THAT(shares[0].op_ids, testing::IsSupersetOf({0, 1}));
@@ -178,6 +178,29 @@ TEST_F(Core, LeavesWhatItLacksToTheHost) {
     EXPECT_EQ(shares[1].partition, nullptr);
     EXPECT_THAT(shares[1].reason, HasSubstr("no kernel"));
     EXPECT_EQ(shares[2].partition->outputs().size(), 1);
+}
+
+TEST_F(Core, EachCompileFillsInTheOpenSizes) {
+    builder_t g;
+    g.op(ReLU, {g.reshape(g.slice(g.input({24}), 0, 0, 0), {0, 2})});
+    graph_file_t file = g.file();
+    file.ops[0].open_sizes = {{.attribute = extra_attr::ends, .position = 0, .size = 1}};
+    file.ops[1].open_sizes = {{.attribute = attr_t::shape, .position = 0, .size = 0}};
+    const auto partition = core::partition_graph(file.ops).at(0).partition;
+    const std::vector inputs = partition->inputs();
+    const std::vector outputs = partition->outputs();
+    const auto shape_for = [&](const std::vector<int64_t> &sizes) {
+        auto input_list = pointers_to(inputs);
+        auto output_list = pointers_to(outputs);
+        const auto compiled = partition->compile({input_list, output_list, sizes},
+                                                 {1, std::make_shared<scratch_pool_t>()},
+                                                 std::make_shared<core::owner_t>());
+        return dims_of(compiled.find_port(outputs[0].id)->tensor);
+    };
+    EXPECT_EQ(shape_for({3, 6}), (dims_t{3, 2}));
+    EXPECT_EQ(shape_for({10, 20}), (dims_t{10, 2}));
+    EXPECT_THROW(shape_for({3, 7}), failure_t);
+    EXPECT_THROW(shape_for({3}), failure_t);
 }
 
 TEST_F(Core, ChecksOpsWithoutStock) {

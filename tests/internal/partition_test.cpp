@@ -53,7 +53,7 @@ TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     g.op(Add, {g.halve(g.input({1, 8, 4})), g.input({1, 4, 4})});
     EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=Interpolate:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(partitions_of(g), "!Interpolate | !Add");
+    EXPECT_EQ(partitions_of(g), "Interpolate+Add");
 }
 
 TEST(Partitions, PolicyDebugIsOneOpEach) {
@@ -242,10 +242,13 @@ TEST(Fallback, StockRunsWhatGraftDeclinesAtCompile) {
     EXPECT_THAT(result, testing::Pointwise(testing::FloatNear(1e-6F), {0.5F, 0.75F, 0.5F, 0.25F}));
 
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    g.declare(x, {4, 6});
+    builder_t alike;
+    const size_t normed =
+        alike.op(RMSNorm, {alike.input({4, 6})}, {{attr_t::begin_norm_axis, int64_t{1}}});
     EXPECT_EQ(status_of([&] {
-                  harness::to_api(g.file()).get_partitions()[0].compile(
-                      {source, scale}, {api::logical_tensor(g[y])}, engine);
+                  harness::to_api(alike.file())
+                      .get_partitions()[0]
+                      .compile({source}, {api::logical_tensor(alike[normed])}, engine);
               }),
               dnnl_unimplemented);
 }

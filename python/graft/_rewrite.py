@@ -1,0 +1,85 @@
+"""Rewrites a functional ATen graph so that each region is one call."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from graft._nodes import dim_of, is_tensor, name_of
+from graft._options import Options
+from graft._plan import Plan, make_plan
+from graft._region import Region, reach_of
+
+
+@dataclass
+class Rewritten:
+    graph: Graph
+    plan: Plan
+    regions: list[Region]
+
+    def why_no_region(self) -> str:
+        causes = Counter(f"{name_of(node)}: {why}" for node, why in self.plan.reasons.items())
+        if not causes:
+            return "it computes nothing from its inputs"
+        return "; ".join(cause for cause, _ in causes.most_common(3))
+
+
+def call_of(region: Region) -> Callable[..., Any]:
+    """A graph can call a plain function, but not a bound method."""
+
+    def graft_region(*arguments: Any) -> Any:
+        return region.run(*arguments)
+
+    return graft_region
+
+
+def needed_in_pytorch(plan: Plan) -> set[Node]:
+    """The nodes whose values exist as the rewritten graph runs."""
+    context = plan.context
+    needed: set[Node] = set()
+    for index, nodes in reversed(list(enumerate(plan.stages))):
+        if index % 2 == 1:
+            if not needed.isdisjoint(nodes):
+                needed.update(reach_of(nodes, context)[1])
+            continue
+        for node in reversed(nodes):
+            is_optional = node in context.views or node in context.recipes
+            if context.sizes.is_size(node) and node.op != "placeholder":
+                continue
+            if node in needed or not is_optional or node.op == "placeholder":
+                needed.update([node, *node.all_input_nodes])
+    return needed
+
+
+def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rewritten:
+    plan = make_plan(original, weights, options)
+    needed = needed_in_pytorch(plan)
+    graph = Graph()
+    graph.set_codegen(original._codegen)
+    copies = {node: graph.node_copy(node) for node in original.find_nodes(op="placeholder")}
+    write_size = plan.context.sizes.writer(graph, copies.__getitem__)
+
+    def copy_of(argument: Any) -> Any:
+        is_copied = isinstance(argument, Node) and argument in copies
+        return copies[argument] if is_copied else write_size(dim_of(argument))
+
+    regions = []
+    for index, nodes in enumerate(plan.stages):
+        kept = [node for node in nodes if node in needed and node not in copies]
+        if index % 2 == 0:
+            for node in kept:
+                if not plan.context.sizes.is_size(node):
+                    copies[node] = graph.node_copy(node, copy_of)
+        elif kept:
+            assert all(map(is_tensor, kept))
+            regions.append(Region(nodes, kept, plan.context))
+            arguments = tuple(map(copy_of, regions[-1].arguments))
+            call = graph.call_function(call_of(regions[-1]), arguments)
+            for position, node in enumerate(kept):
+                copies[node] = graph.call_function(operator.getitem, (call, position))
+    return Rewritten(graph, plan, regions)

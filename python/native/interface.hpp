@@ -1,0 +1,95 @@
+// What graft/_native.py calls through ctypes. It is private to the package, and needs no Python
+// headers, so one wheel serves every version of Python.
+//
+// A function that can fail returns the cause, or null. The text lasts until the thread's next call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace graft::python {
+
+struct program_t;
+struct executable_t;
+struct watch_t;
+
+/// A tensor as it lies in memory. Where only a type and a shape are declared, strides may be null,
+/// and a dim or the rank may be -1.
+struct layout_t {
+    const char *type; ///< As graph files spell it.
+    int64_t rank;
+    const int64_t *dims;
+    const int64_t *strides;
+    int64_t is_constant;
+};
+
+/// An attribute of an op. The op's definition says which of the three values it takes.
+struct attribute_value_t {
+    const char *name;
+    const char *word;
+    double number;
+    int64_t count;
+    const int64_t *integers;
+    const int64_t *sizes; ///< For each of the integers, the size that stands for it, or -1.
+};
+
+struct op_description_t {
+    const char *kind;
+    const char *name;
+    int64_t input_count;
+    const int64_t *inputs; ///< Numbers of tensors.
+    int64_t output;
+    int64_t attribute_count;
+    const attribute_value_t *attributes;
+};
+
+struct graph_description_t {
+    const char *fpmath;
+    int64_t tensor_count;
+    const layout_t *tensors;
+    int64_t op_count;
+    const op_description_t *ops;
+    int64_t input_count;
+    int64_t port_count;
+    const int64_t *ports; ///< The inputs, then the outputs. Compile and execute keep this order.
+};
+
+struct cache_statistics_t {
+    uint64_t hits;
+    uint64_t fills;
+    uint64_t bytes;
+};
+
+/// Called with a kernel's name before it runs, and with null after it.
+using observer_t = void (*)(const char *kernel);
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// Fails unless Graft takes every op.
+const char *graft_py_make_program(const graph_description_t *graph, program_t **program);
+void graft_py_free_program(program_t *program);
+/// A line for each fused group, as in "MatMul+GELU". It lasts as long as the program.
+const char *graft_py_fusions(const program_t *program);
+
+const char *graft_py_compile(const program_t *program, const layout_t *ports, const int64_t *sizes,
+                             int64_t size_count, int64_t threads, executable_t **executable);
+void graft_py_free_executable(executable_t *executable);
+/// The observer may be null.
+const char *graft_py_execute(const executable_t *executable, std::byte *const *addresses,
+                             observer_t observer);
+
+/// `is_whole` says for each tensor whether all of it is hashed, or else a sample.
+const char *graft_py_make_watch(const layout_t *tensors, std::byte *const *addresses,
+                                const int64_t *is_whole, int64_t count, watch_t **watch);
+void graft_py_free_watch(watch_t *watch);
+/// One hash for each of its tensors.
+const char *graft_py_fingerprints(const watch_t *watch, uint64_t *hashes);
+
+/// Drops what was packed from constants in this memory.
+void graft_py_forget(const std::byte *first, size_t bytes);
+void graft_py_cache_statistics(cache_statistics_t *statistics);
+}
+#pragma GCC visibility pop
+
+} // namespace graft::python
