@@ -30,6 +30,14 @@ std::string to_text(const miss_t &miss) {
     return reason;
 }
 
+/// The op that makes the node's first input for it alone, if it is of that kind. Else `no_node`.
+int sole_maker(const graph_t &graph, int node, kind_t kind) {
+    if (graph.nodes[node].inputs.empty()) return no_node;
+    const value_t &input = graph.values[graph.nodes[node].inputs[0]];
+    const bool fits = !input.is_input() && graph.nodes[input.producer].kind() == kind;
+    return fits && input.has_one_reader() ? input.producer : no_node;
+}
+
 /// Merges each op that only moves elements with a neighbour whose strides can absorb it.
 void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool> &supported) {
     const auto join = [&](int node, int other) {
@@ -46,7 +54,20 @@ void attach_views(const graph_t &graph, groups_t &groups, const std::vector<bool
                });
     };
 
-    // A reader takes any strides for nothing, so it comes first.
+    // The heads of attention come together again by a transpose and a reshape. No reader's strides
+    // can describe that, but attention can write so.
+    for (int node = 0; node < graph.node_count(); ++node) {
+        const int transpose = sole_maker(graph, node, ops::StaticTranspose);
+        if (graph.nodes[node].kind() != ops::StaticReshape || transpose == no_node) continue;
+        // Grouped heads are first made one axis.
+        const int regrouping = sole_maker(graph, transpose, ops::StaticReshape);
+        const int product =
+            sole_maker(graph, regrouping == no_node ? transpose : regrouping, ops::MatMul);
+        if (product == no_node) continue;
+        for (const int view : {regrouping, transpose, node})
+            if (view != no_node && is_adrift(view)) join(view, product);
+    }
+    // Otherwise a reader takes any strides for nothing, so it comes first.
     for (int node = graph.node_count() - 1; node >= 0; --node) {
         if (supported[node] && ops::partial_views.has(graph.nodes[node].kind())) {
             for (const int output : graph.nodes[node].outputs)

@@ -26,7 +26,7 @@ public:
 
 private:
     /// Two tiles of the microkernel, MR rows each.
-    static constexpr int64_t strip_rows = 3 * mr;
+    static constexpr int64_t strip_rows = 2 * mr;
     /// Bounds the list of a task's strips, so that it can live on the stack.
     static constexpr int64_t max_task_rows = 32 * strip_rows;
 

@@ -234,8 +234,7 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     const bool are_codes = problem_->key_quantization && problem_->value_quantization;
     const int64_t keys_in_l2 = packs_ || are_codes ? rows_in_l2 : rows_in_l2 / 2;
     const int64_t keys_in_l1 = machine.l1_floats() / l1_floats_per_block_key;
-    const int64_t max_block_keys =
-        getenv("XK") ? atoi(getenv("XK")) : std::min(keys_in_l2, keys_in_l1);
+    const int64_t max_block_keys = std::min(keys_in_l2, keys_in_l1);
     block_keys_ = even_block(task_keys, std::min(max_block_keys, longest_block), panel_cols_);
 
     const int64_t tasks = row_tasks * key_parts_;

@@ -123,9 +123,7 @@ void program_assembler_t::choose_block() {
     const int64_t l1_floats = source_.machine_.l1_floats();
     const auto usual_floats = static_cast<int64_t>(std::bit_floor<uint64_t>(l1_floats / 8));
     // Whole rows take twice as much, to have several rows whose reductions can overlap.
-    const int64_t wanted_floats = program_.whole_rows_
-                                      ? (getenv("XB") ? atoi(getenv("XB")) : 2) * usual_floats
-                                      : usual_floats;
+    const int64_t wanted_floats = program_.whole_rows_ ? 2 * usual_floats : usual_floats;
     const int64_t cols = program_.cols_;
 
     // A row that would push itself out of L1 is reduced a block at a time where it can be.

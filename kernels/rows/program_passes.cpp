@@ -138,9 +138,6 @@ void program_assembler_t::assign_prefetches() {
         if (!is_contiguous_memory || external.tensor.size() < source_.machine_.l2_block_floats())
             continue;
 
-        if (getenv("XP") &&
-            (atoi(getenv("XP")) == 0 || (atoi(getenv("XP")) == 1) == (external.stored >= 0)))
-            continue;
         prefetch_host_t *host = best_prefetch_host();
         if (host == nullptr) return;
         // The hardware follows a stream of loads by itself. Asking too gains only where there is a

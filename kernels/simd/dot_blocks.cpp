@@ -32,6 +32,7 @@ constexpr int64_t rows_per_step<presplit_t<Step>> = Step::parts;
 // Where the two floats of a block lie, in words from its end.
 constexpr int64_t step_word = -2;
 constexpr int64_t sum_word = -1;
+constexpr int64_t trailer_words = 2;
 
 /// The exact sums of one block, as f32. A and B move on to the next block.
 template <class Step, int64_t Rows, int64_t Vectors>
@@ -45,7 +46,7 @@ HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, cons
         outer_product<Step>(sums, a, step * Step::parts, b, panel_stride, step == 0);
         b += rows_per_step<Step> * panel_cols;
     }
-    a.advance(steps * Step::parts - step_word);
+    a.advance(steps * Step::parts + trailer_words);
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
             sums[i][j] = hn::ConvertTo(f32s, Step::instruction_t::total(sums[i][j]));

@@ -135,7 +135,7 @@ HWY_INLINE void dot_band_tiles(const product_t &job, dot_columns_t<Step> &b, ran
                                range_t k_block) {
     int64_t row = band.begin;
     // Four rows go as two and two, since a single one would wait on its own sums.
-    for (; band.end() - row >= dot_mr; row += dot_mr)
+    for (; band.end() - row >= dot_mr && band.end() - row != dot_mr + 1; row += dot_mr)
         dot_tile<Step, dot_mr, Cols>(job, b, row, k_block);
     for (; band.end() - row >= 2; row += 2)
         dot_tile<Step, 2, Cols>(job, b, row, k_block);

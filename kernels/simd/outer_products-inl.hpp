@@ -49,10 +49,7 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const typename Step:
             b += panel_cols;
         });
     else
-        run_in_fours([&]() GRAFT_LAMBDA {
-            if constexpr (Rows == 4 && sizeof(*b) == 4) __builtin_prefetch(b + 16 * panel_cols);
-            conceal(b += b_stride);
-        });
+        run_in_fours([&]() GRAFT_LAMBDA { conceal(b += b_stride); });
 #pragma GCC unroll 1
     for (; steps_left > 0; --steps_left, a.advance(Step::parts), b += b_stride)
         outer_product<Step>(sums, a, 0, b, panel_stride);

@@ -47,7 +47,9 @@ private:
         if (node.kind() != kind_t::StaticReshape || transpose == no_node ||
             graph_.nodes[transpose].kind() != kind_t::StaticTranspose)
             return false;
-        const int maker = graph_.values[graph_.nodes[transpose].inputs[0]].producer;
+        int maker = graph_.values[graph_.nodes[transpose].inputs[0]].producer;
+        if (maker != no_node && graph_.nodes[maker].kind() == kind_t::StaticReshape)
+            maker = graph_.values[graph_.nodes[maker].inputs[0]].producer;
         if (maker == no_node || graph_.nodes[maker].kind() != kind_t::MatMul) return false;
 
         const std::optional<tensor_t> transposed =

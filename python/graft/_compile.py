@@ -138,7 +138,7 @@ class StandInState:
 
 @functools.cache
 def stand_in_class(original: type) -> type:
-    """It has the original's name, by which libraries such as transformers look up what it can do."""
+    """It has the original's name, by which transformers looks up what a model can do."""
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     return type(original)(
         original.__name__, (StandIn, original), {**names, "__slots__": ("_graft",)}
@@ -172,5 +172,5 @@ def compile(model: Any, *, dynamic: bool | None = None, **options: Any) -> Any:
         return stand_in(model, parsed, dynamic)
     if not callable(model):
         kind = type(model).__name__
-        raise TypeError(f"graft compiles modules, functions and exported programs, not a {kind}")
+        raise TypeError(f"graft takes a module, a function or an exported program: got {kind}")
     return CompiledFunction(model, parsed, dynamic, warns=True)

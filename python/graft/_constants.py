@@ -7,6 +7,7 @@ model.
 
 from __future__ import annotations
 
+import itertools
 import operator
 import threading
 import weakref
@@ -39,9 +40,17 @@ def forget_packed(tensor: torch.Tensor) -> None:
         _native.forget(tensor.data_ptr(), (last + 1) * tensor.element_size())
 
 
-def stamp_of(weight: torch.Tensor) -> tuple[Any, ...]:
-    """Changes when PyTorch counts a write to the weight, or gives it other memory."""
-    return weight.data_ptr(), weight.stride(), 0 if weight.is_inference() else weight._version
+def stamps_of(weights: Sequence[torch.Tensor]) -> tuple[list[Any], ...]:
+    """They change when PyTorch counts a write to a weight, or gives it other memory.
+
+    This runs in every call, so no Python code runs for each weight.
+    """
+    counted = itertools.filterfalse(torch.Tensor.is_inference, weights)
+    return (
+        list(map(torch.Tensor.data_ptr, weights)),
+        list(map(torch.Tensor.stride, weights)),
+        list(map(operator.attrgetter("_version"), counted)),
+    )
 
 
 def needs_whole_hash(weight: torch.Tensor) -> bool:
@@ -71,7 +80,7 @@ class Source:
 
     def update(self, weight: torch.Tensor, fingerprint: int | None) -> None:
         """Without a fingerprint, the caller reads the weight's memory as it is in each call."""
-        stamp = (*stamp_of(weight), weight.shape, weight.dtype)
+        stamp = (stamps_of([weight]), weight.shape, weight.dtype)
         is_rewritten = fingerprint is not None and self._fingerprint not in (None, fingerprint)
         if stamp != self._stamp or is_rewritten:
             self.invalidate()
@@ -145,7 +154,7 @@ class ConstantInput:
 class Binding:
     """It never changes, so a call that has it is safe from other threads."""
 
-    stamps: list[tuple[Any, ...]]
+    stamps: tuple[list[Any], ...]
     watch: _native.Watch
     fingerprints: array[int]
     tensors: list[torch.Tensor]
@@ -174,7 +183,7 @@ class ConstantStore:
         binding = self._bindings.get(key)
         if (
             binding is None
-            or binding.stamps != list(map(stamp_of, weights))
+            or binding.stamps != stamps_of(weights)
             or (self._watched and binding.fingerprints != binding.watch.fingerprints())
         ):
             with _lock:
@@ -208,7 +217,7 @@ class ConstantStore:
         self._held.update(maker.constants.values())
         layouts = list(map(ConstantInput.layout, self._inputs, tensors))
         return Binding(
-            stamps=list(map(stamp_of, weights)),
+            stamps=stamps_of(weights),
             watch=watch,
             fingerprints=fingerprints,
             tensors=[*tensors, *(each.detach() for each in watched)],
