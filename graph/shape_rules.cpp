@@ -208,8 +208,11 @@ dims_t shapes::interpolation(const shape_query_t &query) {
             has_sizes
                 ? static_cast<double>(op.get<integers_t>(attr_t::sizes)[axis])
                 : static_cast<float>(input) * op.get<std::vector<float>>(attr_t::scales)[axis];
-        // Written so that a NaN fails too.
-        if (!(output >= 1 && output <= max_window_size && input >= 1 && input <= max_window_size))
+        // No NaN is within them.
+        const auto is_within_limits = [](double size) {
+            return size >= 1 && size <= max_window_size;
+        };
+        if (!is_within_limits(output) || !is_within_limits(static_cast<double>(input)))
             bad_shape(op, "it cannot resize an axis of ", input, " to ", output);
         result[order[axis + 1]] = static_cast<int64_t>(output);
     }
