@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import weakref
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -19,8 +20,8 @@ class Layout(NamedTuple):
     """A declaration has no strides, -1 for an open dim, and no dims if the rank is open too."""
 
     type: str
-    dims: Sequence[int] | None = None
-    strides: Sequence[int] | None = None
+    dims: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
     is_constant: bool = False
 
 
@@ -122,7 +123,9 @@ def _array(kind: Any, items: Sequence[Any] | None) -> Any:
     return None if items is None else (kind * len(items))(*items)
 
 
+@functools.lru_cache(maxsize=256)
 def _layout(layout: Layout) -> _Layout:
+    """The layers of a model have equal ports, and a decoder brings new ones with each token."""
     return _Layout(
         type=layout.type.encode(),
         rank=-1 if layout.dims is None else len(layout.dims),

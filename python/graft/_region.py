@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 import warnings
 from array import array
@@ -105,6 +106,11 @@ class Region:
         weights = [node for node in inputs if node in context.recipes]
         others = [node for node in inputs if node not in context.recipes and node not in variables]
         self.arguments: list[Node | Dim] = [*variables, *self._sizes, *weights, *others]
+        self._traced_types = [
+            (position, node, example(node).dtype)
+            for position, node in enumerate(self.arguments)
+            if isinstance(node, Node) and is_tensor(node)
+        ]
         self._variables = slice(len(variables))
         self._size_values = slice(len(variables), len(variables) + len(self._sizes))
         self._weights = slice(self._size_values.stop, self._size_values.stop + len(weights))
@@ -180,18 +186,17 @@ class Region:
 
     def _check_types(self, arguments: Sequence[Any]) -> None:
         """Nothing else holds an exported program to the types that it was traced with."""
-        for node, given in zip(self.arguments, arguments, strict=True):
-            if isinstance(node, Node) and is_tensor(node) and given.dtype != example(node).dtype:
-                cause = (
-                    f"{node.name} has type {given.dtype}, and was traced as {example(node).dtype}"
-                )
-                raise _native.CoreError(cause)
+        for position, node, traced in self._traced_types:
+            given = arguments[position].dtype
+            if given != traced:
+                raise _native.CoreError(f"{node} has type {given}, and was traced as {traced}")
 
     def _compile_for(
         self, variables: Sequence[torch.Tensor], sizes: Sequence[int], binding: Binding
     ) -> Compiled:
         values = dict(zip(self._sizes, sizes, strict=True))
 
+        @functools.cache
         def known(dims: Shape) -> Shape:
             return tuple(dim if isinstance(dim, int) else values[dim] for dim in dims)
 

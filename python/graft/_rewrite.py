@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from graft._nodes import dim_of, is_tensor, name_of
@@ -36,6 +37,16 @@ def call_of(region: Region) -> Callable[..., Any]:
         return region.run(*arguments)
 
     return graft_region
+
+
+def use_eager_casts(graph: Graph) -> None:
+    """PyTorch casts each float argument with a primitive that takes ten times as long as `to`."""
+    primitive = torch.ops.prims.convert_element_type.default
+    for node in graph.find_nodes(op="call_function", target=primitive):
+        with graph.inserting_before(node):
+            cast = graph.call_method("to", node.args, {"copy": True})
+        node.replace_all_uses_with(cast)
+        graph.erase_node(node)
 
 
 def needed_in_pytorch(plan: Plan) -> set[Node]:
@@ -82,4 +93,5 @@ def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rew
             call = graph.call_function(call_of(regions[-1]), arguments)
             for position, node in enumerate(kept):
                 copies[node] = graph.call_function(operator.getitem, (call, position))
+    use_eager_casts(graph)
     return Rewritten(graph, plan, regions)

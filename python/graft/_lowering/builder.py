@@ -270,7 +270,7 @@ class Builder:
 
     def _tensor(self, dtype: torch.dtype, shape: Shape, is_declared: bool = False) -> Value:
         """The core infers the shapes of all but the inputs, and checks those of the outputs."""
-        dims = [dim if isinstance(dim, int) and is_declared else -1 for dim in shape]
+        dims = tuple(dim if isinstance(dim, int) and is_declared else -1 for dim in shape)
         self.tensors.append(Layout(TYPES[dtype], dims))
         return Value(len(self.tensors) - 1, dtype, shape, shape)
 
