@@ -5,6 +5,7 @@
 #include "cli/columns.hpp"
 #include "cli/explanation.hpp"
 #include "graph/names.hpp"
+#include "graph/op_classes.hpp"
 #include "patterns/pattern.hpp"
 
 namespace graft::cli {
@@ -63,6 +64,8 @@ void add_rows(size_t index, const part_t &part, std::vector<row_t> &rows) {
 
 /// The last pattern that can end in the op, which is the one that asks least.
 const char *nearest_pattern(kind_t kind) {
+    // The pattern `any_axis` comes later, but is not tried while stock is at hand.
+    if (ops::along_rows.has(kind)) return "rows";
     const indices_t &candidates = patterns().rooted_at(kind);
     return candidates.empty() ? "none" : patterns().all()[candidates.back()].name;
 }

@@ -145,11 +145,9 @@ class Command(unittest.TestCase):
 
     def test_check_searches_folders_and_falls_back_to_stock(self):
         self.mixed()
-        stretch = {"mode": ("string", "nearest"), "scales": ("f32[]", [2])}
-        self.save(
-            [op(0, "Interpolate", [tensor(0, [1, 4, 8])], [tensor(1, [1, 8, 8])], **stretch)],
-            "sub/b.json",
-        )
+        # The reference has no backward ops.
+        sources = [tensor(0, [4, 8]), tensor(1, [4, 8])]
+        self.save([op(0, "ReLUBackward", sources, [tensor(2, [4, 8])])], "sub/b.json")
         self.expect(
             graft("check", "-j2", self.folder),
             0,
