@@ -2,6 +2,7 @@
 
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
+#include "kernels/matmul/dot_choice.hpp"
 
 namespace graft {
 namespace {
@@ -19,14 +20,25 @@ bool runs_along_any_axis(const op_t &op) {
            !op.get<integers_t>(attr_t::axes).empty();
 }
 
+/// Stock has one kernel for an op that Graft runs as several. But without VNNI, its sums of 8-bit
+/// products saturate.
+bool stays_with_stock(const graph_t &graph, const node_t &node) {
+    if (!graph.settings.has_stock || !ops::composites.has(node.kind())) return false;
+    if (node.kind() != ops::ConvTranspose) return true;
+    const int maker = graph.values[node.inputs[0]].producer;
+    const bool reads_codes = maker != no_node && graph.nodes[maker].kind() == ops::Dequantize;
+    const bool has_vnni =
+        choose_dot({.source = dnnl_u8, .weights = dnnl_s8}).needs != simd::feature_t::none;
+    return !reads_codes || has_vnni;
+}
+
 } // namespace
 
 bool is_known_kind(const graph_t &graph, int node) {
     const op_t &op = *graph.nodes[node].op;
     const op_definition_t *definition = find_definition(op.kind);
-    const bool is_stocks = graph.settings.has_stock && ops::composites.has(op.kind);
     return definition != nullptr && definition->has_kernel() && definition->knows_attributes(op) &&
-           !has_shape_in_a_tensor(op) && !is_stocks;
+           !has_shape_in_a_tensor(op) && !stays_with_stock(graph, graph.nodes[node]);
 }
 
 refusal_t why_unsupported(const graph_t &graph, int index,
@@ -36,13 +48,11 @@ refusal_t why_unsupported(const graph_t &graph, int index,
     const op_definition_t *definition = find_definition(op.kind);
     if (definition == nullptr || !definition->has_kernel())
         return "Graft has no kernel for this kind of op";
-    const bool has_stock = graph.settings.has_stock;
-    if (has_stock && ops::composites.has(op.kind))
-        return "Graft has no kernel of its own for this kind of op";
+    if (stays_with_stock(graph, node)) return "Graft has no kernel of its own for this kind of op";
     if (!definition->knows_attributes(op)) return "it has an attribute that Graft does not know";
 
     if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, facts_of(node.inputs[0]).rank) &&
-        (has_stock || !runs_along_any_axis(op)))
+        (graph.settings.has_stock || !runs_along_any_axis(op)))
         return "it does not run along the last axis alone";
     if (has_shape_in_a_tensor(op)) return "the shape of its result comes in a tensor";
     if (op.kind == ops::AvgPool && !op.get<bool>(attr_t::exclude_pad) &&

@@ -121,6 +121,19 @@ TEST(ConvTranspose, EachGeometryHolds) {
     }
 }
 
+TEST(ConvTranspose, SumsOfCodesDoNotSaturateBesideStock) {
+    builder_t g;
+    const size_t source = g.per_tensor(Dequantize, g.typed(dnnl_u8, {1, 5, 16}), dnnl_f32, 1);
+    const size_t weights = g.per_tensor(Dequantize, g.typed(dnnl_s8, {2, 8, 16}), dnnl_f32, 1);
+    g.op(ConvTranspose, {source, weights},
+         {{attr_t::strides, shape_t{2}},
+          {attr_t::pads_begin, shape_t{0}},
+          {attr_t::pads_end, shape_t{0}},
+          {attr_t::dilations, shape_t{1}}});
+    runner_t runner(g.file());
+    expect_right(g.file(), runner);
+}
+
 TEST(Composites, ShapesThatDoNotFitAreNamed) {
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
     const auto cause_for = [](kind_t kind, const std::vector<shape_t> &shapes,

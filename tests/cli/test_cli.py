@@ -104,7 +104,10 @@ class Command(unittest.TestCase):
             r"1 +stock .* SoftMax:2",
             r'SoftMax "soft" \(op 2\) is left to stock. Nearest pattern: rows.* last axis',
         )
-        self.expect(graft("explain", self.mixed(), GRAFT_BACKENDS="graft"), 0, "is unsupported")
+        self.expect(graft("explain", self.mixed(), GRAFT_BACKENDS="graft"), 0, "takes 3 of 3 ops")
+        sources = [tensor(0, [4, 8]), tensor(1, [4, 8])]
+        backward = self.save([op(0, "ReLUBackward", sources, [tensor(2, [4, 8])])])
+        self.expect(graft("explain", backward, GRAFT_BACKENDS="graft"), 0, "is unsupported")
 
     def test_explain_predicts_for_other_core_counts(self):
         for model in ("bert_base", "resnet50", "w4_decoder_step"):
