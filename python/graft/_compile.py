@@ -87,6 +87,9 @@ class StandIn:
 
     @property
     def forward(self) -> Callable[..., Any]:
+        # Within another compiled model, this one is just a part of that graph.
+        if torch.compiler.is_compiling():
+            return self._graft.replacement or self._graft.model.forward
         return self._graft.forward()
 
     @forward.setter
@@ -95,6 +98,8 @@ class StandIn:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._graft.model, name)
+        if torch.compiler.is_compiling():
+            return value
         has_parts = isinstance(value, nn.Module) and next(value.children(), None) is not None
         is_container = isinstance(value, nn.ModuleList | nn.ModuleDict | StandIn)
         return self._graft.stand_in_for(name, value) if has_parts and not is_container else value

@@ -5,6 +5,7 @@ Each of those then runs on Graft as a graph of its own, and is compared with eag
 """
 
 import collections
+import contextlib
 import operator
 
 import pytest
@@ -150,7 +151,11 @@ def check(op, args, kwargs):
 
 
 def calls_of(function, *args, **kwargs):
-    with torch.inference_mode(), Recorder() as recorder, InterpolationRecorder(recorder.calls):
+    recorder = Recorder()
+    # Under any function mode, a transformer layer would leave its fused path.
+    is_layer = isinstance(function, torch.nn.Module)
+    interpolations = contextlib.nullcontext() if is_layer else InterpolationRecorder(recorder.calls)
+    with torch.inference_mode(), recorder, interpolations:
         function(*args, **kwargs)
     return tree_map_only(torch.Tensor, same_outside_inference, recorder.calls)
 
@@ -195,6 +200,7 @@ def test_overloads_that_no_sample_reaches_match_eager():
         (aten.clip.default, ids, -1, 2),
         (aten.concat.default, [x, ids[:, None]], 1),
         (aten.copy.default, x, ids[0]),
+        (aten.rsub.Scalar, x, 1.5, 2),
         (aten.softplus.default, x * 20, 0.5),
         (aten.to.device, ids, torch.device("cpu"), torch.float16),
         (aten.where.Scalar, x > 0, 1.5, -2),
@@ -208,6 +214,8 @@ def test_overloads_that_no_sample_reaches_match_eager():
         check(op, args, {})
     for call in encoder_calls():
         check(*call)
+    assert ran[aten._transformer_encoder_layer_fwd.default] >= 8
+    assert ran[aten._native_multi_head_attention.default] >= 8
 
 
 def test_every_row_of_the_table_has_run(request):
