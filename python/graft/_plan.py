@@ -64,8 +64,8 @@ def is_barrier(node: Node) -> bool:
     """Whether it may write to memory, so that no other op can be moved across it."""
     if node.op in ("output", "call_module", "call_method") or written_by(node):
         return True
-    if aten_op(node) is not None:
-        return torch.Tag.maybe_aliasing_or_mutating in aten_op(node).tags  # type: ignore[union-attr]
+    if (op := aten_op(node)) is not None:
+        return torch.Tag.maybe_aliasing_or_mutating in op.tags
     is_custom = isinstance(node.target, OperatorBase)
     return is_custom and (not node.users or not hasattr(node.target, "_schema"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,7 +39,7 @@ class Recipe:
     """Whether it holds values of its own, and is no mere view of a weight."""
 
     @staticmethod
-    def of(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Recipe:
+    def of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Recipe:
         parts: list[Any] = []
         map_aggregate((args, kwargs), parts.append)
         weights = [each.weights for each in parts if isinstance(each, Recipe)]
@@ -87,14 +88,12 @@ def find_recipes(graph: Graph, weights: Collection[Node]) -> dict[Node, Recipe]:
             and "empty" not in name_of(node)
             and has_static_results(node)
         ):
-            parts = [recipes[each] for each in node.all_input_nodes]
             recipe_of: Callable[[Node], Any] = recipes.__getitem__
-            recipes[node] = Recipe(
-                node.target,
-                map_arg(node.args, recipe_of),
-                map_arg(node.kwargs, recipe_of),
-                weights=frozenset().union(*(each.weights for each in parts)),
-                computes=not is_true_view(node) or any(each.computes for each in parts),
+            args, kwargs = map_arg((node.args, node.kwargs), recipe_of)
+            reads_copy = any(recipes[each].computes for each in node.all_input_nodes)
+            recipe = Recipe.of(node.target, *args, **kwargs)
+            recipes[node] = dataclasses.replace(
+                recipe, computes=reads_copy or not is_true_view(node)
             )
     return recipes
 
