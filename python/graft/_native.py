@@ -85,6 +85,20 @@ class _Graph(ctypes.Structure):
     ]
 
 
+class _Quantization(ctypes.Structure):
+    _fields_ = [
+        ("layout", POINTER(_Layout)),
+        ("weights", c_void_p),
+        ("bits", c_int64),
+        ("group", c_int64),
+        ("factors", c_void_p),
+        ("input_sizes", c_void_p),
+        ("codes", c_void_p),
+        ("scales", c_void_p),
+        ("zero_points", c_void_p),
+    ]
+
+
 class CacheStatistics(ctypes.Structure):
     _fields_ = [("hits", c_uint64), ("fills", c_uint64), ("bytes", c_uint64)]
 
@@ -109,6 +123,7 @@ _execute = _function("execute", c_char_p, c_void_p, c_void_p, c_void_p)
 _make_watch = _function("make_watch", c_char_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p)
 _free_watch = _function("free_watch", None, c_void_p)
 _fingerprints = _function("fingerprints", c_char_p, c_void_p, c_void_p)
+_quantize = _function("quantize", c_char_p, c_void_p)
 _cache_statistics = _function("cache_statistics", None, c_void_p)
 forget: Callable[[int, int], None] = _function("forget", None, c_void_p, c_size_t)
 """Drops what was packed from constants in so many bytes from an address."""
@@ -237,6 +252,12 @@ class Watch(_Handle):
         hashes = array("Q", [0]) * self._count
         _check(_fingerprints(self._pointer, hashes.buffer_info()[0]))
         return hashes
+
+
+def quantize(layout: Layout, bits: int, group: int, addresses: Mapping[str, int]) -> None:
+    """Of weights [N, K]. The addresses go by their names in `quantization_description_t`."""
+    weights = ctypes.pointer(_layout(layout))
+    _check(_quantize(byref(_Quantization(layout=weights, bits=bits, group=group, **addresses))))
 
 
 def cache_statistics() -> CacheStatistics:

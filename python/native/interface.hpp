@@ -54,6 +54,19 @@ struct graph_description_t {
     const int64_t *ports; ///< The inputs, then the outputs. Compile and execute keep this order.
 };
 
+/// Weights of [N, K], and what they become. `weight_quantization_t` describes each part.
+struct quantization_description_t {
+    const layout_t *layout;
+    const void *weights;
+    int64_t bits;
+    int64_t group;
+    const float *factors;     ///< [K], or null.
+    const float *input_sizes; ///< [K], or null.
+    void *codes;
+    void *scales;
+    void *zero_points;
+};
+
 struct cache_statistics_t {
     uint64_t hits;
     uint64_t fills;
@@ -85,6 +98,8 @@ const char *graft_py_make_watch(const layout_t *tensors, std::byte *const *addre
 void graft_py_free_watch(watch_t *watch);
 /// One hash for each of its tensors.
 const char *graft_py_fingerprints(const watch_t *watch, uint64_t *hashes);
+
+const char *graft_py_quantize(const quantization_description_t *quantization);
 
 /// Drops what was packed from constants in this memory.
 void graft_py_forget(const std::byte *first, size_t bytes);

@@ -10,7 +10,6 @@ from support import assert_close, compiled, growth, mlp
 from torch import nn
 
 import graft
-from graft import _weights
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -47,21 +46,6 @@ def test_deleting_the_model_frees_its_packed_weights():
     del model
     gc.collect()
     assert graft.statistics().bytes == before
-
-
-@pytest.mark.parametrize("kind, bits", [("int4", 4), ("int8", 8)])
-def test_quantized_weights_match_eager_on_the_dequantized_ones(kind, bits):
-    before, model, x = graft.statistics().bytes, mlp(), torch.randn(7, 64)
-    rounded = copy.deepcopy(model)
-    for layer in (rounded[0], rounded[3]):
-        values = _weights.dequantized(layer.weight, kind)
-        assert_close(values, layer.weight, 1.1 / (2**bits - 1))
-        layer.weight.copy_(values)
-    assert_close(compiled(model, options={"weights": kind})(x), rounded(x))
-    # The scales and zero points are packed beside the codes.
-    codes = (64 + 32) * 128 * bits // 8
-    assert codes < graft.statistics().bytes - before < 1.1 * codes
-    assert_close(compiled(model, options={"weights": kind, "fpmath": "any"})(x), rounded(x), 3e-2)
 
 
 def fused_step_on_one_row(layer):

@@ -11,8 +11,10 @@ from torch.fx import Node
 
 from graft._lowering.builder import Builder, Value
 from graft._lowering.elementwise import where
+from graft._lowering.products import quantized
 from graft._lowering.table import Work, lowers, need
 from graft._nodes import Dim, aten, shape_of
+from graft._weights import Role
 
 
 def positions(b: Builder, length: Dim) -> Value:
@@ -90,7 +92,10 @@ def take_jointly(
 
 @lowers(aten.embedding.default, work=Work.COPY)
 def embedding(b: Builder, table: Node, indices: Node, *_: Any) -> Value:
-    return take(b, b.read(table), 0, b.read(indices), "unsigned")
+    """A table that is quantized has the very codes that a head with these weights has."""
+    coded = quantized(b, table, has_depth_first=False, roles=[Role.TABLE])
+    rows = take(b, coded.values if coded else b.read(table), 0, b.read(indices), "unsigned")
+    return coded.with_factors(b, rows) if coded else rows
 
 
 @lowers(aten.index_select.default, work=Work.COPY)

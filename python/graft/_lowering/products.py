@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -13,44 +14,59 @@ from graft._lowering.builder import Builder, Value
 from graft._lowering.elementwise import scaled
 from graft._lowering.movement import RESHAPES, before_reshapes
 from graft._lowering.table import Work, lowers
-from graft._nodes import Shape, aten, example, shape_of
+from graft._nodes import FLOATS, Shape, aten, example, shape_of
 from graft._recipes import Recipe
-from graft._weights import group_size, quantize
+from graft._weights import BLOCK, Format, Layers, Matrix, Parts, Role, quantize
 
 
-def quantized(b: Builder, weights: Recipe, shape: Shape, dtype: torch.dtype) -> Value:
-    """Weights of [N, K], as the core reads them from their codes."""
-    rows, depth = shape
-    group = group_size(depth)
-    kind = b.context.options.weights
-    parts = Recipe.of(quantize, weights, kind)
+class Coded(NamedTuple):
+    """Weights of [N, K] that the core reads from their codes."""
 
-    def part(index: int, part_dtype: torch.dtype, cols: int, has_nibbles: bool = False) -> Value:
-        recipe = Recipe.of(operator.getitem, parts, index)
-        return b.constant(ConstantInput(recipe, True, has_nibbles), part_dtype, (rows, cols))
+    values: Value
+    """In f32."""
+    input_factors: Value | None
+    """[K]. The weights are the values times these."""
 
-    codes = part(0, torch.uint8, depth, has_nibbles=kind == "int4")
-    scales = part(1, torch.float32, depth // group)
-    zero_points = part(2, torch.uint8, depth // group)
-    grouping = {"qtype": "per_group", "group_shape": [1, group]}
-    values = b.op(
-        "DynamicDequantize", [codes, scales, zero_points], torch.float32, shape, **grouping
+    def with_factors(self, b: Builder, rows: Value) -> Value:
+        """Of a product's source, or of rows that were taken from the values."""
+        factors = self.input_factors
+        return rows if factors is None else b.op("Multiply", [rows, b.cast(factors, rows.dtype)])
+
+
+def quantized(
+    b: Builder, weights: Node, has_depth_first: bool, roles: Collection[Role] = Role
+) -> Coded | None:
+    """None unless they are a matrix of the model's own, and have one of these roles."""
+    kind, recipes, fake = b.context.options.weights, b.context.recipes, example(weights)
+    if not (kind and weights in recipes and recipes[weights].weights):
+        return None
+    if fake.ndim != 2 or fake.dtype not in FLOATS:
+        return None
+    matrix = Matrix.behind(weights, has_depth_first)
+    rows, depth = matrix.shape
+    role = Layers(recipes).role_of(matrix, b.node)
+    if rows == 0 or depth < BLOCK or role not in roles:
+        return None
+
+    form = Format.of(kind, role, depth)
+    stored = recipes[matrix.node]
+    parts = Recipe.of(
+        quantize, Recipe.of(torch.t, stored) if matrix.has_depth_first else stored, form
     )
-    return b.cast(values, dtype)
-
-
-def may_quantize(b: Builder, weights: Node, depth_axis: int) -> bool:
-    """Those of a linear layer are a model's own, and have K as their contiguous axis."""
-    recipe = b.context.recipes.get(weights)
-    fake = example(weights)
-    return bool(
-        b.context.options.weights
-        and recipe is not None
-        and recipe.weights
-        and fake.ndim == 2
-        and fake.stride(depth_axis) == 1
-        and group_size(int(fake.shape[depth_axis]))
+    codes, scales, zero_points, input_factors = (
+        Recipe.of(operator.getitem, parts, index) for index in range(len(Parts._fields))
     )
+    shape, grid = (rows, depth), (rows, depth // form.group)
+    inputs = [
+        b.constant(ConstantInput(codes, True, has_nibbles=form.bits == 4), torch.uint8, shape),
+        b.constant(ConstantInput(scales, True), torch.bfloat16, grid),
+        b.constant(ConstantInput(zero_points, True), torch.uint8, grid),
+    ]
+    grouping = {"qtype": "per_group", "group_shape": [1, form.group]}
+    values = b.op("DynamicDequantize", inputs, torch.float32, shape, **grouping)
+    if not form.is_balanced:
+        return Coded(values, None)
+    return Coded(values, b.constant(ConstantInput(input_factors), torch.float32, (depth,)))
 
 
 def product(
@@ -58,11 +74,8 @@ def product(
 ) -> Value:
     """`is_transposed` if the weights are [N, K]."""
     x = b.floats(x, b.dtype)
-    if may_quantize(b, weights, depth_axis=-1 if is_transposed else 0):
-        recipe, weights_shape = b.context.recipes[weights], shape_of(weights)
-        if not is_transposed:
-            recipe, weights_shape = Recipe.of(torch.t, recipe), weights_shape[::-1]
-        operands = [x, quantized(b, recipe, weights_shape, b.dtype)]
+    if coded := quantized(b, weights, has_depth_first=not is_transposed):
+        operands = [coded.with_factors(b, x), b.cast(coded.values, b.dtype)]
         is_transposed = True
     else:
         operands = [x, b.weight(weights, b.dtype)]
