@@ -179,4 +179,16 @@ dims_t shapes::gather(const shape_query_t &query) {
     return result;
 }
 
+dims_t shapes::slice_update(const shape_query_t &query) {
+    const tensor_t &source = query.source();
+    const tensor_t &update = *query.inputs[1];
+    const int64_t axis = resolve_axis(query.op, query.op.get<int64_t>(attr_t::axis), source.rank());
+    if (update.rank() != source.rank() || update.dims[axis] > source.dims[axis] ||
+        update.sliced(axis).dims != source.sliced(axis).dims)
+        bad_shape(query.op, to_text(update.dims), " is no slice of ", to_text(source.dims),
+                  " along axis ", axis);
+    if (query.inputs[2]->size() != 1) bad_shape(query.op, "the start is not one number");
+    return source.dims;
+}
+
 } // namespace graft

@@ -14,6 +14,7 @@ inline constexpr kind_t Split = op_kind(graft_op_split);
 inline constexpr kind_t Expand = op_kind(graft_op_expand);
 inline constexpr kind_t Pad = op_kind(graft_op_pad);
 inline constexpr kind_t Gather = op_kind(graft_op_gather);
+inline constexpr kind_t SliceUpdate = op_kind(graft_op_slice_update);
 inline constexpr kind_t Sin = op_kind(graft_op_sin);
 inline constexpr kind_t Cos = op_kind(graft_op_cos);
 // NOLINTEND(readability-identifier-naming)

@@ -88,7 +88,7 @@ enum class family_t : uint8_t {
     view,
     partial_view,
     assembly,
-    gather,
+    indexing,
     composite,
 };
 

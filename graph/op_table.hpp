@@ -127,9 +127,12 @@ inline constexpr op_definition_t rows[] = {
      {required(attr_t::axis, s64)}, on_numbers_or_booleans, &shapes::concat},
     {op_kind(graft_op_pad), "Pad", family_t::assembly, {"src"}, {"dst"},
      {pads_begin, pads_end, number(extra_attr::value, 0)}, keeping_any_type, &shapes::pad},
-    {op_kind(graft_op_gather), "Gather", family_t::gather, {"src", "indices"}, {"dst"},
+    {op_kind(graft_op_gather), "Gather", family_t::indexing, {"src", "indices"}, {"dst"},
      {integer(attr_t::axis, 0), one_of(attr_t::mode, {"signed", "unsigned"})},
      {{whole_bytes, {dnnl_s32, dnnl_s64}, whole_bytes, true}}, &shapes::gather},
+    {op_kind(graft_op_slice_update), "SliceUpdate", family_t::indexing, {"src", "update", "start"},
+     {"dst"}, {integer(attr_t::axis, 0)}, {{whole_bytes, whole_bytes, whole_bytes, true}},
+     &shapes::slice_update},
 
     {GRAFT_OP(ConvTranspose), family_t::composite, {"src", "weights", "bias?"}, {"dst"},
      {strides, pads_begin, pads_end, required(attr_t::dilations, s64_list),

@@ -34,5 +34,6 @@ dims_t expand(const shape_query_t &query);
 dims_t concat(const shape_query_t &query);
 dims_t pad(const shape_query_t &query);
 dims_t gather(const shape_query_t &query);
+dims_t slice_update(const shape_query_t &query);
 
 } // namespace graft::shapes

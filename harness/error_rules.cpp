@@ -24,7 +24,8 @@ constexpr double gelu_floor = 1e-8;
 constexpr double winograd_error = 1e-4; // Relative to the largest result.
 
 /// They only move elements.
-constexpr kinds_t movers = {ops::views, ops::partial_views, ops::assemblies, ops::Gather};
+constexpr kinds_t movers = {ops::views, ops::partial_views, ops::assemblies, ops::Gather,
+                            ops::SliceUpdate};
 /// Each output is one of the inputs or a constant, but for its sign.
 constexpr kinds_t choosers = {Abs, ReLU, Maximum, Minimum, Select, MaxPool, ReduceMax, ReduceMin};
 /// Their outputs change in steps.
@@ -454,6 +455,7 @@ std::vector<output_error_t> moved_errors(const op_instance_t &instance) {
     op.attributes.erase(extra_attr::value);
     array_list_t inputs = input_errors(instance);
     if (op.kind == ops::Gather) inputs[1] = instance.inputs[1].value;
+    if (op.kind == ops::SliceUpdate) inputs[2] = instance.inputs[2].value;
     std::vector<output_error_t> errors;
     for (array_t &carried : apply_op(op, inputs))
         errors.push_back({.carried = std::move(carried), .own = scalar(0)});

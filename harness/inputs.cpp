@@ -12,14 +12,23 @@ struct interval_t {
     bool whole = false;
 };
 
+/// Of one of the op's inputs, along the op's axis. Zero if that is not declared.
+int64_t length_along_axis(const op_t &op, size_t input) {
+    const dims_t dims = dims_of(op.inputs[input]);
+    const int64_t given = op.has(attr_t::axis) ? op.get<int64_t>(attr_t::axis) : 0;
+    const int64_t axis = given < 0 ? given + std::ssize(dims) : given;
+    return axis >= 0 && axis < std::ssize(dims) ? std::max<int64_t>(dims[axis], 0) : 0;
+}
+
+interval_t indices_up_to(int64_t last) {
+    return {0, static_cast<double>(std::max<int64_t>(last, 0)), true};
+}
+
 interval_t interval_for(const op_t &op, size_t index, const logical_tensor_t &tensor) {
-    if (op.kind == op_kind(graft_op_gather) && index == 1) {
-        const dims_t source = dims_of(op.inputs[0]);
-        const int64_t given = op.has(attr_t::axis) ? op.get<int64_t>(attr_t::axis) : 0;
-        const int64_t axis = given < 0 ? given + std::ssize(source) : given;
-        const bool is_known = axis >= 0 && axis < std::ssize(source) && source[axis] > 0;
-        return {0, is_known ? static_cast<double>(source[axis] - 1) : 0, true};
-    }
+    if (op.kind == op_kind(graft_op_gather) && index == 1)
+        return indices_up_to(length_along_axis(op, 0) - 1);
+    if (op.kind == op_kind(graft_op_slice_update) && index == 2)
+        return indices_up_to(length_along_axis(op, 0) - length_along_axis(op, 1));
     switch (tensor.data_type) {
     case dnnl_boolean: return {0, 1, true};
     case dnnl_u4: return {0, 15, true};

@@ -1,5 +1,6 @@
-// Slice, Split, Expand, Pad and Gather, each as the index of the source that an element comes from.
+// The extra ops that move elements, each as the index of the source that an element comes from.
 #include <algorithm>
+#include <numeric>
 
 #include "graph/op_classes.hpp"
 #include "harness/reference_parts.hpp"
@@ -97,6 +98,23 @@ array_t look_up(const op_t &op, const array_t &source, const array_t &indices) {
     return result;
 }
 
+array_t with_slice(const op_t &op, const array_t &source, const array_t &update, double start) {
+    const int64_t axis = from_front(attribute<int64_t>(op, attr_t::axis), source);
+    if (start < 0 || start > static_cast<double>(source.shape[axis] - update.shape[axis]))
+        lacks_meaning("a start that is out of range");
+    // Where each element of the source lies, and from that where those of the update go.
+    array_t places = source;
+    std::iota(places.values.begin(), places.values.end(), 0.0);
+    shape_t positions(update.shape[axis]);
+    std::iota(positions.begin(), positions.end(), static_cast<int64_t>(start));
+    places = picked(places, axis, positions);
+
+    array_t result = source;
+    for (size_t element = 0; element < update.values.size(); ++element)
+        result.values[static_cast<size_t>(places.values[element])] = update.values[element];
+    return result;
+}
+
 } // namespace
 
 std::vector<array_t> evaluate_movement(const op_t &op, const std::vector<const array_t *> &inputs) {
@@ -105,6 +123,8 @@ std::vector<array_t> evaluate_movement(const op_t &op, const std::vector<const a
     if (op.kind == ops::Split) return split(op, source);
     if (op.kind == ops::Pad) return {pad(op, source)};
     if (op.kind == ops::Gather) return {look_up(op, source, *inputs[1])};
+    if (op.kind == ops::SliceUpdate)
+        return {with_slice(op, source, *inputs[1], inputs[2]->values.at(0))};
     if (op.kind != ops::Expand) fail(dnnl_unimplemented, "the reference lacks ", op);
     shape_t wanted = op.get<shape_t>(attr_t::shape);
     std::ranges::replace(wanted, -1, 1);

@@ -46,7 +46,7 @@ array_t combine(const array_t &first, const array_t &second, const Function &fun
 
 array_t transpose(const array_t &source, const shape_t &order);
 
-/// Slice, Split, Expand, Pad or Gather. Fails with `unimplemented` for any other op.
+/// Slice, Split, Expand, Pad, Gather or SliceUpdate. Fails with `unimplemented` for any other op.
 std::vector<array_t> evaluate_movement(const op_t &op, const std::vector<const array_t *> &inputs);
 /// Convolution, MaxPool or AvgPool.
 array_t evaluate_window(const op_t &op, const std::vector<const array_t *> &inputs);

@@ -6,6 +6,7 @@
 #include "kernels/convolution/lowering.hpp"
 #include "kernels/indexing/gather_kernel.hpp"
 #include "kernels/indexing/integer_kernel.hpp"
+#include "kernels/indexing/slice_update_kernel.hpp"
 #include "kernels/matmul/lowering.hpp"
 #include "kernels/quantization/quantization.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -147,6 +148,10 @@ pattern_t gather() {
     return {"gather", op(Gather), {}, lower_gather};
 }
 
+pattern_t slice_update() {
+    return {"slice_update", op(SliceUpdate), {}, lower_slice_update};
+}
+
 pattern_t view() {
     return {"view", op({views, partial_views, assemblies}), {}, lower_view};
 }
@@ -157,7 +162,8 @@ const pattern_list_t &patterns() {
     static const auto &list = *new pattern_list_t(
         {attention(), gated_mlp(), sibling_matmuls(), matmul(), inverted_residual(),
          residual_block(), convolution(), pooling(), transposed_convolution(), group_norm(),
-         interpolation(), rows(), any_axis(), grouped_dequantize(), integers(), gather(), view()});
+         interpolation(), rows(), any_axis(), grouped_dequantize(), integers(), gather(),
+         slice_update(), view()});
     return list;
 }
 

@@ -35,7 +35,33 @@ TEST(ExtraOps, ElementsMoveAlikeInEveryType) {
         padded(g, x, {0, 2, 1}, {1, 0, 30}, 3);
         g.op(ops::Gather, {x, g.typed(dnnl_s64, {2, 4})}, {{attr_t::axis, int64_t{-1}}});
         g.op(ops::Gather, {g.typed(type, {50, 33}), g.input({3, 7}, {1, 3}, dnnl_s32)});
+        g.op(ops::SliceUpdate, {x, g.typed(type, {5, 3, 4}), g.typed(dnnl_s32, {})},
+             {{attr_t::axis, int64_t{-1}}});
         expect_right_every_way(g);
+    }
+}
+
+TEST(ExtraOps, KeysAreAppendedToACache) {
+    for (const int64_t count : {0, 1, 7, 300}) {
+        builder_t g;
+        const size_t keys = g.input({2, 3, count, 33}, {count * 99, 33, 99, 1});
+        g.op(ops::SliceUpdate, {g.input({2, 3, 300, 33}), keys, g.typed(dnnl_s64, {1})},
+             {{attr_t::axis, int64_t{2}}});
+        expect_right_every_way(g);
+    }
+}
+
+TEST(ExtraOps, ABadStartIsReported) {
+    builder_t g;
+    const size_t start = g.typed(dnnl_s64, {});
+    g.op(ops::SliceUpdate, {g.input({10, 4}), g.input({3, 4}), start});
+    const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+    runner_t runner(g.file(), {.guarded = true, .stream = dnnl::stream(engine)});
+    expect_right(g.file(), runner, {[&](const runner_t &own) { own.set(start, {7}); }});
+    for (const double index : {8.0, -1.0, 0x1p32}) {
+        runner.set(start, {index});
+        EXPECT_EQ(status_of([&] { runner.run(); }), dnnl_invalid_arguments);
+        EXPECT_THAT(graft_last_error(), HasSubstr("for 3 elements on an axis of length 10"));
     }
 }
 

@@ -22,7 +22,8 @@ enum graft_op_kind {
     graft_op_logical_not,
     graft_op_sin,
     graft_op_cos,
-    graft_op_erf
+    graft_op_erf,
+    graft_op_slice_update
 };
 
 enum graft_op_attr {

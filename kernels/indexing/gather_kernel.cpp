@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "graph/shapes.hpp"
+#include "kernels/indexing/indices.hpp"
 #include "kernels/indexing/strided_walk.hpp"
 
 namespace graft {
@@ -35,10 +36,8 @@ private:
         index_walk_ = strided_walk_t(indices_.dims, {indices_.strides});
         index_walk_.share_out(0, 1);
 
-        // Each element is brought in twice: to be read, and to be written.
-        const double cycles_per_element =
-            2 * static_cast<double>(element_bytes()) * cycles_per_byte;
-        split_ = will_run(name(), walk_.share_out(cycles_per_element, context.machine.cores));
+        split_ =
+            will_run(name(), walk_.share_out(cycles_to_copy(result_.type), context.machine.cores));
         return nullptr;
     }
 
@@ -51,14 +50,6 @@ private:
         });
     }
 
-    int64_t element_bytes() const { return bytes_of(result_.type, 1); }
-
-    int64_t index_at(const frame_t &frame, int64_t offset) const {
-        const std::byte *data = frame.at(indices_);
-        return indices_.type == dnnl_s64 ? reinterpret_cast<const int64_t *>(data)[offset]
-                                         : reinterpret_cast<const int32_t *>(data)[offset];
-    }
-
     bool is_valid(int64_t index) const {
         return index >= least_index_ && index < source_.dims[axis_];
     }
@@ -66,7 +57,7 @@ private:
     void check_indices(const frame_t &frame) const {
         index_walk_.for_each_run(0, INT64_MAX, [&](const auto &runs, int64_t count) {
             for (int64_t i = 0; i < count; ++i) {
-                const int64_t index = index_at(frame, runs[0].offset + i * runs[0].stride);
+                const int64_t index = index_at(frame, indices_, runs[0].at(i));
                 require(is_valid(index), "Gather has the index ", index, " for an axis of length ",
                         source_.dims[axis_]);
             }
@@ -74,23 +65,20 @@ private:
     }
 
     void copy(const frame_t &frame, const strided_walk_t::runs_t &runs, int64_t count) const {
-        const int64_t size = element_bytes();
+        const int64_t size = bytes_of(result_.type, 1);
         // The row of an embedding goes in one piece, and anything else an element at a time.
         const bool is_one_piece =
             runs[indices].stride == 0 && runs[source].stride == 1 && runs[result].stride == 1;
         const int64_t piece = is_one_piece ? count : 1;
         for (int64_t i = 0; i < count; i += piece) {
-            const auto offset_in = [&](tensor_number_t tensor) {
-                return runs[tensor].offset + i * runs[tensor].stride;
-            };
-            std::byte *to = frame.at(result_) + offset_in(result) * size;
-            const int64_t index = index_at(frame, offset_in(indices));
+            std::byte *to = frame.at(result_) + runs[result].at(i) * size;
+            const int64_t index = index_at(frame, indices_, runs[indices].at(i));
             if (!is_valid(index)) {
                 std::memset(to, 0, piece * size);
                 continue;
             }
             const int64_t position = index < 0 ? index + source_.dims[axis_] : index;
-            const int64_t from = offset_in(source) + position * source_.strides[axis_];
+            const int64_t from = runs[source].at(i) + position * source_.strides[axis_];
             std::memcpy(to, frame.at(source_) + from * size, piece * size);
         }
     }

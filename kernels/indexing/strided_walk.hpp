@@ -11,6 +11,8 @@ namespace graft {
 struct run_t {
     int64_t offset; ///< Of the first, in elements from the tensor's own first.
     int64_t stride;
+
+    int64_t at(int64_t element) const { return offset + element * stride; }
 };
 
 class strided_walk_t {

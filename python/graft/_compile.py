@@ -123,7 +123,7 @@ class StandInState:
         self.dynamic = dynamic
         self.replacement: Callable[..., Any] | None = None
         self._warns = warns
-        self._compiled: CompiledFunction | None = None
+        self._compiled: Any = None
         self._children: dict[str, Any] = {}
 
     def forward(self) -> Callable[..., Any]:
@@ -133,7 +133,11 @@ class StandInState:
             self._compiled = CompiledFunction(
                 self.model.forward, self.options, self.dynamic, self._warns
             )
-        return self._compiled
+            if is_decoder(type(self.model)) and not self.model.config.is_encoder_decoder:  # type: ignore[union-attr]
+                from graft._generation import Steps
+
+                self._compiled = Steps(self.model, self.options, self._compiled)
+        return self._compiled  # type: ignore[no-any-return]
 
     def stand_in_for(self, name: str, child: nn.Module) -> nn.Module:
         if original_of(self._children.get(name)) is not child:
@@ -141,13 +145,21 @@ class StandInState:
         return self._children[name]  # type: ignore[no-any-return]
 
 
+def is_decoder(model_class: type) -> bool:
+    """Whether it is a model of transformers that generates, and says that it takes a static cache."""
+    return hasattr(model_class, "generate") and getattr(model_class, "_can_compile_fullgraph", False)
+
+
 @functools.cache
 def stand_in_class(original: type) -> type:
     """It has the original's name, by which transformers looks up what a model can do."""
+    bases: tuple[type, ...] = (StandIn, original)
+    if is_decoder(original):
+        from graft._generation import Generating
+
+        bases = (StandIn, Generating, original)
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
-    return type(original)(
-        original.__name__, (StandIn, original), {**names, "__slots__": ("_graft",)}
-    )  # type: ignore[no-any-return]
+    return type(original)(original.__name__, bases, {**names, "__slots__": ("_graft",)})  # type: ignore[no-any-return]
 
 
 def stand_in(model: nn.Module, options: Options, dynamic: bool | None, warns: bool = True) -> Any:

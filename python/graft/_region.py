@@ -7,7 +7,7 @@ import functools
 import time
 import warnings
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from torch.fx.node import map_arg
 from graft import _native
 from graft._constants import Binding, ConstantStore
 from graft._lowering import Builder, Context
+from graft._lowering.appending import APPEND
 from graft._nodes import TYPES, Dim, Shape, dims_of, example, is_tensor, layout_of, shape_of
 from graft._statistics import counts
 
@@ -78,7 +79,9 @@ class Region:
     """Its arguments are its variables, its sizes, its weights, and what only PyTorch would read."""
 
     def __init__(self, members: Sequence[Node], results: Sequence[Node], context: Context) -> None:
-        self.results = results
+        appends = [node for node in results if node.target is APPEND]
+        fresh = [node for node in results if node.target is not APPEND]
+        self.results = [*appends, *fresh]
         self._nodes, inputs = reach_of(members, context)
         b = Builder(context, set(members))
         for node in members:
@@ -91,7 +94,7 @@ class Region:
 
         self._traced_results = [
             Result(shape_of(node), dims_of(example(node).stride()), example(node).dtype)
-            for node in results
+            for node in fresh
         ]
         self._numbers = list(b.numbers.values())
         self._open_sizes = len(b.sizes)
@@ -103,6 +106,8 @@ class Region:
         self._sizes: list[Dim] = [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
 
         variables = list(b.variables.values())
+        self._appended = [variables.index(node.all_input_nodes[0]) for node in appends]
+        """The variables that are results too."""
         weights = [node for node in inputs if node in context.recipes]
         others = [node for node in inputs if node not in context.recipes and node not in variables]
         self.arguments: list[Node | Dim] = [*variables, *self._sizes, *weights, *others]
@@ -131,6 +136,12 @@ class Region:
 
     def run(self, *arguments: Any) -> Sequence[torch.Tensor]:
         start = time.perf_counter()
+        prepared = self.prepare(*arguments)
+        counts.seconds += time.perf_counter() - start
+        return prepared()
+
+    def prepare(self, *arguments: Any) -> Callable[[], Sequence[torch.Tensor]]:
+        """Returns what runs it on the values that these variables then have, and these weights."""
         variables = arguments[self._variables]
         binding = self._store.binding_for(arguments[self._weights])
         key = (
@@ -142,15 +153,28 @@ class Region:
         compiled = self._compiled.get(key) or self._compile(key, arguments, binding)
         if isinstance(compiled, _native.CoreError):
             self._warn(compiled)
-            return self._run_in_pytorch(arguments)
+            return functools.partial(self._run_in_pytorch, arguments)
 
+        appended = [variables[position] for position in self._appended]
+        addresses = array("Q", map(torch.Tensor.data_ptr, (*variables, *compiled.numbers)))
+        addresses += binding.addresses
+        addresses.extend(map(torch.Tensor.data_ptr, appended))
+        return functools.partial(self._execute, compiled, addresses, appended, arguments, binding)
+
+    def _execute(
+        self,
+        compiled: Compiled,
+        known_addresses: array[int],
+        appended: list[torch.Tensor],
+        arguments: Sequence[Any],
+        _kept_alive: Binding,
+    ) -> Sequence[torch.Tensor]:
+        start = time.perf_counter()
         results = [
             torch.empty_strided(each.shape, each.strides, dtype=each.dtype, device="cpu")
             for each in compiled.results
         ]
-        addresses = array("Q", map(torch.Tensor.data_ptr, (*variables, *compiled.numbers)))
-        addresses += binding.addresses
-        addresses.extend(map(torch.Tensor.data_ptr, results))
+        addresses = known_addresses + array("Q", map(torch.Tensor.data_ptr, results))
         try:
             if _profiler_enabled():
                 run_profiled(compiled.executable, addresses)
@@ -158,12 +182,12 @@ class Region:
                 compiled.executable.run(addresses)
         except _native.CoreError as error:
             # For an index that is out of range, PyTorch raises the error that programs expect.
-            results = self._run_in_pytorch(arguments)
+            in_pytorch = self._run_in_pytorch(arguments)
             self._warn(error)
-            return results
+            return in_pytorch
         counts.region_calls += 1
         counts.seconds += time.perf_counter() - start
-        return results
+        return appended + results
 
     def _compile(
         self, key: object, arguments: Sequence[Any], binding: Binding
@@ -209,7 +233,8 @@ class Region:
         ]
         inputs = _native.Ports([layout_of(each) for each in (*variables, *numbers)])
         outputs = _native.Ports(
-            [_native.Layout(TYPES[each.dtype], each.shape, each.strides) for each in results]
+            [layout_of(variables[position]) for position in self._appended]
+            + [_native.Layout(TYPES[each.dtype], each.shape, each.strides) for each in results]
         )
         executable = _native.Executable(
             self.program,

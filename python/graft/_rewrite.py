@@ -91,7 +91,8 @@ def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rew
             regions.append(Region(nodes, kept, plan.context))
             arguments = tuple(map(copy_of, regions[-1].arguments))
             call = graph.call_function(call_of(regions[-1]), arguments)
-            for position, node in enumerate(kept):
+            call.meta["region"] = regions[-1]
+            for position, node in enumerate(regions[-1].results):
                 copies[node] = graph.call_function(operator.getitem, (call, position))
     use_eager_casts(graph)
     return Rewritten(graph, plan, regions)

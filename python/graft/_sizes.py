@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,4 +51,13 @@ class Sizes:
                 proxies[dim] = sympy_interp(PythonReferenceAnalysis, symbols, dim)
             return proxies[dim]
 
-        return lambda dim: dim if isinstance(dim, int) else proxy_of(dim).node
+        def write(dim: Dim) -> Any:
+            if isinstance(dim, int):
+                return dim
+            last = next(iter(reversed(graph.nodes)))
+            size = proxy_of(dim).node
+            for added in itertools.takewhile(lambda node: node is not last, reversed(graph.nodes)):
+                added.meta["is_size"] = True
+            return size
+
+        return write

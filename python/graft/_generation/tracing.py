@@ -1,0 +1,183 @@
+"""Traces a step of a decoder, with the position in its cache as a tensor.
+
+The model sees what it would with transformers' own static cache: keys and values for a whole window
+of positions, and a mask that hides those beyond the present one. So one graph serves every position.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+from transformers.cache_utils import Cache, DynamicLayer
+from transformers.masking_utils import create_masks_for_generate
+
+from graft._generation.cache import HeadShape
+from graft._lowering.appending import APPEND
+from graft._nodes import example, written_by
+from graft._options import Options
+from graft._rewrite import Rewritten, rewrite
+
+
+class UntraceableError(Exception):
+    """Why the steps of a model go through Dynamo instead."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    batch: int
+    tokens: int
+    """New ones, in each sequence."""
+    window: int
+    """The positions that attention sees, masked or not."""
+
+
+class TracedLayer(DynamicLayer):
+    is_compileable = True
+
+    def __init__(self, start: torch.Tensor, window: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._start = start
+        self._window = window
+        self.appended: list[torch.Tensor] = []
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        for new in (keys, values):
+            batch, heads, _tokens, size = new.shape
+            # Its shape is known only now. It becomes an input of the graph afterwards.
+            window = new.new_empty((batch, heads, self._window, size))
+            self.appended.append(APPEND(window, new, self._start))
+        self.keys, self.values = self.appended[-2:]
+        return self.keys, self.values
+
+    def get_mask_sizes(self, _query_length: int) -> tuple[int, int]:
+        return self._window, 0
+
+    def get_seq_length(self) -> Any:
+        return self._start
+
+
+def with_window_inputs(module: GraphModule, appended: Sequence[Node]) -> list[HeadShape]:
+    """Makes the cache of each of these nodes an input, after all others."""
+    graph, shapes = module.graph, []
+    last = graph.find_nodes(op="placeholder")[-1]
+    for node in appended:
+        made = node.all_input_nodes[0]
+        with graph.inserting_after(last):
+            last = graph.placeholder(f"window_{len(shapes)}")
+        last.meta["val"] = window = example(made)
+        made.replace_all_uses_with(last)
+        shapes.append(HeadShape(int(window.shape[1]), int(window.shape[3]), window.dtype))
+    graph.eliminate_dead_code()
+    return shapes
+
+
+class Trace:
+    """The inputs of its graph are the given tensors, the padding mask, the start, and the windows.
+
+    The results are the tensors of the model's output, and then the windows again.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        layers: int,
+        tensors: Mapping[str, torch.Tensor],
+        settings: Mapping[str, Any],
+        extent: Extent,
+        options: Options,
+    ) -> None:
+        self._shape_env = ShapeEnv(duck_shape=False)
+        # PyTorch takes a symbolic size to be at least two.
+        self._open = [name for name, size in vars(extent).items() if size > 1]
+        symbols = {name: self._symbol(name, getattr(extent, name)) for name in self._open}
+        mode = FakeTensorMode(
+            shape_env=self._shape_env, allow_non_fake_inputs=True, static_shapes=True
+        )
+
+        def step(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            *given, padding, start = inputs
+            cache = Cache(layers=[TracedLayer(start, padding.shape[1]) for _ in range(layers)])
+            return self._call(model, dict(zip(tensors, given, strict=True)), settings, padding, cache)
+
+        with mode:
+            inputs = fake_inputs(tensors, extent, Extent(**vars(extent) | symbols))
+            self.module = make_fx(step)(*inputs)
+            if any(map(written_by, self.module.graph.nodes)):
+                self.module = make_fx(torch.func.functionalize(self.module))(*inputs)
+        graph = self.module.graph
+        if any(map(written_by, graph.nodes)):
+            raise UntraceableError("it writes to its inputs or its buffers")
+        results: Any = graph.output_node().args[0]
+        self.head_shapes = with_window_inputs(self.module, results[-2 * layers :])
+        self.result_count = len(results) - 2 * layers
+        self.rewritten: Rewritten = rewrite(
+            graph, graph.find_nodes(op="get_attr", sort=False), options
+        )
+        self._guards = self._shape_env.produce_guards_expression(list(symbols.values()))
+
+    def _symbol(self, name: str, hint: int) -> Any:
+        symbol = self._shape_env.create_symbol(hint, ConstantSource(name))
+        return self._shape_env.create_symintnode(symbol, hint=hint)
+
+    def _call(
+        self,
+        model: Any,
+        given: dict[str, torch.Tensor],
+        settings: Mapping[str, Any],
+        padding: torch.Tensor,
+        cache: Any,
+    ) -> list[torch.Tensor]:
+        tokens = given.get("input_ids", given.get("inputs_embeds"))
+        assert tokens is not None
+        like = torch.empty((*tokens.shape[:2], 0), dtype=model.dtype)
+        mask = create_masks_for_generate(
+            model.config, like, padding, cache, given.get("position_ids")
+        )
+        output = model.forward(**given, **settings, attention_mask=mask, past_key_values=cache)
+
+        leaves, self._structure = pytree.tree_flatten(output, is_leaf=lambda each: each is cache)
+        self._is_cache = [each is cache for each in leaves]
+        results = [each for each in leaves if each is not cache]
+        if not all(map(torch.is_tensor, results)):
+            raise UntraceableError("it returns more than tensors and its cache")
+        if any(len(layer.appended) != 2 for layer in cache.layers):
+            raise UntraceableError("not every layer appends to the cache once")
+        return [*results, *(each for layer in cache.layers for each in layer.appended)]
+
+    def serves(self, extent: Extent) -> bool:
+        """Whether the model's code would take the same branches for it."""
+        if self._open != [name for name, size in vars(extent).items() if size > 1]:
+            return False
+        sizes = [getattr(extent, name) for name in self._open]
+        return not self._guards or self._shape_env.evaluate_guards_expression(self._guards, sizes)
+
+    def attribute(self, node: Node) -> Any:
+        """The weight that a node of the graph fetches."""
+        return operator.attrgetter(str(node.target))(self.module)
+
+    def output_of(self, results: Sequence[torch.Tensor], cache: Any) -> Any:
+        """What the model returns."""
+        rest = iter(results)
+        leaves = [cache if is_cache else next(rest) for is_cache in self._is_cache]
+        return pytree.tree_unflatten(leaves, self._structure)
+
+
+def fake_inputs(
+    tensors: Mapping[str, torch.Tensor], actual: Extent, traced: Extent
+) -> list[torch.Tensor]:
+    inputs = []
+    for each in tensors.values():
+        batch = traced.batch if len(each) == actual.batch else 1
+        inputs.append(torch.empty((batch, traced.tokens, *each.shape[2:]), dtype=each.dtype))
+    padding = torch.empty((traced.batch, traced.window), dtype=torch.bool)
+    return [*inputs, padding, torch.empty((), dtype=torch.int64)]
