@@ -31,6 +31,12 @@ void handed_constants_t::batch_t::pin(const constant_key_t &key,
     pinned.emplace(constant_key_t(recipe, key.addresses), pack());
 }
 
+void handed_constants_t::batch_t::share(const batch_t &other, size_t other_id, size_t id) {
+    constants.emplace(id, other.constants.at(other_id));
+    for (const auto &entry : other.pinned)
+        pin(entry.first, [&] { return entry.second; });
+}
+
 const handed_constant_t *handed_constants_t::reader_t::find(size_t id) const {
     const auto found = owner_.all_.constants.find(id);
     return found == owner_.all_.constants.end() ? nullptr : &found->second;

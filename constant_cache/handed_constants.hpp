@@ -32,6 +32,8 @@ public:
     struct batch_t {
         /// Calls `pack` unless the key is there already.
         void pin(const constant_key_t &key, function_ref_t<std::shared_ptr<const buffer_t>()> pack);
+        /// Adds one constant of another batch under a new id, with all that is pinned there.
+        void share(const batch_t &other, size_t other_id, size_t id);
 
         std::unordered_map<size_t, handed_constant_t> constants; ///< By tensor id.
         std::list<recipe_t> recipes;                             ///< The keys point to these.

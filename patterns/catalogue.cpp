@@ -4,6 +4,7 @@
 #include "kernels/attention/attention_kernel.hpp"
 #include "kernels/composite/lowering.hpp"
 #include "kernels/convolution/lowering.hpp"
+#include "kernels/indexing/embedding_kernel.hpp"
 #include "kernels/indexing/gather_kernel.hpp"
 #include "kernels/indexing/integer_kernel.hpp"
 #include "kernels/indexing/slice_update_kernel.hpp"
@@ -58,6 +59,10 @@ pattern_t sibling_matmuls() {
 
 pattern_t matmul() {
     return {"matmul", linear(operand()), then_any(elementwise), lower_matmul};
+}
+
+pattern_t embedding() {
+    return {"embedding", op(Gather, operand(), any()), {}, lower_embedding};
 }
 
 refusal_t is_grouped(const op_t &convolution) {
@@ -160,7 +165,7 @@ pattern_t view() {
 
 const pattern_list_t &patterns() {
     static const auto &list = *new pattern_list_t(
-        {attention(), gated_mlp(), sibling_matmuls(), matmul(), inverted_residual(),
+        {attention(), gated_mlp(), sibling_matmuls(), matmul(), embedding(), inverted_residual(),
          residual_block(), convolution(), pooling(), transposed_convolution(), group_norm(),
          interpolation(), rows(), any_axis(), grouped_dequantize(), integers(), gather(),
          slice_update(), view()});

@@ -41,6 +41,24 @@ TEST(ExtraOps, ElementsMoveAlikeInEveryType) {
     }
 }
 
+TEST(ExtraOps, AnEmbeddingDequantizesJustItsRows) {
+    for (const data_type_t codes : {dnnl_u4, dnnl_s4, dnnl_u8, dnnl_s8}) {
+        for (const auto &[group, zeros] :
+             {std::pair{shape_t{1, 32}, codes}, {{1, 96}, no_type}, {{5, 3}, dnnl_s8}}) {
+            builder_t g;
+            const size_t table = g.grouped(codes, {45, 96}, group, zeros);
+            g.op(ops::Gather, {table, g.input({3, 7}, {1, 3}, dnnl_s32)});
+            EXPECT_EQ(kernels_of(g), "embedding");
+            expect_right_every_way(g);
+        }
+    }
+    builder_t g;
+    g.op(ops::Gather, {g.constant({45, 37}, {1, 50}, dnnl_bf16), g.typed(dnnl_s64, {})});
+    g.op(ops::Gather, {g.grouped(dnnl_u8, {9, 32}, {1, 32}, no_type), g.typed(dnnl_s64, {0})});
+    g.op(ops::Gather, {g.grouped(dnnl_u4, {9, 33}, {1, 11}, dnnl_u4), g.typed(dnnl_s64, {900})});
+    expect_right_every_way(g);
+}
+
 TEST(ExtraOps, KeysAreAppendedToACache) {
     for (const int64_t count : {0, 1, 7, 300}) {
         builder_t g;

@@ -122,6 +122,43 @@ TEST_F(Handover, PackedWeightsAreHeldJustOnce) {
     EXPECT_NEAR(static_cast<double>(allocated_bytes - before), 1 << 20, 1024);
 }
 
+/// A lookup and a head on one table of [200, 128], in groups of so many if it is quantized.
+builder_t tied_model(data_type_t type, int64_t group, dnnl_fpmath_mode_t fpmath) {
+    builder_t g;
+    g.settings.fpmath = fpmath;
+    std::vector<size_t> table = {g.constant({200, 128}, {}, type)};
+    if (group > 0) table.push_back(g.constant({200, 128 / group}, {}, dnnl_f16));
+    if (group > 0) table.push_back(g.constant({200, 128 / group}, {}, dnnl_u8));
+    const auto values = [&] {
+        if (group == 0) return table[0];
+        return g.op(
+            DynamicDequantize, table,
+            {{attr_t::qtype, std::string("per_group")}, {attr_t::group_shape, shape_t{1, group}}},
+            dnnl_f32);
+    };
+    const size_t rows = g.op(op_kind(graft_op_gather), {values(), g.typed(dnnl_s64, {40})});
+    g.op(ReLU, {rows});
+    g.op(MatMul, {rows, values()}, {{attr_t::transpose_b, true}});
+    return g;
+}
+
+TEST_F(Handover, ATiedTableIsHeldJustAsTheHeadPacksIt) {
+    constexpr std::pair<data_type_t, int64_t> tables[] = {
+        {dnnl_f32, 0}, {dnnl_f16, 0}, {dnnl_s4, 32}, {dnnl_u8, 64}, {dnnl_s8, 128}};
+    for (const auto &[type, group] : tables) {
+        // Under `any`, f32 weights would be rounded on some CPUs.
+        const builder_t g =
+            tied_model(type, group, group > 0 ? dnnl_fpmath_mode_any : dnnl_fpmath_mode_strict);
+        runner_t runner = runner_for(g);
+        ASSERT_EQ(runner.steps(), 1);
+        const harness::arrays_t given = runner.inputs();
+        const int64_t before = allocated_bytes;
+        hand_over(runner, constants_of(runner));
+        EXPECT_LT(allocated_bytes - before, bytes_of(type, 200 * 128) * 3 / 2);
+        expect_right_with(g, runner, given);
+    }
+}
+
 TEST_F(Handover, MistakesAreNamedAndChangeNothing) {
     builder_t g;
     g.linear(g.input({2, 32}), 32, 32);

@@ -69,7 +69,16 @@ public:
     /// Packs and pins these constant inputs, or copies those that a kernel reads as they are. No
     /// compile with the same owner reads the caller's memory again. Returns when all that is done,
     /// and changes nothing if it fails.
-    void hand_over(const threads_t &threads, std::span<const handover_t> constants) const;
+    void hand_over(const threads_t &threads, std::span<const handover_t> constants) const {
+        owner_->handed.add(take_over(threads, constants));
+    }
+    /// The first half of that, for a host whose partitions share constants. It gives each of their
+    /// owners a copy of the result, under the ids that they know.
+    handed_constants_t::batch_t take_over(const threads_t &threads,
+                                          std::span<const handover_t> constants) const;
+    /// The ids of the inputs that kernels pack, in the smallest groups that can be handed over
+    /// without a copy. A host that frees each group in turn never holds all its weights twice.
+    std::vector<std::vector<size_t>> handover_groups() const;
     bool is_handed_over(size_t id) const { return owner_->handed.has(id); }
 
 private:

@@ -1,5 +1,10 @@
 // How a compiled partition takes constants over, and checks that it can run on those taken over.
 #include <atomic>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include <boost/pending/disjoint_sets.hpp>
 
 #include "backend/core/compiled_partition.hpp"
 #include "base/failure.hpp"
@@ -44,7 +49,7 @@ int64_t span_bytes_of(const logical_tensor_t &tensor) {
 
 } // namespace
 
-/// One call of `hand_over`. It collects all that the owner is to keep, and then gives it at once.
+/// One call of `take_over`. It collects all that an owner is to keep.
 class compiled_partition_t::handover_planner_t {
 public:
     handover_planner_t(const compiled_partition_t &compiled, std::span<const handover_t> constants)
@@ -66,7 +71,7 @@ public:
         }
     }
 
-    void run(const threads_t &threads) {
+    handed_constants_t::batch_t run(const threads_t &threads) {
         for_each_kernel([&](const stage_t &stage, const kernel_base_t &kernel) {
             const bool stays_packed = can_pin(stage, kernel) && kernel.packs_alike_for_all_shapes();
             for_each_plain_read(stage, kernel, stays_packed,
@@ -77,11 +82,11 @@ public:
         for_each_kernel([&](const stage_t &stage, const kernel_base_t &kernel) {
             if (can_pin(stage, kernel)) pin(stage, kernel, threads);
         });
-        compiled_.owner_->handed.add(std::move(batch_));
 
         // The caller is about to free this memory, so nothing that was packed from it is of use.
         for (size_t port = 0; port < given_.size(); ++port)
             if (given_[port] != nullptr) invalidate_constants_in(memory_of(port));
+        return std::move(batch_);
     }
 
 private:
@@ -133,12 +138,34 @@ private:
     handed_constants_t::batch_t batch_;
 };
 
-void compiled_partition_t::hand_over(const threads_t &threads,
-                                     std::span<const handover_t> constants) const {
+std::vector<std::vector<size_t>> compiled_partition_t::handover_groups() const {
+    boost::disjoint_sets_with_storage<> sets(ports_.size());
+    std::set<size_t> packed_ports;
+    for (const stage_t &stage : stages_) {
+        for (const auto &kernel : stage.plan->sequence.kernels()) {
+            const indices_t buffers = packed_buffers(*kernel);
+            const auto is_port = [&](int buffer) { return port_of(stage, buffer) >= 0; };
+            if (!std::ranges::all_of(buffers, is_port)) continue;
+            for (const int buffer : buffers) {
+                sets.union_set<size_t>(port_of(stage, buffers[0]), port_of(stage, buffer));
+                packed_ports.insert(port_of(stage, buffer));
+            }
+        }
+    }
+    std::map<size_t, std::vector<size_t>> by_set;
+    for (const size_t port : packed_ports)
+        by_set[sets.find_set(port)].push_back(ports_[port].tensor.id);
+    const auto groups = std::views::values(by_set);
+    return {groups.begin(), groups.end()};
+}
+
+handed_constants_t::batch_t
+compiled_partition_t::take_over(const threads_t &threads,
+                                std::span<const handover_t> constants) const {
     // Queued work could not be waited for here, so the calling thread does it alone.
     const threads_t alone;
     const bool queues = threads.style() == threads_t::style_t::queue;
-    handover_planner_t(*this, constants).run(queues ? alone : threads);
+    return handover_planner_t(*this, constants).run(queues ? alone : threads);
 }
 
 [[gnu::noinline]] void compiled_partition_t::use_handed(std::span<std::byte *> addresses) const {

@@ -14,8 +14,9 @@ namespace {
 class gather_kernel_t final : public kernel_base_t {
 public:
     explicit gather_kernel_t(const gather_t &problem)
-        : source_(problem.source), indices_(problem.indices), result_(problem.result),
-          axis_(problem.axis), least_index_(problem.is_signed ? -source_.dims[axis_] : 0) {}
+        : source_(problem.source),
+          indices_(problem.indices, source_.dims[problem.axis], problem.is_signed),
+          result_(problem.result), axis_(problem.axis) {}
 
     const char *name() const override { return "gather"; }
 
@@ -23,18 +24,17 @@ private:
     enum tensor_number_t : uint8_t { result, source, indices };
 
     refusal_t compile_impl(const context_t &context) override {
+        const tensor_t &list = indices_.tensor();
         will_read(source_);
-        will_read(indices_);
+        will_read(list);
         will_write(result_);
 
         dims_t source_strides = source_.sliced(axis_).strides;
-        source_strides.insert(source_strides.begin() + axis_, indices_.dims.size(), 0);
+        source_strides.insert(source_strides.begin() + axis_, list.dims.size(), 0);
         dims_t index_strides(source_.dims.size() - 1, 0);
-        index_strides.insert(index_strides.begin() + axis_, indices_.strides.begin(),
-                             indices_.strides.end());
+        index_strides.insert(index_strides.begin() + axis_, list.strides.begin(),
+                             list.strides.end());
         walk_ = strided_walk_t(result_.dims, {result_.strides, source_strides, index_strides});
-        index_walk_ = strided_walk_t(indices_.dims, {indices_.strides});
-        index_walk_.share_out(0, 1);
 
         split_ =
             will_run(name(), walk_.share_out(cycles_to_copy(result_.type), context.machine.cores));
@@ -43,24 +43,10 @@ private:
 
     void execute_impl(const call_t &call) const override {
         // A queued step has nobody to tell, so there a bad index yields zeros.
-        if (!call.asynchronous()) check_indices(call.frame());
+        if (!call.asynchronous()) indices_.check(call.frame());
         call.parallel_for(split_, [this](const frame_t &frame, int64_t task, int) {
             walk_.for_each_run(task, INT64_MAX,
                                [&](const auto &runs, int64_t count) { copy(frame, runs, count); });
-        });
-    }
-
-    bool is_valid(int64_t index) const {
-        return index >= least_index_ && index < source_.dims[axis_];
-    }
-
-    void check_indices(const frame_t &frame) const {
-        index_walk_.for_each_run(0, INT64_MAX, [&](const auto &runs, int64_t count) {
-            for (int64_t i = 0; i < count; ++i) {
-                const int64_t index = index_at(frame, indices_, runs[0].at(i));
-                require(is_valid(index), "Gather has the index ", index, " for an axis of length ",
-                        source_.dims[axis_]);
-            }
         });
     }
 
@@ -72,24 +58,22 @@ private:
         const int64_t piece = is_one_piece ? count : 1;
         for (int64_t i = 0; i < count; i += piece) {
             std::byte *to = frame.at(result_) + runs[result].at(i) * size;
-            const int64_t index = index_at(frame, indices_, runs[indices].at(i));
-            if (!is_valid(index)) {
+            const std::optional<int64_t> position =
+                indices_.position_at(frame, runs[indices].at(i));
+            if (!position) {
                 std::memset(to, 0, piece * size);
                 continue;
             }
-            const int64_t position = index < 0 ? index + source_.dims[axis_] : index;
-            const int64_t from = runs[source].at(i) + position * source_.strides[axis_];
+            const int64_t from = runs[source].at(i) + *position * source_.strides[axis_];
             std::memcpy(to, frame.at(source_) + from * size, piece * size);
         }
     }
 
     tensor_t source_;
-    tensor_t indices_;
+    index_list_t indices_;
     tensor_t result_;
     int64_t axis_;
-    int64_t least_index_;
     strided_walk_t walk_;
-    strided_walk_t index_walk_; ///< As one task.
     split_t split_;
 };
 

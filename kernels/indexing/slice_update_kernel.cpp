@@ -39,6 +39,7 @@ private:
         will_read(start_);
         will_write(result_);
 
+        if (update_.empty()) return nullptr;
         walk_ = strided_walk_t(update_.dims, {result_.strides, update_.strides});
         split_ =
             will_run(name(), walk_.share_out(cycles_to_copy(result_.type), context.machine.cores));

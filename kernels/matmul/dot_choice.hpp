@@ -19,6 +19,12 @@ struct dot_operands_t {
     layout_t layout = layout_t::panels;
 };
 
+/// For `dot_operands_t`, given how many values of K share a scale.
+constexpr bool groups_hold_blocks(int64_t depth, int64_t group) {
+    return depth >= simd::source_block_depth &&
+           (group >= depth || group % simd::source_block_depth == 0);
+}
+
 /// The fastest row that this CPU has, and that the operands and the fpmath mode allow. Whatever the
 /// weights, there is one in f32.
 const simd::dot_t &choose_dot(const dot_operands_t &operands = {});

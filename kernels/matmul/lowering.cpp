@@ -33,8 +33,7 @@ dot_operands_t operands_of_product(const context_t &context, const indices_t &no
     const int64_t group = group_depth_of(context, product, weights);
     if (group == depth && has_exact_sums(context, source, weights, depth))
         operands.source = context.tensors[source.value].type;
-    operands.groups_hold_blocks = depth >= simd::source_block_depth &&
-                                  (group == depth || group % simd::source_block_depth == 0);
+    operands.groups_hold_blocks = groups_hold_blocks(depth, group);
     return operands;
 }
 

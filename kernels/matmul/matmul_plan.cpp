@@ -69,7 +69,9 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
             const gemm_t &gemm = cached_.gemms[i];
             weights_[i].packed_matrix_bytes = gemm.offset(0, round_up(cols_, panel_cols()));
             const auto in_headers = source_quantization_ ? nullptr : weights_[i].parameters;
-            will_pack(std::make_unique<weights_packer_t>(matrices[i], gemm, in_headers), readers);
+            will_pack(std::make_unique<weights_packer_t>(matrices[i], gemm.dot(), gemm.layout(),
+                                                         in_headers),
+                      readers);
         }
     }
     first_packed_ = problem_->sibling ? problem_->sibling->position : 0;

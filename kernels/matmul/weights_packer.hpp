@@ -10,10 +10,9 @@ namespace graft {
 /// Every number of rows reads this one layout, so all batch sizes share the entry.
 class weights_packer_t final : public packer_t {
 public:
-    /// The gemm is the one that will read them, and the parameters are its own.
-    weights_packer_t(tensor_t weights, const gemm_t &gemm,
+    weights_packer_t(tensor_t weights, const simd::dot_t &dot, const panel_layout_t &layout,
                      std::shared_ptr<const code_parameters_t> parameters)
-        : weights_(std::move(weights)), dot_(gemm.dot()), layout_(gemm.layout()),
+        : weights_(std::move(weights)), dot_(dot), layout_(layout),
           parameters_(std::move(parameters)) {}
 
     small_vector_t<tensor_t, 1> sources() const override;

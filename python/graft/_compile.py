@@ -133,7 +133,7 @@ class StandInState:
             self._compiled = CompiledFunction(
                 self.model.forward, self.options, self.dynamic, self._warns
             )
-            if is_decoder(type(self.model)) and not self.model.config.is_encoder_decoder:  # type: ignore[union-attr]
+            if is_decoder(type(self.model)):
                 from graft._generation import Steps
 
                 self._compiled = Steps(self.model, self.options, self._compiled)

@@ -6,6 +6,7 @@ from torch._dynamo.utils import counters
 
 import graft
 from graft import _backend
+from graft._generation import steps
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +16,7 @@ def fresh():
     counters.clear()
     _backend.warn_about_gradients.cache_clear()
     _backend.warn_that_nothing_ran.cache_clear()
+    steps.warn_of_slow_steps.cache_clear()
     with torch.no_grad():
         yield
 

@@ -129,7 +129,7 @@ def holds(cache: DynamicCache, shapes: Sequence[HeadShape], batch: int) -> bool:
 
 def make_plain(cache: Any) -> None:
     """For Dynamo, which traces the code of the layers."""
-    layers = getattr(cache, "layers", [])
+    layers = getattr(getattr(cache, "self_attention_cache", cache), "layers", [])
     for index, layer in enumerate(layers):
         if type(layer) is RoomyLayer:
             layers[index] = layer.as_plain()

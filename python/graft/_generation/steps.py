@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import inspect
+import operator
 import threading
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,67 +17,17 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from graft._generation import cache as caches
+from graft._generation.calls import Call, UntraceableError, need, window_for
 from graft._generation.model_state import ModelState, has_hooks
 from graft._generation.replay import Replay
-from graft._generation.tracing import Extent, Trace, UntraceableError
+from graft._generation.tracing import Trace
 from graft._lowering.appending import POSITIONS
 from graft._options import Options
 
-PER_TOKEN = ("input_ids", "inputs_embeds", "position_ids", "token_type_ids")
-"""The tensors that a step may have beside its mask. All begin with [batch, tokens]."""
-LEAST_WINDOW = 256
-"""Windows double from here, so a conversation meets few. Masked keys cost next to nothing."""
 MOST_TRACES = 32
 """For one state of a model. Code that branches on a length could ask for one in every step."""
-
-
-def window_for(length: int) -> int:
-    return max(LEAST_WINDOW, 1 << (length - 1).bit_length())
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments of one step."""
-
-    tensors: dict[str, torch.Tensor]
-    settings: dict[str, Any]
-    mask: torch.Tensor | None
-    cache: DynamicCache
-    start: int
-    extent: Extent
-
-    @staticmethod
-    def of(arguments: Mapping[str, Any]) -> Call:
-        settings = dict(arguments)
-        cache, mask = settings.pop("past_key_values"), settings.pop("attention_mask", None)
-        if not caches.can_have_rooms(cache):
-            raise UntraceableError("its cache is no DynamicCache with full attention in all layers")
-        given = {name: settings.pop(name, None) for name in PER_TOKEN}
-        tensors = {name: each for name, each in given.items() if each is not None}
-        for name, value in settings.items():
-            if not isinstance(value, int | str | None) or (value and name.startswith("output_")):
-                raise UntraceableError(f"it is called with {name}")
-        if not tensors or not all(map(is_matrix_on_cpu, tensors.values())):
-            raise UntraceableError("its tokens are no batch on the CPU")
-
-        batch, tokens = next(iter(tensors.values())).shape[:2]
-        start = cache.get_seq_length()
-        if any(x.shape[:2] not in ((batch, tokens), (1, tokens)) for x in tensors.values()):
-            raise UntraceableError("its inputs differ in shape")
-        if batch * tokens == 0 or not (mask is None or mask.shape == (batch, start + tokens)):
-            raise UntraceableError("its mask is not one number for each token")
-        extent = Extent(batch, tokens, window_for(start + tokens))
-        return Call(tensors, settings, mask, cache, start, extent)
-
-    def kind(self) -> tuple[Any, ...]:
-        """All that a trace depends on, but for the extent."""
-        batch = self.extent.batch
-        tensors = [(name, x.dtype, len(x) == batch, x.shape[2:]) for name, x in self.tensors.items()]
-        return (*tensors, repr(self.settings), torch.get_default_dtype())
-
-
-def is_matrix_on_cpu(tensor: Any) -> bool:
-    return type(tensor) is torch.Tensor and tensor.is_cpu and tensor.ndim >= 2
+MOST_ROOM = 1 << 15
+"""That is reserved in advance. Callers who wait for the end of the text may give any limit."""
 
 
 class Prepared:
@@ -88,7 +41,9 @@ class Prepared:
         self._padding = torch.zeros(call.extent.batch, call.extent.window, dtype=torch.bool)
         self._start = torch.zeros((), dtype=torch.int64)
         windows = [room.narrow(POSITIONS, 0, call.extent.window) for room in rooms]
-        inputs = [*self._tensors, self._padding, self._start, *windows]
+        self._encoded = call.encoded_tensors()
+        encoded = [each.contiguous() for each in self._encoded]
+        inputs = [self._padding, self._start, *self._tensors, *encoded, *windows]
         self._replay = Replay(trace.rewritten, inputs, trace.attribute, trace.result_count)
 
     def serves(self, call: Call) -> bool:
@@ -96,6 +51,7 @@ class Prepared:
             self._layers == call.cache.layers
             and all(layer.rooms for layer in self._layers)  # type: ignore[union-attr]
             and self._key == (call.kind(), call.extent)
+            and all(map(operator.is_, self._encoded, call.encoded_tensors()))
         )
 
     def run(self, call: Call) -> Any:
@@ -107,7 +63,7 @@ class Prepared:
         results = self._replay()
         for layer in self._layers:
             layer.length = end  # type: ignore[union-attr]
-        return self._trace.output_of(results, call.cache)
+        return self._trace.output_of(results, call.given_cache)
 
 
 @dataclass
@@ -118,6 +74,8 @@ class Generation:
     """How many positions it may reach."""
     prepared: dict[Steps, Prepared] = field(default_factory=dict)
     """What ran each model's last step."""
+    refusals: list[str] = field(default_factory=list)
+    """Why its latest calls were no steps."""
 
 
 _generation: contextvars.ContextVar[Generation | None] = contextvars.ContextVar(
@@ -127,11 +85,20 @@ _generation: contextvars.ContextVar[Generation | None] = contextvars.ContextVar(
 
 @contextlib.contextmanager
 def one_generation() -> Iterator[None]:
-    token = _generation.set(Generation())
+    generation = Generation()
+    token = _generation.set(generation)
     try:
         yield
     finally:
         _generation.reset(token)
+    # The first call may differ, as when it brings an image or the output of an encoder.
+    if len(generation.refusals) > 1:
+        warn_of_slow_steps(generation.refusals[-1])
+
+
+@functools.cache
+def warn_of_slow_steps(cause: str) -> None:
+    warnings.warn(f"graft copies this model's cache for each token, as {cause}", stacklevel=1)
 
 
 class Generating:
@@ -154,8 +121,6 @@ class Steps:
 
     def __init__(self, model: Any, options: Options, otherwise: Callable[..., Any]) -> None:
         self.__wrapped__ = self.function = model.forward
-        self.why_not: str | None = None
-        """Why the last call with a cache did not run as a step."""
         self._model = model
         self._options = options
         self._otherwise = otherwise
@@ -170,41 +135,36 @@ class Steps:
         cache = arguments.get("past_key_values")
         if cache is None or torch.compiler.is_compiling():
             return self._otherwise(*args, **kwargs)
+        generation = _generation.get() or Generation()
         try:
             call = Call.of(arguments)
-            prepared = self._prepared_for(call)
+            prepared = self._prepared_for(call, generation)
         except UntraceableError as error:
-            self.why_not = str(error)
+            generation.refusals.append(str(error))
         else:
-            self.why_not = None
+            generation.refusals.clear()
             return prepared.run(call)
         caches.make_plain(cache)
         return self._otherwise(*args, **kwargs)
 
-    def _prepared_for(self, call: Call) -> Prepared:
-        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
-            raise UntraceableError("it is called with gradients or under autocast")
-        generation = _generation.get() or Generation()
+    def _prepared_for(self, call: Call, generation: Generation) -> Prepared:
+        need(not torch.is_grad_enabled(), "it is called with gradients")
+        need(not torch.is_autocast_enabled("cpu"), "it is called under autocast")
         prepared = generation.prepared.get(self)
         if prepared is not None and prepared.serves(call):
             return prepared
 
-        trace = self.trace_for(call)
+        trace = self._trace_for(call)
         batch, window = call.extent.batch, call.extent.window
-        if not caches.holds(call.cache, trace.head_shapes, batch):
-            raise UntraceableError("its cache was filled for another batch or model")
+        need(caches.holds(call.cache, trace.head_shapes, batch), "its cache is of another shape")
+        capacity = max(window, window_for(min(generation.longest, MOST_ROOM)))
         rooms = caches.rooms_of(call.cache, window) or caches.move_to_rooms(
-            call.cache, trace.head_shapes, batch, max(window, self._room_for(generation))
+            call.cache, trace.head_shapes, batch, capacity
         )
         prepared = generation.prepared[self] = Prepared(trace, call, rooms)
         return prepared
 
-    def _room_for(self, generation: Generation) -> int:
-        """Callers who wait for the end of the text may give any limit at all."""
-        most = 1 << 15
-        return window_for(min(generation.longest, most))
-
-    def trace_for(self, call: Call) -> Trace:
+    def _trace_for(self, call: Call) -> Trace:
         kind = call.kind()
         with self._lock:
             if self._state is None or not self._state.is_current():
@@ -224,15 +184,12 @@ class Steps:
 
     def _trace(self, call: Call, state: ModelState) -> Trace:
         model = self._model
-        layers = DynamicCache(config=model.config).layers
-        if sum(map(len, self._traces.values())) == MOST_TRACES:
-            raise UntraceableError(f"it has been traced {MOST_TRACES} times")
-        if any(type(layer) is not DynamicLayer for layer in layers):
-            raise UntraceableError("not all its layers have full attention")
-        if has_hooks(model):
-            raise UntraceableError("it has hooks")
+        layers = DynamicCache(config=model.config.get_text_config(decoder=True)).layers
+        need(sum(map(len, self._traces.values())) < MOST_TRACES, "it has been traced too often")
+        need({DynamicLayer} == set(map(type, layers)), "not all its layers have full attention")
+        need(not has_hooks(model), "it has hooks")
         try:
-            trace = Trace(model, len(layers), call.tensors, call.settings, call.extent, self._options)
+            trace = Trace(model, len(layers), call, self._options)
         except UntraceableError:
             raise
         # The model's own code may raise anything on fake tensors. On real ones it then can again.
@@ -242,6 +199,5 @@ class Steps:
             is_unchanged = state.is_current()
             if not is_unchanged:
                 state.restore()
-        if not is_unchanged:
-            raise UntraceableError("it assigns to its attributes as it runs")
+        need(is_unchanged, "it assigns to its attributes as it runs")
         return trace

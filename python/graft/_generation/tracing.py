@@ -6,9 +6,7 @@ of positions, and a mask that hides those beyond the present one. So one graph s
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,23 +20,11 @@ from transformers.cache_utils import Cache, DynamicLayer
 from transformers.masking_utils import create_masks_for_generate
 
 from graft._generation.cache import HeadShape
+from graft._generation.calls import Call, Extent, need
 from graft._lowering.appending import APPEND
 from graft._nodes import example, written_by
 from graft._options import Options
 from graft._rewrite import Rewritten, rewrite
-
-
-class UntraceableError(Exception):
-    """Why the steps of a model go through Dynamo instead."""
-
-
-@dataclass(frozen=True)
-class Extent:
-    batch: int
-    tokens: int
-    """New ones, in each sequence."""
-    window: int
-    """The positions that attention sees, masked or not."""
 
 
 class TracedLayer(DynamicLayer):
@@ -81,21 +67,23 @@ def with_window_inputs(module: GraphModule, appended: Sequence[Node]) -> list[He
     return shapes
 
 
+def merge_equal_attributes(module: GraphModule) -> None:
+    """A weight that is used twice, such as a tied one, becomes one node."""
+    first_of: dict[int, Node] = {}
+    for node in module.graph.find_nodes(op="get_attr"):
+        first = first_of.setdefault(id(getattr(module, str(node.target))), node)
+        if first is not node:
+            node.replace_all_uses_with(first)
+
+
 class Trace:
-    """The inputs of its graph are the given tensors, the padding mask, the start, and the windows.
+    """Its inputs are the padding mask, the start, the call's tensors, the encoder's, and the windows.
 
     The results are the tensors of the model's output, and then the windows again.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        layers: int,
-        tensors: Mapping[str, torch.Tensor],
-        settings: Mapping[str, Any],
-        extent: Extent,
-        options: Options,
-    ) -> None:
+    def __init__(self, model: Any, layers: int, call: Call, options: Options) -> None:
+        extent = call.extent
         self._shape_env = ShapeEnv(duck_shape=False)
         # PyTorch takes a symbolic size to be at least two.
         self._open = [name for name, size in vars(extent).items() if size > 1]
@@ -103,20 +91,14 @@ class Trace:
         mode = FakeTensorMode(
             shape_env=self._shape_env, allow_non_fake_inputs=True, static_shapes=True
         )
-
-        def step(*inputs: torch.Tensor) -> list[torch.Tensor]:
-            *given, padding, start = inputs
-            cache = Cache(layers=[TracedLayer(start, padding.shape[1]) for _ in range(layers)])
-            return self._call(model, dict(zip(tensors, given, strict=True)), settings, padding, cache)
-
         with mode:
-            inputs = fake_inputs(tensors, extent, Extent(**vars(extent) | symbols))
-            self.module = make_fx(step)(*inputs)
+            inputs = fake_inputs(call, Extent(**vars(extent) | symbols))
+            self.module = make_fx(lambda *each: self._step(model, layers, call, *each))(*inputs)
             if any(map(written_by, self.module.graph.nodes)):
                 self.module = make_fx(torch.func.functionalize(self.module))(*inputs)
         graph = self.module.graph
-        if any(map(written_by, graph.nodes)):
-            raise UntraceableError("it writes to its inputs or its buffers")
+        need(not any(map(written_by, graph.nodes)), "it writes to its inputs or its buffers")
+        merge_equal_attributes(self.module)
         results: Any = graph.output_node().args[0]
         self.head_shapes = with_window_inputs(self.module, results[-2 * layers :])
         self.result_count = len(results) - 2 * layers
@@ -129,30 +111,29 @@ class Trace:
         symbol = self._shape_env.create_symbol(hint, ConstantSource(name))
         return self._shape_env.create_symintnode(symbol, hint=hint)
 
-    def _call(
-        self,
-        model: Any,
-        given: dict[str, torch.Tensor],
-        settings: Mapping[str, Any],
-        padding: torch.Tensor,
-        cache: Any,
-    ) -> list[torch.Tensor]:
-        tokens = given.get("input_ids", given.get("inputs_embeds"))
-        assert tokens is not None
-        like = torch.empty((*tokens.shape[:2], 0), dtype=model.dtype)
-        mask = create_masks_for_generate(
-            model.config, like, padding, cache, given.get("position_ids")
-        )
-        output = model.forward(**given, **settings, attention_mask=mask, past_key_values=cache)
+    def _step(self, model: Any, layers: int, call: Call, *inputs: Any) -> list[torch.Tensor]:
+        padding, start, *others = inputs
+        given = dict(zip(call.tensors, others, strict=False))
+        traced = [TracedLayer(start, padding.shape[1]) for _ in range(layers)]
+        cache = Cache(layers=list(traced))
+        like_tokens = torch.empty((*others[0].shape[:2], 0), dtype=model.dtype)
+        mask = create_masks_for_generate(model.config, like_tokens, padding, cache)
+        if call.encoded is None:
+            arguments = {"attention_mask": mask, "past_key_values": cache}
+        else:
+            encoded = call.encoded.with_tensors(others[len(given) :])
+            arguments = {"decoder_attention_mask": mask, **encoded.arguments(cache)}
+        output = model.forward(**given, **call.settings, **arguments)
 
-        leaves, self._structure = pytree.tree_flatten(output, is_leaf=lambda each: each is cache)
-        self._is_cache = [each is cache for each in leaves]
-        results = [each for each in leaves if each is not cache]
-        if not all(map(torch.is_tensor, results)):
-            raise UntraceableError("it returns more than tensors and its cache")
-        if any(len(layer.appended) != 2 for layer in cache.layers):
-            raise UntraceableError("not every layer appends to the cache once")
-        return [*results, *(each for layer in cache.layers for each in layer.appended)]
+        def is_cache(leaf: Any) -> bool:
+            return leaf is arguments["past_key_values"]
+
+        leaves, self._structure = pytree.tree_flatten(output, is_leaf=is_cache)
+        self._is_cache = list(map(is_cache, leaves))
+        results = [each for each in leaves if not is_cache(each)]
+        need(all(map(torch.is_tensor, results)), "it returns more than tensors and its cache")
+        need(all(len(each.appended) == 2 for each in traced), "not every layer appends once")
+        return [*results, *(window for each in traced for window in each.appended)]
 
     def serves(self, extent: Extent) -> bool:
         """Whether the model's code would take the same branches for it."""
@@ -163,7 +144,7 @@ class Trace:
 
     def attribute(self, node: Node) -> Any:
         """The weight that a node of the graph fetches."""
-        return operator.attrgetter(str(node.target))(self.module)
+        return getattr(self.module, str(node.target))
 
     def output_of(self, results: Sequence[torch.Tensor], cache: Any) -> Any:
         """What the model returns."""
@@ -172,12 +153,14 @@ class Trace:
         return pytree.tree_unflatten(leaves, self._structure)
 
 
-def fake_inputs(
-    tensors: Mapping[str, torch.Tensor], actual: Extent, traced: Extent
-) -> list[torch.Tensor]:
-    inputs = []
-    for each in tensors.values():
-        batch = traced.batch if len(each) == actual.batch else 1
-        inputs.append(torch.empty((batch, traced.tokens, *each.shape[2:]), dtype=each.dtype))
+def fake_inputs(call: Call, traced: Extent) -> list[torch.Tensor]:
+    """All but the windows."""
     padding = torch.empty((traced.batch, traced.window), dtype=torch.bool)
-    return [*inputs, padding, torch.empty((), dtype=torch.int64)]
+    inputs = [padding, torch.empty((), dtype=torch.int64)]
+    for each in call.tensors.values():
+        batch = traced.batch if len(each) == call.extent.batch else 1
+        inputs.append(torch.empty((batch, traced.tokens, *each.shape[2:]), dtype=each.dtype))
+    if call.encoded is not None:
+        for each, shape in zip(call.encoded.tensors(), call.encoded.shapes_for(traced), strict=True):
+            inputs.append(torch.empty(shape, dtype=each.dtype))
+    return inputs
