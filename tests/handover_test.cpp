@@ -127,7 +127,7 @@ builder_t tied_model(data_type_t type, int64_t group, dnnl_fpmath_mode_t fpmath)
     builder_t g;
     g.settings.fpmath = fpmath;
     std::vector<size_t> table = {g.constant({200, 128}, {}, type)};
-    if (group > 0) table.push_back(g.constant({200, 128 / group}, {}, dnnl_f16));
+    if (group > 0) table.push_back(g.constant({200, 128 / group}));
     if (group > 0) table.push_back(g.constant({200, 128 / group}, {}, dnnl_u8));
     const auto values = [&] {
         if (group == 0) return table[0];
