@@ -46,6 +46,13 @@ def drop_idle_dropouts(graph: Graph) -> None:
             graph.erase_node(node)
 
 
+def drop_type_assertions(graph: Graph) -> None:
+    """They would make a region store what they look at. A region checks its own inputs."""
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+        if node.all_input_nodes[0].op != "placeholder":
+            graph.erase_node(node)
+
+
 def keep_interpolations_whole(graph: Graph) -> None:
     """They would become arithmetic on indices and several gathers, which is slower anywhere."""
     for node in graph.find_nodes(op="call_function", target=F.interpolate):
@@ -79,5 +86,6 @@ def is_size(argument: Any) -> bool:
 def make_faithful(module: GraphModule) -> None:
     """For a graph as Dynamo captures it."""
     drop_idle_dropouts(module.graph)
+    drop_type_assertions(module.graph)
     keep_interpolations_whole(module.graph)
     module.recompile()

@@ -160,12 +160,12 @@ def divide(b: Builder, x: Operand, y: Operand) -> Value:
     return arithmetic(b, "Divide", x, y)
 
 
-@lowers(aten.maximum.default)
+@lowers(aten.maximum.default, aten.max.other)
 def maximum(b: Builder, x: Node, y: Node) -> Value:
     return arithmetic(b, "Maximum", x, y)
 
 
-@lowers(aten.minimum.default)
+@lowers(aten.minimum.default, aten.min.other)
 def minimum(b: Builder, x: Node, y: Node) -> Value:
     return arithmetic(b, "Minimum", x, y)
 

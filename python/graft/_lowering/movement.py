@@ -209,6 +209,8 @@ def replace_slice(
 ) -> Value:
     """What an assignment to a slice becomes."""
     length, inner = b.shape[axis], shape_of(part)[axis]
+    if inner == length:
+        return b.read(part)
     start = start or 0
     need(step == 1 and isinstance(start, int) and isinstance(length, int), "its bounds are open")
     begin = range(length)[start:].start
