@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SubclassGetAttrAOTInput
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._guards import TracingContext
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from graft._faithful import make_faithful
 from graft._options import Options
+from graft._prequantized import declare_codes
 from graft._rewrite import Rewritten, rewrite
 
 MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
@@ -48,6 +50,13 @@ def needs_gradients(module: GraphModule) -> bool:
     return False
 
 
+def describe_inner_tensor(node: Node, inputs: Sequence[Any]) -> None:
+    """AOTAutograd takes an input that is a tensor subclass apart, and notes where each part was."""
+    origin = node.meta.get("desc")
+    if isinstance(origin, SubclassGetAttrAOTInput) and isinstance(origin.base, PlainAOTInput):
+        declare_codes(node, inputs[origin.base.idx], origin.attr)
+
+
 def compile_graph(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -59,11 +68,16 @@ def compile_graph(
         warn_about_gradients()
         return module.forward  # type: ignore[no-any-return]
 
+    placeholders = module.graph.find_nodes(op="placeholder")
+    fake_inputs = [node.meta.get("example_value") for node in placeholders]
+
     def for_inference(functional: GraphModule, _: Any) -> Any:
         inputs = functional.graph.find_nodes(op="placeholder")
         metadata = TracingContext.get().fw_metadata
         weights = [inputs[index] for index in metadata.static_input_indices] if metadata else []
         weights += functional.graph.find_nodes(op="get_attr", sort=False)
+        for node in inputs:
+            describe_inner_tensor(node, fake_inputs)
         rewritten = rewrite(functional.graph, weights, options)
         report(rewritten)
         return make_boxed_func(GraphModule(functional, rewritten.graph).forward)

@@ -89,6 +89,8 @@ def flops_of(node: Node) -> int:
     ]
     if name in ("linear", "matmul", "mm", "mv", "bmm", "addmm", "baddbmm"):
         depth = operands[1 if "add" in name else 0][-1]
+    elif name in ("_int_mm", "_weight_int4pack_mm_for_cpu"):
+        depth = operands[0][-1]
     elif "conv_transpose" in name or (node.target is aten.convolution.default and node.args[6]):
         return 2 * math.prod(operands[0]) * math.prod(operands[1][1:])
     elif name in ("convolution", "conv1d", "conv2d", "conv3d"):

@@ -6,23 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from graft._backend import warn_about_gradients, warn_that_nothing_ran
-from graft._faithful import drop_idle_dropouts
+from graft._faithful import drop_idle_dropouts, drop_type_assertions
 from graft._lowering import TABLE
 from graft._nodes import aten, example, is_plain, is_view, maker_of, written_by
 from graft._options import Options
 from graft._rewrite import Rewritten, rewrite
 
-
-def drop_type_assertions(graph: Graph) -> None:
-    """They would make a region store what they look at. A region checks its own inputs."""
-    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
-        if node.all_input_nodes[0].op == "call_function":
-            graph.erase_node(node)
+NARROW_RANGES = {
+    bounds for count in (2, 4, 8, 16) for bounds in ((0, count - 1), (-count // 2, count // 2 - 1))
+}
+"""Of codes with up to four bits."""
 
 
 def out_of_place(node: Node) -> Any:
@@ -40,8 +39,26 @@ def out_of_place(node: Node) -> Any:
     return op if has_own_memory and op in TABLE and len(dtypes) == 1 else None
 
 
+def taken_apart(op: OpOverload) -> Callable[..., Any]:
+    """One of torchao's ops as ATen's, in which a clamp says that codes have only four bits."""
+    names = [each.name for each in op._schema.arguments]
+
+    def decompose(first: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names[1:], args, strict=False)) | kwargs
+        bounds = (given.get("quant_min"), given.get("quant_max"))
+        if op.__name__ == "dequantize_affine.default" and bounds in NARROW_RANGES:
+            first = first.clamp(*bounds)
+        # While it is in a table, `op.decompose` would be this very function.
+        return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, first, *args, **kwargs)
+
+    return decompose
+
+
 def functional_module(program: ExportedProgram) -> GraphModule:
-    """Only a program whose writes may be seen elsewhere is traced again, to make them explicit."""
+    """A program is traced again only if its writes may be seen elsewhere, or it has torchao's ops.
+
+    That makes the writes explicit, and takes those ops and their tensor subclasses apart.
+    """
     module = program.module()
     drop_idle_dropouts(module.graph)
     drop_type_assertions(module.graph)
@@ -49,8 +66,12 @@ def functional_module(program: ExportedProgram) -> GraphModule:
         if written_by(node) and (op := out_of_place(node)):
             node.target = op
     graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    if any(written_by(node) for graph in graphs for node in graph.nodes):
-        module = program.run_decompositions({}).module()
+    nodes = [node for graph in graphs for node in graph.nodes]
+    ops = {node.target for node in nodes if isinstance(node.target, OpOverload)}
+    table = {op: taken_apart(op) for op in ops if op.namespace == "torchao" and op._can_decompose()}
+    has_subclasses = any(op.__name__.startswith("access_subclass_inner_tensor") for op in ops)
+    if table or has_subclasses or any(map(written_by, nodes)):
+        module = program.run_decompositions(table).module()
         drop_type_assertions(module.graph)
     return module
 

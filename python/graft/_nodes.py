@@ -20,8 +20,12 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 FLOATS = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 TYPES = {**FLOATS, torch.int64: "s64", torch.int32: "s32", torch.bool: "boolean"}
+CODES = {torch.int8: "s8", torch.uint8: "u8"}
+"""The core has these only as the operands of a dequantize op."""
+ALL_TYPES = {**TYPES, **CODES}
 TYPES_BY_SIZE = {1: "u8", 2: "f16", 4: "s32", 8: "s64"}
 """Where only the size of an element matters, these stand in for the types that the core lacks."""
+OWN_NAMESPACES = ("aten", "prims", "quantized_decomposed")
 
 
 def example(node: Node) -> Any:
@@ -64,7 +68,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def layout_of(tensor: torch.Tensor, is_constant: bool = False) -> Layout:
-    kind = TYPES.get(tensor.dtype) or TYPES_BY_SIZE[tensor.element_size()]
+    kind = ALL_TYPES.get(tensor.dtype) or TYPES_BY_SIZE[tensor.element_size()]
     return Layout(kind, tensor.shape, tensor.stride(), is_constant)
 
 
@@ -77,7 +81,7 @@ def maker_of(node: Node) -> Node:
 def aten_op(node: Node) -> OpOverload | None:
     """None for a custom op too, about whose effects less is known."""
     target = maker_of(node).target
-    is_own = isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
+    is_own = isinstance(target, OpOverload) and target.namespace in OWN_NAMESPACES
     return target if is_own else None  # type: ignore[return-value]
 
 

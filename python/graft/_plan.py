@@ -24,6 +24,7 @@ from graft._nodes import (
     written_by,
 )
 from graft._options import Options
+from graft._prequantized import find_quantized, respell
 from graft._recipes import find_recipes
 from graft._sizes import Sizes
 
@@ -133,7 +134,11 @@ def pays(region: list[Node]) -> bool:
 
 
 def make_plan(graph: Graph, weights: Collection[Node], options: Options) -> Plan:
-    context = Context(options, Sizes(graph), find_recipes(graph, weights))
+    """It respells the graph's quantized layers in place."""
+    recipes = find_recipes(graph, weights)
+    if respell(graph, recipes):
+        recipes = find_recipes(graph, weights)
+    context = Context(options, Sizes(graph), recipes, quantized=find_quantized(graph, recipes))
     calls = [
         node
         for node in graph.nodes

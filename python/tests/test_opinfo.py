@@ -85,8 +85,11 @@ class InterpolationRecorder(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def on_graft(op, args, kwargs):
-    """The op's results, or its first alone. None if Graft leaves it to PyTorch."""
+def on_graft(op, args, kwargs, constants=()):
+    """The op's results, or its first alone. None if Graft leaves it to PyTorch.
+
+    The arguments at the positions `constants` are weights.
+    """
     graph, mode, inputs = Graph(), FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True), []
 
     def add(node, value):
@@ -110,8 +113,9 @@ def on_graft(op, args, kwargs):
     # A view is Graft's only if it has a reader, and an op without inputs only if it is not folded.
     graph.output([call(aten.clone.default, (each,), {}) for each in results])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("graft._plan.find_recipes", lambda *_: {})
-        rewritten = rewrite(graph, [], Options())
+        if not constants:
+            patch.setattr("graft._plan.find_recipes", lambda *_: {})
+        rewritten = rewrite(graph, [node.args[each] for each in constants], Options())
     if rewritten.plan.reasons or not rewritten.regions:
         return None
     return GraphModule(torch.nn.Module(), rewritten.graph)(*inputs)
@@ -129,9 +133,9 @@ def in_float64(op, args, kwargs, expected):
     return [value.to(like.dtype) for value, like in zip(exact, expected, strict=True)]
 
 
-def check(op, args, kwargs):
+def check(op, args, kwargs, constants=()):
     calls = graft.statistics().region_calls
-    actual = on_graft(op, args, kwargs)
+    actual = on_graft(op, args, kwargs, constants)
     if actual is None:
         return
     assert graft.statistics().region_calls == calls + 1
@@ -218,7 +222,24 @@ def test_overloads_that_no_sample_reaches_match_eager():
     assert ran[aten._native_multi_head_attention.default] >= 8
 
 
+def test_quantized_ops_match_eager():
+    # No value lies halfway between two codes, where either would be right.
+    x = (torch.arange(-300, 300) + 0.25).view(3, 200) / 8
+    for codes in ((0, 0, 255), (101, 0, 255), (-7, -128, 127), (3, 0, 127), (0, -8, 7)):
+        check(aten.fake_quantize_per_tensor_affine.default, (x, 0.125, *codes), {})
+    assert ran[aten.fake_quantize_per_tensor_affine.default] == 5
+
+    # Less than one block of interleaved rows, whole ones, and both.
+    for cols, group in ((16, 32), (128, 128), (176, 64)):
+        codes = torch.randint(16, (cols, 128), dtype=torch.int32)
+        packed = aten._convert_weight_to_int4pack_for_cpu(codes, 1)
+        parameters = torch.randn(128 // group, cols, 2)
+        parameters[0, :3] = torch.tensor([[0, 0], [0, 1.5], [0.5, 0]])
+        arguments = (torch.randn(3, 128), packed, group, parameters)
+        check(aten._weight_int4pack_mm_for_cpu.default, arguments, {}, constants=(1, 3))
+
+
 def test_every_row_of_the_table_has_run(request):
-    if sum(item.path == request.path for item in request.session.items) < len(INFOS) + 2:
+    if sum(item.path == request.path for item in request.session.items) < len(INFOS) + 3:
         pytest.skip("only some of the samples were selected")
     assert not " ".join(sorted(str(op) for op in TABLE if not ran[op]))

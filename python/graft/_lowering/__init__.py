@@ -8,6 +8,7 @@ from graft._lowering import (  # noqa: F401
     movement,
     norms,
     products,
+    quantized,
     transformer,
 )
 from graft._lowering.builder import Builder, Context

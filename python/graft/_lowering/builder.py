@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Node
 
+from graft._codes import Quantized
 from graft._constants import ConstantInput
 from graft._lowering.table import TABLE, need
 from graft._native import Layout, Op, OpenSize
 from graft._nodes import (
+    ALL_TYPES,
     FLOATS,
     TYPES,
     Dim,
@@ -37,12 +39,23 @@ UNSHARED_KINDS = {"Slice", "Expand", "DynamicDequantize", "Reorder"}
 
 
 @dataclass(frozen=True)
+class Rounding:
+    """To the nearest of the numbers that the codes of a type stand for."""
+
+    scale: float
+    zero_point: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
 class Value:
     id: int
     dtype: torch.dtype
     shape: Shape = ()
     stored_shape: Shape = ()
     """That of the tensor `id`. A reshape waits for a reader, since the next one may undo it."""
+    rounding: Rounding | None = None
+    """It waits too, since a product reads codes only from a dequantize op right before it."""
 
 
 Operand: TypeAlias = "Node | Value | Dim | float"
@@ -57,6 +70,8 @@ class Context:
     recipes: dict[Node, Recipe]
     views: Collection[Node] = ()
     """They belong to no region, and each region that reads one makes it anew."""
+    quantized: Mapping[Node, Quantized] = field(default_factory=dict)
+    """The constants that the model itself computes from codes."""
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -79,6 +94,8 @@ class Builder:
     """The inputs that hold a symbolic size."""
     sizes: dict[Dim, OpenSize] = field(default_factory=dict)
     _made: dict[object, Value] = field(default_factory=dict)
+    _first_alike: dict[int, int] = field(default_factory=dict)
+    """An unshared op is repeated, but what is computed from its results need not be."""
     _lowering: list[Node] = field(default_factory=list)
     """The node that is being lowered comes last, after those that are waiting for it."""
 
@@ -155,7 +172,7 @@ class Builder:
 
     def constant(self, source: ConstantInput, dtype: torch.dtype, shape: Shape) -> Value:
         if source not in self._made:
-            kind = "u4" if source.has_nibbles else TYPES.get(dtype, "u8")
+            kind = "u4" if source.has_nibbles else ALL_TYPES[dtype]
             self.tensors.append(Layout(kind, shape, is_constant=source.is_packed))
             self._made[source] = Value(len(self.tensors) - 1, dtype, shape, shape)
             self.constants[self._made[source].id] = source
@@ -166,10 +183,20 @@ class Builder:
         if node not in self.context.recipes:
             return self.floats(node, dtype)
         self._check(node, "an operand")
+        if node in self.context.quantized:
+            return self.dequantized(self.context.quantized[node], dtype)
         recipe = self.context.recipes[node]
         if example(node).dtype != dtype:
             recipe = Recipe.of(torch.Tensor.to, recipe, dtype)
         return self.constant(ConstantInput(recipe, is_packed=True), dtype, shape_of(node))
+
+    def dequantized(self, weights: Quantized, dtype: torch.dtype) -> Value:
+        inputs = [self.constant(each, part.dtype, part.shape) for each, part in weights.inputs()]
+        shape = weights.codes.shape
+        group = [dim // blocks for dim, blocks in zip(shape, weights.grid, strict=True)]
+        grouping = {"qtype": "per_group", "group_shape": group}
+        values = self.op("DynamicDequantize", inputs, torch.float32, shape, **grouping)
+        return self.cast(values, dtype)
 
     def number(self, number: Any, dtype: torch.dtype) -> Value:
         """A tensor of rank 0."""
@@ -219,18 +246,27 @@ class Builder:
         """By default the result has the first input's type, and the inputs' broadcast shape."""
         ids = tuple(self.stored(each).id for each in inputs)
         dtype = dtype or inputs[0].dtype
-        key = (kind, ids, dtype, repr(attributes))
+        key = (kind, tuple(self._first_alike.get(id, id) for id in ids), dtype, repr(attributes))
         if key not in self._made or kind in UNSHARED_KINDS:
             if result_shape is None:
                 result_shape = broadcast_shapes(*(each.shape for each in inputs))
-            result = self._made[key] = self._tensor(dtype, result_shape)
+            result = self._tensor(dtype, result_shape)
+            self._first_alike[result.id] = self._made.setdefault(key, result).id
             name = self.node.name if self._lowering else "result"
             encoded = {name: self._encode(value) for name, value in attributes.items()}
             self.ops.append(Op(kind, name, ids, result.id, encoded))
+            return result
         return self._made[key]
 
     def stored(self, value: Value) -> Value:
-        """With the reshape that it was waiting for."""
+        """With the reshape and the rounding that it was waiting for."""
+        if (rounding := value.rounding) is not None:
+            parameters = [self.number(rounding.scale, torch.float32)]
+            if rounding.zero_point != 0:
+                parameters.append(self.number(rounding.zero_point, rounding.dtype))
+            floats = replace(value, rounding=None)
+            codes = self.op("DynamicQuantize", [floats, *parameters], rounding.dtype)
+            return self.op("DynamicDequantize", [codes, *parameters], value.dtype)
         if value.shape == value.stored_shape:
             return value
         source = replace(value, shape=value.stored_shape)
@@ -271,7 +307,7 @@ class Builder:
     def _tensor(self, dtype: torch.dtype, shape: Shape, is_declared: bool = False) -> Value:
         """The core infers the shapes of all but the inputs, and checks those of the outputs."""
         dims = tuple(dim if isinstance(dim, int) and is_declared else -1 for dim in shape)
-        self.tensors.append(Layout(TYPES[dtype], dims))
+        self.tensors.append(Layout(ALL_TYPES[dtype], dims))
         return Value(len(self.tensors) - 1, dtype, shape, shape)
 
     def _encode(self, value: Any) -> Any:
