@@ -7,12 +7,13 @@ one form that the lowerings know: floats, which a fake quantization marks where 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from graft._codes import NIBBLE_RANGES, Part, Quantized
 from graft._lowering.movement import CASTS, COPIES, RESHAPES
@@ -49,6 +50,15 @@ def declare_codes(node: Node, owner: torch.Tensor, attribute: str) -> None:
     bounds = SUB_BYTE_BOUNDS.get(getattr(owner, "target_dtype", None))
     if bounds and attribute == "qdata":
         node.meta[DECLARED_BOUNDS] = bounds
+
+
+def declare_codes_in(module: GraphModule, model: torch.nn.Module) -> None:
+    """For a trace of `make_fx`, which holds the inner tensors of the model's weights."""
+    owners = {id(each.qdata): each for each in model.parameters() if hasattr(each, "qdata")}
+    for node in module.graph.find_nodes(op="get_attr", sort=False):
+        owner = owners.get(id(operator.attrgetter(node.target)(module)))
+        if owner is not None:
+            declare_codes(node, owner, "qdata")
 
 
 def dtype_of(node: Any) -> torch.dtype | None:
@@ -225,6 +235,8 @@ class Respeller:
         self._twins: dict[Any, Node] = {}
 
     def visit(self, node: Node) -> None:
+        if node.target is aten.sym_size.int and node.args[0] in self._twins:
+            node.update_arg(0, self._twins[node.args[0]])
         if node in self._recipes or not is_tensor(node):
             return
         with self._graph.inserting_before(node):

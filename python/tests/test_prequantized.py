@@ -5,12 +5,16 @@ import torch
 import transformers
 from support import assert_close, compiled, growth
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torchao import quantization as ao
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import graft
+from graft._options import Options
+from graft._prequantized import declare_codes_in
+from graft._rewrite import rewrite
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -151,6 +155,19 @@ def test_a_row_of_zeros_has_codes_too(form):
 def test_four_bit_weights_of_any_width(cols):
     model, x = quantized(nn.Sequential(nn.Linear(64, cols)), "intx 4"), torch.randn(9, 64)
     assert_close(graft.compile(model)(x), model(x))
+
+
+@pytest.mark.parametrize("form", ["intx 4", "dynamic"])
+def test_a_trace_of_make_fx_with_open_sizes(form):
+    model = quantized(nn.Sequential(nn.Linear(128, 64, bias=False)), form)
+    x = torch.randn(2, 5, 128)
+    module = make_fx(lambda x: model(x), tracing_mode="symbolic", _allow_non_fake_inputs=True)(x)
+    declare_codes_in(module, model)
+    rewritten = rewrite(module.graph, module.graph.find_nodes(op="get_attr", sort=False), Options())
+    assert (len(rewritten.regions), rewritten.plan.reasons) == (1, {})
+    fast = torch.fx.GraphModule(module, rewritten.graph)
+    assert_close(fast(x), model(x), tolerance_of(form))
+    assert_packed_as_codes(128 * 64, FORMS[form][0])
 
 
 def test_new_codes_and_scales_are_seen():
