@@ -81,6 +81,17 @@ def test_narrow_floats_are_quantized_where_they_lie(dtype, kind, formats):
     assert_close(actual.float(), expected, 1e-2)
 
 
+def test_weights_that_come_quantized_keep_their_codes(formats):
+    codes = nn.Parameter(torch.randint(-128, 128, (40, 64), dtype=torch.int8), requires_grad=False)
+    scales, x = nn.Parameter(torch.rand(40, 1)), torch.randn(3, 64)
+
+    def layer(x):
+        return F.linear(x, codes.float() * scales)
+
+    assert_close(graft.compile(layer, weights="int4")(x), layer(x))
+    assert not formats
+
+
 def test_autocast_quantizes_the_original(formats):
     layer = nn.Linear(64, 40)
     with torch.autocast("cpu"):

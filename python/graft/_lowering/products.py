@@ -36,11 +36,11 @@ class Coded(NamedTuple):
 def quantized(
     b: Builder, weights: Node, has_depth_first: bool, roles: Collection[Role] = Role
 ) -> Coded | None:
-    """None unless they are a matrix of the model's own, and have one of these roles."""
+    """None unless they are a float matrix of the model's own, and have one of these roles."""
     kind, recipes, fake = b.context.options.weights, b.context.recipes, example(weights)
     if not (kind and weights in recipes and recipes[weights].weights):
         return None
-    if fake.ndim != 2 or fake.dtype not in FLOATS:
+    if fake.ndim != 2 or fake.dtype not in FLOATS or weights in b.context.quantized:
         return None
     matrix = Matrix.behind(weights, has_depth_first)
     rows, depth = matrix.shape
