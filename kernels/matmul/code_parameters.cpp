@@ -156,7 +156,10 @@ simd::codes_t code_parameters_t::in_headers(const std::byte *header, int64_t pan
                                         .panel_bytes = panel_bytes,
                                         .type = type};
     };
-    simd::codes_t codes{.scales = panels_at(header, scales_), .group = group_, .phase = k % group_};
+    simd::codes_t codes{.scales = panels_at(header, scales_),
+                        .group = group_,
+                        .phase = k % group_,
+                        .header_bytes_per_group = header_bytes_ / groups_};
     if (zero_points_) codes.zero_points = panels_at(header + packed_bytes(scales_), *zero_points_);
     return codes;
 }

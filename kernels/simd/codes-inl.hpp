@@ -26,28 +26,66 @@ HWY_INLINE integers_t masked_code(integers_t words, int64_t place) {
     return place == 2 ? masked<mask << 8>(words) : masked<mask << 12>(words);
 }
 
-/// Few rows use each code once, and so wait for memory. A tile then asks for what the next one will
-/// read in the same place, line by line as it goes.
-template <int64_t Vectors>
-HWY_INLINE void prefetch_next_tile(const void *in_first_panel, int64_t panel_bytes,
-                                   int64_t bytes = panel_cols * sizeof(uint32_t)) {
-    constexpr int64_t panels = Vectors / 2;
-    constexpr int into_l2 = 2;
-    const auto *next = static_cast<const std::byte *>(in_first_panel) + panels * panel_bytes;
-    GRAFT_UNROLLED(panel, panels)
-        for (int64_t line = 0; line < bytes; line += cache_line)
-            __builtin_prefetch(next + panel * panel_bytes + line, 0, into_l2);
+/// The panels of a tile: the first, and each further one so many after the last.
+struct tile_panels_t {
+    int64_t first;
+    int64_t apart = 1;
+};
+
+/// Calls `visit.operator()<Vectors>(panels)` for tiles of so many panels, or of one at the end.
+///
+/// A tile takes its panels from different parts of the job, and the next tile takes their
+/// neighbours. So B is read as a few long streams, which memory delivers fastest.
+template <int64_t Panels, class Visit>
+HWY_INLINE void for_each_tile(const product_t &job, const Visit &visit) {
+    const int64_t panels = ceil_div(job.cols, panel_cols);
+    const int64_t tiles = panels / Panels;
+    for (int64_t tile = 0; tile < tiles; ++tile)
+        visit.template operator()<2 * Panels>({tile, tiles});
+    if constexpr (Panels > 1)
+        for (int64_t panel = tiles * Panels; panel < panels; ++panel)
+            visit.template operator()<2>({panel});
 }
+
+/// Few rows use each code once, and so wait for memory. This runs ahead of each of a tile's
+/// streams, and through the next panel's header too. It asks for every line in ascending order, as
+/// the hardware's own prefetcher stops at any gap.
+template <int64_t Vectors>
+class stream_prefetcher_t {
+public:
+    HWY_INLINE stream_prefetcher_t(const codes_t &codes, const uint32_t *b, int64_t panel_stride)
+        : next_(reinterpret_cast<const std::byte *>(b) + distance),
+          stream_bytes_(panel_stride * strip_t::word_bytes),
+          group_bytes_(codes.header_bytes_per_group) {}
+
+    /// For each row of the panels.
+    HWY_INLINE void step() { advance(panel_cols * strip_t::word_bytes); }
+    HWY_INLINE void end_group() { advance(group_bytes_); }
+
+private:
+    /// What one stream uses up while a line is on its way from memory.
+    static constexpr int64_t distance = 1024;
+
+    HWY_INLINE void advance(int64_t bytes) {
+        constexpr int into_l2 = 2;
+        for (int64_t line = 0; line < bytes; line += cache_line)
+            GRAFT_UNROLLED(stream, Vectors / 2)
+                __builtin_prefetch(next_ + stream * stream_bytes_ + line, 0, into_l2);
+        next_ += bytes;
+    }
+
+    const std::byte *next_;
+    int64_t stream_bytes_;
+    int64_t group_bytes_;
+};
 
 /// Reads scales or zero points group after group, for some vectors from the start of a panel.
 template <int64_t Vectors>
 class parameter_reader_t {
 public:
-    HWY_INLINE parameter_reader_t(const parameter_panels_t &panels, int64_t first_panel)
-        : row_(panels.data + first_panel * panels.panel_bytes), panel_bytes_(panels.panel_bytes),
-          type_(panels.type) {}
-
-    HWY_INLINE void prefetch() const { prefetch_next_tile<Vectors>(row_, panel_bytes_); }
+    HWY_INLINE parameter_reader_t(const parameter_panels_t &panels, tile_panels_t tile)
+        : row_(panels.data + tile.first * panels.panel_bytes),
+          panel_bytes_(tile.apart * panels.panel_bytes), type_(panels.type) {}
 
     /// Moves on to the next group if this one ends.
     HWY_INLINE void read(vector_t (&values)[Vectors], bool ends_group = true) {
@@ -76,14 +114,9 @@ private:
 template <int64_t Vectors>
 class tile_parameters_t {
 public:
-    HWY_INLINE tile_parameters_t(const codes_t &codes, int64_t first_panel)
-        : scales_(codes.scales, first_panel), zero_points_(codes.zero_points, first_panel),
-          shift_(codes.shift), has_zero_points_(codes.zero_points.data != nullptr) {}
-
-    HWY_INLINE void prefetch() const {
-        scales_.prefetch();
-        if (has_zero_points_) zero_points_.prefetch();
-    }
+    HWY_INLINE tile_parameters_t(const codes_t &codes, tile_panels_t tile)
+        : scales_(codes.scales, tile), zero_points_(codes.zero_points, tile), shift_(codes.shift),
+          cols_apart_(tile.apart * panel_cols) {}
 
     HWY_INLINE void read_scales(vector_t (&values)[Vectors], bool ends_group = true) {
         scales_.read(values, ends_group);
@@ -102,16 +135,21 @@ public:
                                bool ends_group = true) {
         vector_t scales[Vectors];
         read_scales(scales, ends_group);
-        walk_tile<Rows, Vectors>(c, c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
-            store(hn::MulAdd(sums[i][j], scales[j], load(to)), to);
-        });
+        GRAFT_UNROLLED(i, Rows) {
+            conceal(c);
+            GRAFT_UNROLLED(j, Vectors) {
+                float *to = c + j / 2 * cols_apart_ + j % 2 * lanes;
+                store(hn::MulAdd(sums[i][j], scales[j], load(to)), to);
+            }
+            c += c_stride;
+        }
     }
 
 private:
     parameter_reader_t<Vectors> scales_;
     parameter_reader_t<Vectors> zero_points_;
     int32_t shift_;
-    bool has_zero_points_;
+    int64_t cols_apart_;
 };
 
 /// Clears C unless the product accumulates, for microkernels that add to C as they go.

@@ -27,6 +27,8 @@ struct codes_t {
     int32_t shift = 0;
     int64_t group = INT64_MAX; ///< So many values of k share their parameters.
     int64_t phase = 0;         ///< How far into its group the first k is.
+    /// Zero unless the parameters lie in the headers of the panels.
+    int64_t header_bytes_per_group = 0;
     /// For few rows of f32, it holds two floats for each element of A, its depth rounded up to 16.
     /// For more it holds B as panels of f32, and for many rows of blocks as panels of bytes.
     float *scratch = nullptr;

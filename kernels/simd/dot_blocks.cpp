@@ -37,12 +37,11 @@ constexpr int64_t trailer_words = 2;
 /// The exact sums of one block, as f32. A and B move on to the next block.
 template <class Step, int64_t Rows, int64_t Vectors>
 HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, const uint32_t *&b,
-                               int64_t panel_stride) {
+                               int64_t panel_stride, stream_prefetcher_t<Vectors> &streams) {
     constexpr int64_t steps = source_block_depth / Step::kr;
     clear_tile(sums);
     GRAFT_UNROLLED(step, steps) {
-        if constexpr (Rows <= codes_t::few_rows)
-            prefetch_next_tile<Vectors>(b, panel_stride * sizeof(uint32_t));
+        if constexpr (Rows <= codes_t::few_rows) streams.step();
         outer_product<Step>(sums, a, step * Step::parts, b, panel_stride, step == 0);
         b += rows_per_step<Step> * panel_cols;
     }
@@ -72,19 +71,20 @@ struct group_sums_t {
 /// Each block's sums are taken times its step. At the end of a group, they lose
 /// zero point * sum(a), and are added to C with the group's scale.
 template <class Step, int64_t Rows, int64_t Vectors>
-HWY_INLINE void block_tile(const product_t &job, int64_t row, int64_t panel,
+HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile,
                            prefetcher_t &prefetcher) {
     const int64_t group_depth = job.codes->group;
-    const int64_t panel_stride = job.panel_stride;
+    const int64_t panel_stride = tile.apart * job.panel_stride;
     const int64_t c_stride = job.c_stride;
-    const uint32_t *b = static_cast<const uint32_t *>(job.b) + panel * panel_stride;
-    float *const c = job.c + row * c_stride + panel * panel_cols;
+    const uint32_t *b = static_cast<const uint32_t *>(job.b) + tile.first * job.panel_stride;
+    float *const c = job.c + row * c_stride + tile.first * panel_cols;
     strip_t a(job, row);
-    tile_parameters_t<Vectors> parameters(*job.codes, panel);
+    tile_parameters_t<Vectors> parameters(*job.codes, tile);
+    stream_prefetcher_t<Vectors> streams(*job.codes, b, panel_stride);
 
     vector_t sums[Rows][Vectors];
     const auto end_group = [&](const auto &source_sum_of) GRAFT_LAMBDA {
-        if constexpr (Rows <= codes_t::few_rows) parameters.prefetch();
+        if constexpr (Rows <= codes_t::few_rows) streams.end_group();
         vector_t zero_points[Vectors];
         parameters.read_zero_points(zero_points);
         GRAFT_UNROLLED(i, Rows) {
@@ -101,7 +101,7 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, int64_t panel,
     for (int64_t left = job.depth; left > 0; left -= source_block_depth) {
         if (!prefetcher.is_idle()) prefetcher.advance();
         gathered.leave_in_memory();
-        multiply_block<Step>(sums, a, b, panel_stride);
+        multiply_block<Step>(sums, a, b, panel_stride, streams);
 
         if (group_depth == source_block_depth) {
             GRAFT_UNROLLED(i, Rows) {
@@ -132,11 +132,9 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, int64_t panel,
 template <class Step, int64_t Rows>
 HWY_NOINLINE void block_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
     constexpr int64_t tile_panels = std::min(panels_per_tile(Rows), most_block_panels);
-    const int64_t panels = ceil_div(job.cols, panel_cols);
-    int64_t panel = 0;
-    for (; panel + tile_panels <= panels; panel += tile_panels)
-        block_tile<Step, Rows, 2 * tile_panels>(job, row, panel, prefetcher);
-    if (tile_panels > 1 && panel < panels) block_tile<Step, Rows, 2>(job, row, panel, prefetcher);
+    for_each_tile<tile_panels>(job, [&]<int64_t Vectors>(tile_panels_t tile) GRAFT_LAMBDA {
+        block_tile<Step, Rows, Vectors>(job, row, tile, prefetcher);
+    });
 }
 
 /// For many rows, whose strips are all of MR rows or of one less.

@@ -19,7 +19,7 @@ template <int Bits>
 void decode_panel(const product_t &job, int64_t panel, float *to) {
     constexpr uint64_t per_word = 32 / Bits;
     const codes_t &codes = *job.codes;
-    tile_parameters_t<2> parameters(codes, panel);
+    tile_parameters_t<2> parameters(codes, {panel});
     const uint32_t *words = static_cast<const uint32_t *>(job.b) + panel * job.panel_stride;
     const integers_t mask = hn::Set(s32s, (1 << Bits) - 1);
     for_each_stretch(
@@ -94,20 +94,21 @@ HWY_INLINE prepared_t prepare(const product_t &job) {
 /// A code is masked where it lies in its half of the word, and never shifted down. That leaves
 /// three instructions for a vector of weights: and, convert, multiply-add.
 template <int Bits, int64_t Rows, int64_t Vectors>
-HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, int64_t panel,
+HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, tile_panels_t tile,
                           prefetcher_t &prefetcher) {
     constexpr int64_t per_word = 32 / Bits;
     constexpr int64_t per_half = per_word / 2;
     const codes_t &codes = *job.codes;
-    tile_parameters_t<Vectors> parameters(codes, panel);
-    const int64_t panel_stride = job.panel_stride;
-    const uint32_t *b = static_cast<const uint32_t *>(job.b) + panel * panel_stride;
+    tile_parameters_t<Vectors> parameters(codes, tile);
+    const int64_t panel_stride = tile.apart * job.panel_stride;
+    const uint32_t *b = static_cast<const uint32_t *>(job.b) + tile.first * job.panel_stride;
+    stream_prefetcher_t<Vectors> streams(codes, b, panel_stride);
     strip_t source(a.rows, a.stride * strip_t::word_bytes);
     const float *row_sums = a.sums;
     for_each_stretch(
         codes, job.depth, longest_stretch,
         [&](int64_t begin, int64_t end, bool ends_group) GRAFT_LAMBDA {
-            parameters.prefetch();
+            if (ends_group) streams.end_group();
             // The sums start from -zero point * sum(a), and are scaled when they are added to C.
             vector_t zero_points[Vectors];
             parameters.read_zero_points(zero_points, ends_group);
@@ -122,7 +123,7 @@ HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, int64_t pan
 
             for (int64_t k = begin; k < end; k += per_word, b += panel_cols) {
                 if (!prefetcher.is_idle()) prefetcher.advance();
-                prefetch_next_tile<Vectors>(b, panel_stride * sizeof(uint32_t));
+                streams.step();
                 integers_t words[Vectors];
                 GRAFT_UNROLLED(j, Vectors)
                     words[j] = load_words(b + j / 2 * panel_stride + j % 2 * lanes);
@@ -148,7 +149,7 @@ HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, int64_t pan
             if constexpr (Rows == 1)
                 GRAFT_UNROLLED(j, Vectors)
                     sums[0][j] += odd_sums[0][j];
-            parameters.add_scaled(sums, job.c + panel * panel_cols, job.c_stride, ends_group);
+            parameters.add_scaled(sums, job.c + tile.first * panel_cols, job.c_stride, ends_group);
         });
 }
 
@@ -159,10 +160,9 @@ HWY_NOINLINE void code_strip(const product_t &job, const prepared_t &a) {
     const int64_t panels = ceil_div(job.cols, panel_cols);
     const int64_t words_per_column = ceil_div(job.depth, 32 / Bits);
     prefetcher_t prefetcher(job.ahead, ceil_div(panels, tile_panels) * words_per_column);
-    int64_t panel = 0;
-    for (; panel + tile_panels <= panels; panel += tile_panels)
-        code_tile<Bits, Rows, 2 * tile_panels>(job, a, panel, prefetcher);
-    if (tile_panels > 1 && panel < panels) code_tile<Bits, Rows, 2>(job, a, panel, prefetcher);
+    for_each_tile<tile_panels>(job, [&]<int64_t Vectors>(tile_panels_t tile) GRAFT_LAMBDA {
+        code_tile<Bits, Rows, Vectors>(job, a, tile, prefetcher);
+    });
 }
 
 } // namespace
