@@ -6,6 +6,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -39,6 +40,19 @@ def compile_apart(
     return torch.compile(own, backend=backend, dynamic=dynamic, **limits)
 
 
+@dataclass
+class Outcome:
+    """What became of a function's last graph. Dynamo keeps it for good, so it holds no model."""
+
+    why_no_region: str | None = "Dynamo captured no graph"
+    """None if the backend has given a warning of its own."""
+
+    def note(self, rewritten: Rewritten) -> None:
+        self.why_no_region = (
+            "Dynamo ran it in eager mode" if rewritten.regions else rewritten.why_no_region()
+        )
+
+
 class CompiledFunction:
     def __init__(
         self, function: Callable[..., Any], options: Options, dynamic: bool | None, warns: bool
@@ -47,31 +61,22 @@ class CompiledFunction:
         self.function = function
         self.options = options
         self._warns = warns
-        self._why_no_region: str | None = "Dynamo captured no graph"
-        """None if the backend has given a warning of its own."""
+        self._outcome = outcome = Outcome()
 
         def graft(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-            self._why_no_region = None
-            return compile_graph(module, example_inputs, options, self._note)
+            outcome.why_no_region = None
+            return compile_graph(module, example_inputs, options, outcome.note)
 
         self._compiled = compile_apart(function, graft, dynamic)
-
-    def _note(self, rewritten: Rewritten) -> None:
-        self._why_no_region = (
-            "Dynamo ran it in eager mode" if rewritten.regions else rewritten.why_no_region()
-        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.function(*args, **kwargs)
         calls_before = counts.region_calls + counts.fallbacks
         result = self._compiled(*args, **kwargs)
-        if (
-            self._warns
-            and self._why_no_region
-            and counts.region_calls + counts.fallbacks == calls_before
-        ):
-            warn_that_nothing_ran(self._why_no_region)
+        cause = self._outcome.why_no_region
+        if self._warns and cause and counts.region_calls + counts.fallbacks == calls_before:
+            warn_that_nothing_ran(cause)
         return result
 
 
@@ -179,7 +184,7 @@ def compile(model: Any, *, dynamic: bool | None = None, **options: Any) -> Any:
     """Returns what to call in the place of a module, a function or an exported program.
 
     The model itself stays as it is, and shares its weights with the result. The options are
-    `fpmath` and `weights`, and `dynamic` is that of `torch.compile`.
+    `fpmath`, `weights` and `release_weights`, and `dynamic` is that of `torch.compile`.
     """
     parsed = Options.parse(options)
     model = original_of(model)

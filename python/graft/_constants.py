@@ -12,7 +12,7 @@ import operator
 import threading
 import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from graft import _native
 from graft._nodes import layout_of
 from graft._recipes import Recipe, evaluate
+from graft._released import ReleasedError, is_released, may_be_released, release
 
-_lock = threading.RLock()
+lock = threading.RLock()
 """For all that makes or drops a constant. A call whose weights are unchanged does not take it."""
 _sources: weakref.WeakValueDictionary[int, Source] = weakref.WeakValueDictionary()
 """By the id of the weight."""
@@ -46,11 +47,13 @@ def stamps_of(weights: Sequence[torch.Tensor]) -> tuple[list[Any], ...]:
     This runs in every call, so no Python code runs for each weight.
     """
     counted = itertools.filterfalse(torch.Tensor.is_inference, weights)
-    return (
-        list(map(torch.Tensor.data_ptr, weights)),
-        list(map(torch.Tensor.stride, weights)),
-        list(map(operator.attrgetter("_version"), counted)),
-    )
+    # A released weight would refuse.
+    with torch._C.DisableTorchFunctionSubclass():
+        return (
+            list(map(torch.Tensor.data_ptr, weights)),
+            list(map(torch.Tensor.stride, weights)),
+            list(map(operator.attrgetter("_version"), counted)),
+        )
 
 
 def needs_whole_hash(weight: torch.Tensor) -> bool:
@@ -66,6 +69,8 @@ class Source:
         self.stores: weakref.WeakSet[ConstantStore] = weakref.WeakSet()
         self.alias: torch.Tensor | None = None
         """It keeps the memory alive, but not the weight. None while nothing is made from it."""
+        self.kept: list[Constant] = []
+        """Once the weight is released: what was made from it, and cannot be made again."""
         self._stamp: tuple[Any, ...] | None = None
         self._fingerprint: int | None = None
         own = weakref.WeakMethod(self._leave)
@@ -91,11 +96,26 @@ class Source:
         if fingerprint is not None:
             self._fingerprint = fingerprint
 
+    def release(self) -> None:
+        """From now on the weight keeps this alive, and this its constants."""
+        weight = self.weight()
+        assert weight is not None
+        self.kept = [each for each in self.constants if each.tensor is not None]
+        self.alias = None
+        self.unbind()
+        release(weight)
+        vars(weight)["_graft_source"] = self
+
+    def unbind(self) -> None:
+        for store in list(self.stores):
+            store.unbind(self)
+
     def invalidate(self) -> None:
         """Drops all that was made from the weight, and nothing else."""
-        with _lock:
-            for store in list(self.stores):
-                store.unbind(self)
+        with lock:
+            if self.kept:
+                return
+            self.unbind()
             for constant in list(self.constants):
                 constant.drop()
             if self.alias is not None:
@@ -105,16 +125,19 @@ class Source:
             self._fingerprint = None
 
     def _leave(self) -> None:
-        with _lock:
+        with lock:
+            self.kept = []
             self.invalidate()
             for store in list(self.stores):
-                store.release(self)
+                store.let_go_of(self)
 
 
 class Constant:
     def __init__(self, sources: Iterable[Source], parts: Sequence[object]) -> None:
         self.sources = frozenset(sources)
         self.tensor: torch.Tensor | None = None
+        self.handed: _native.Handed | None = None
+        """If it has been handed over to the core. Its tensor then has a layout and no memory."""
         self._parts = parts  # The key of a constant has the ids of its parts.
         self._has_own_memory = False
         for source in self.sources:
@@ -129,10 +152,16 @@ class Constant:
         if self._has_own_memory:
             forget_packed(tensor)
 
+    def hand_over(self, handed: _native.Handed) -> None:
+        assert self.tensor is not None
+        shape, strides = self.tensor.shape, self.tensor.stride()
+        self.tensor = torch.empty_strided(shape, strides, dtype=self.tensor.dtype, device="meta")
+        self.handed = handed
+
     def drop(self) -> None:
-        if self.tensor is not None and self._has_own_memory:
+        if self.tensor is not None and self._has_own_memory and self.handed is None:
             forget_packed(self.tensor)
-        self.tensor = None
+        self.tensor = self.handed = None
 
 
 @dataclass(frozen=True)
@@ -161,7 +190,9 @@ class Binding:
     """Their memory is what the addresses and the watch point to."""
     addresses: array[int]
     ports: _native.Ports
-    layouts: str
+    handed: dict[int, _native.Handed]
+    """By their place among the constants."""
+    identity: object
     """Equal for bindings that can share a compiled region."""
 
 
@@ -169,7 +200,7 @@ class ConstantStore:
     """A region's constants, for each of the models that it is called with."""
 
     def __init__(self, inputs: Sequence[ConstantInput], weights: Sequence[Node]) -> None:
-        self._inputs = inputs
+        self.inputs = inputs
         self._weight_nodes = weights
         copied = [each.recipe.weights for each in inputs if each.is_packed or each.recipe.computes]
         watched = frozenset().union(*copied)
@@ -184,9 +215,9 @@ class ConstantStore:
         if (
             binding is None
             or binding.stamps != stamps_of(weights)
-            or (self._watched and binding.fingerprints != binding.watch.fingerprints())
+            or (binding.fingerprints and binding.fingerprints != binding.watch.fingerprints())
         ):
-            with _lock:
+            with lock:
                 binding = self._bindings[key] = self._bind(weights)
         return binding
 
@@ -195,27 +226,58 @@ class ConstantStore:
             key: binding for key, binding in self._bindings.copy().items() if source.key not in key
         }
 
-    def release(self, source: Source) -> None:
+    def let_go_of(self, source: Source) -> None:
         self._held = {each for each in self._held.copy() if source not in each.sources}
 
+    def release(self, weights: Sequence[torch.Tensor], releasable: Collection[Node]) -> None:
+        """Makes the constants of each of those weights in turn, and frees that weight."""
+        for node, weight in zip(self._weight_nodes, weights, strict=True):
+            if node not in releasable or not may_be_released(weight):
+                continue
+            source = Source.of(weight)
+            # Whatever was made from it earlier may have missed a write.
+            source.invalidate()
+            source.update(weight, None)
+            maker = ConstantMaker({node: source})
+            for each in self.inputs:
+                if node in each.recipe.weights:
+                    maker.constant_with_tensor(each.recipe)
+            source.release()
+
+    def to_hand_over(self, weights: Sequence[torch.Tensor]) -> list[Constant | None]:
+        """For each input, its constant if that is of a released weight and still has memory."""
+        maker = self._maker_for(weights)
+        constants = [maker.constant_with_tensor(each.recipe) for each in self.inputs]
+        return [
+            each if each.handed is None and any(source.kept for source in each.sources) else None
+            for each in constants
+        ]
+
+    def _maker_for(self, weights: Sequence[torch.Tensor]) -> ConstantMaker:
+        return ConstantMaker(dict(zip(self._weight_nodes, map(Source.of, weights), strict=True)))
+
     def _bind(self, weights: Sequence[torch.Tensor]) -> Binding:
-        watched = [weights[index] for index in self._watched]
+        indices = [index for index in self._watched if not is_released(weights[index])]
+        watched = [weights[index] for index in indices]
         watch = _native.Watch(
             list(map(layout_of, watched)),
             [each.data_ptr() for each in watched],
             list(map(needs_whole_hash, watched)),
         )
         fingerprints = watch.fingerprints()
-        by_index = dict(zip(self._watched, fingerprints, strict=True))
+        by_index = dict(zip(indices, fingerprints, strict=True))
         sources = list(map(Source.of, weights))
         for index, source in enumerate(sources):
-            source.update(weights[index], by_index.get(index))
+            if not source.kept:
+                source.update(weights[index], by_index.get(index))
             source.stores.add(self)
 
-        maker = ConstantMaker(dict(zip(self._weight_nodes, sources, strict=True)))
-        tensors = [maker.tensor_of(each.recipe) for each in self._inputs]
+        maker = self._maker_for(weights)
+        constants = [maker.constant_with_tensor(each.recipe) for each in self.inputs]
         self._held.update(maker.constants.values())
-        layouts = list(map(ConstantInput.layout, self._inputs, tensors))
+        tensors = [each.tensor for each in constants if each.tensor is not None]
+        layouts = list(map(ConstantInput.layout, self.inputs, tensors))
+        handed = {index: each.handed for index, each in enumerate(constants) if each.handed}
         return Binding(
             stamps=stamps_of(weights),
             watch=watch,
@@ -223,7 +285,8 @@ class ConstantStore:
             tensors=[*tensors, *(each.detach() for each in watched)],
             addresses=array("Q", map(operator.methodcaller("data_ptr"), tensors)),
             ports=_native.Ports(layouts),
-            layouts=repr(layouts),
+            handed=handed,
+            identity=object() if handed else repr(layouts),
         )
 
 
@@ -235,12 +298,13 @@ class ConstantMaker:
         self.constants: dict[Recipe, Constant] = {}
         self._values: dict[Recipe, Any] = {}
 
-    def tensor_of(self, recipe: Recipe) -> torch.Tensor:
+    def constant_with_tensor(self, recipe: Recipe) -> Constant:
         constant = self._constant_of(recipe)
         if constant.tensor is None:
+            if any(source.kept for source in constant.sources):
+                raise ReleasedError("A graph with other options, or another use for it,")
             constant.keep(evaluate(recipe, self._values))
-        assert constant.tensor is not None
-        return constant.tensor
+        return constant
 
     def _constant_of(self, recipe: Recipe) -> Constant:
         if recipe in self.constants:

@@ -117,9 +117,16 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 _make_program = _function("make_program", c_char_p, c_void_p, c_void_p)
 _free_program = _function("free_program", None, c_void_p)
 _fusions = _function("fusions", c_char_p, c_void_p)
-_compile = _function("compile", c_char_p, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_void_p)
+_compile = _function(
+    "compile", c_char_p, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_void_p, c_void_p
+)
 _free_executable = _function("free_executable", None, c_void_p)
 _execute = _function("execute", c_char_p, c_void_p, c_void_p, c_void_p)
+_handover_groups = _function("handover_groups", c_char_p, c_void_p, c_void_p)
+_hand_over = _function("hand_over", c_char_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p)
+_free_handover = _function("free_handover", None, c_void_p)
+_make_owner = _function("make_owner", c_char_p, *[c_void_p] * 4, c_int64, c_void_p)
+_free_owner = _function("free_owner", None, c_void_p)
 _make_watch = _function("make_watch", c_char_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p)
 _free_watch = _function("free_watch", None, c_void_p)
 _fingerprints = _function("fingerprints", c_char_p, c_void_p, c_void_p)
@@ -224,11 +231,26 @@ class Executable(_Handle):
     """A program that is compiled for its inputs and outputs, which come in that order."""
 
     def __init__(
-        self, program: Program, ports: Sequence[Ports], sizes: Sequence[int], threads: int
+        self,
+        program: Program,
+        ports: Sequence[Ports],
+        sizes: Sequence[int],
+        threads: int,
+        owner: Owner | None,
     ) -> None:
+        self._port_count = sum(len(each.converted) for each in ports)
         layouts = b"".join(bytes(each.converted) for each in ports)
         arguments = (program._pointer, layouts, _array(c_int64, sizes), len(sizes), threads)
-        super().__init__(_compile, _free_executable, *arguments)
+        super().__init__(_compile, _free_executable, *arguments, owner and owner._pointer)
+
+    def handover_groups(self) -> list[list[int]]:
+        """The ports that it packs, in the smallest groups that can be handed over."""
+        by_port = _array(c_int64, [-1] * self._port_count)
+        _check(_handover_groups(self._pointer, by_port))
+        groups: dict[int, list[int]] = {}
+        for port, group in enumerate(by_port):
+            groups.setdefault(group, []).append(port)
+        return [ports for group, ports in groups.items() if group >= 0]
 
     def run(
         self, addresses: array[int], observer: Callable[[bytes | None], None] | None = None
@@ -236,6 +258,34 @@ class Executable(_Handle):
         """The observer gets the name of each kernel before it runs, and None after it."""
         callback = None if observer is None else _Observer(observer)
         _check(_execute(self._pointer, addresses.buffer_info()[0], callback))
+
+
+class Handover(_Handle):
+    """Some constants, packed for good. Their memory is never read again."""
+
+    def __init__(self, executable: Executable, addresses_by_port: Mapping[int, int]) -> None:
+        ports = _array(c_int64, list(addresses_by_port))
+        addresses = _array(c_void_p, list(addresses_by_port.values()))
+        arguments = (executable._pointer, ports, addresses, len(ports))
+        super().__init__(_hand_over, _free_handover, *arguments)
+
+
+class Handed(NamedTuple):
+    handover: Handover
+    member: int
+    """Its place among the constants of that."""
+
+
+class Owner(_Handle):
+    """What the compiles of a program get in the place of constants that have been handed over."""
+
+    def __init__(self, program: Program, by_port: Mapping[int, Handed]) -> None:
+        lists = (
+            _array(c_int64, list(by_port)),
+            _array(c_void_p, [each.handover._pointer for each in by_port.values()]),
+            _array(c_int64, [each.member for each in by_port.values()]),
+        )
+        super().__init__(_make_owner, _free_owner, program._pointer, *lists, len(by_port))
 
 
 class Watch(_Handle):

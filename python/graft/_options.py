@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-CHOICES = {"fpmath": ("strict", "tf32", "f16", "bf16", "any"), "weights": (None, "int4", "int8")}
+CHOICES: dict[str, tuple[Any, ...]] = {"fpmath": ("strict", "tf32", "f16", "bf16", "any"), "weights": (None, "int4", "int8"), "release_weights": (False, True)}
 
 
 @dataclass(frozen=True)
 class Options:
     fpmath: str = "strict"
     weights: str | None = None
+    release_weights: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any] | None) -> Options:

@@ -17,10 +17,11 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from graft import _native
-from graft._constants import Binding, ConstantStore
+from graft._constants import Binding, Constant, ConstantInput, ConstantStore, Source, lock
 from graft._lowering import Builder, Context
 from graft._lowering.appending import APPEND
 from graft._nodes import TYPES, Dim, Shape, dims_of, example, is_tensor, layout_of, shape_of
+from graft._released import is_released, may_be_released, require_values, return_free_memory
 from graft._statistics import counts
 
 KEPT_EXECUTABLES = 64
@@ -75,6 +76,18 @@ def run_profiled(executable: _native.Executable, addresses: array[int]) -> None:
         executable.run(addresses, observe)
 
 
+def hand_over(executable: _native.Executable, by_port: dict[int, Constant | None]) -> None:
+    """All of a group or none, as a kernel uses all its packed tensors or none."""
+    addresses = {}
+    for port, constant in by_port.items():
+        if constant is None or constant.tensor is None or constant.handed is not None:
+            return
+        addresses[port] = constant.tensor.data_ptr()
+    handover = _native.Handover(executable, addresses)
+    for member, constant in enumerate(filter(None, by_port.values())):
+        constant.hand_over(_native.Handed(handover, member))
+
+
 class Region:
     """Its arguments are its variables, its sizes, its weights, and what only PyTorch would read."""
 
@@ -97,6 +110,7 @@ class Region:
             for node in fresh
         ]
         self._numbers = list(b.numbers.values())
+        self._first_constant = len(b.variables) + len(b.numbers)
         self._open_sizes = len(b.sizes)
         dims = [
             *b.sizes,
@@ -122,6 +136,11 @@ class Region:
         self._store = ConstantStore(list(b.constants.values()), weights)
         self._compiled: dict[object, Compiled | _native.CoreError] = {}
         self._has_warned = False
+        self.releasable: set[Node] = set()
+        """The weights that it releases as soon as it meets them."""
+
+    def constants_of(self, weight: Node) -> set[ConstantInput]:
+        return {each for each in self._store.inputs if weight in each.recipe.weights}
 
     def _add_outputs(self, b: Builder) -> list[int]:
         """Each is a tensor of its own, even where its values are those of an input."""
@@ -143,9 +162,11 @@ class Region:
     def prepare(self, *arguments: Any) -> Callable[[], Sequence[torch.Tensor]]:
         """Returns what runs it on the values that these variables then have, and these weights."""
         variables = arguments[self._variables]
+        if self.releasable:
+            self._release(arguments)
         binding = self._store.binding_for(arguments[self._weights])
         key = (
-            binding.layouts,
+            binding.identity,
             torch.get_num_threads(),
             arguments[self._size_values],
             *[(each.dtype, each.shape, each.stride()) for each in variables],
@@ -161,13 +182,31 @@ class Region:
         addresses.extend(map(torch.Tensor.data_ptr, appended))
         return functools.partial(self._execute, compiled, addresses, appended, arguments, binding)
 
+    def _release(self, arguments: Sequence[Any]) -> None:
+        """Replaces each weight by its constants, and then each of those by its packed form."""
+        weights = arguments[self._weights]
+        pairs = zip(self.arguments[self._weights], weights, strict=True)
+        if not any(node in self.releasable and may_be_released(each) for node, each in pairs):
+            return
+        with lock:
+            self._store.release(weights, self.releasable)
+            variables, sizes = arguments[self._variables], arguments[self._size_values]
+            compiled = self._compile_for(variables, sizes, self._store.binding_for(weights))
+            constants = dict(enumerate(self._store.to_hand_over(weights), self._first_constant))
+            # The binding holds the memory too.
+            for each in filter(is_released, weights):
+                Source.of(each).unbind()
+            for ports in compiled.executable.handover_groups():
+                hand_over(compiled.executable, {port: constants.get(port) for port in ports})
+                return_free_memory()
+
     def _execute(
         self,
         compiled: Compiled,
         known_addresses: array[int],
         appended: list[torch.Tensor],
         arguments: Sequence[Any],
-        _kept_alive: Binding,
+        binding: Binding,
     ) -> Sequence[torch.Tensor]:
         start = time.perf_counter()
         results = [
@@ -181,6 +220,8 @@ class Region:
             else:
                 compiled.executable.run(addresses)
         except _native.CoreError as error:
+            if binding.handed:
+                raise
             # For an index that is out of range, PyTorch raises the error that programs expect.
             in_pytorch = self._run_in_pytorch(arguments)
             self._warn(error)
@@ -236,16 +277,20 @@ class Region:
             [layout_of(variables[position]) for position in self._appended]
             + [_native.Layout(TYPES[each.dtype], each.shape, each.strides) for each in results]
         )
+        handed = {self._first_constant + index: each for index, each in binding.handed.items()}
         executable = _native.Executable(
             self.program,
             [inputs, binding.ports, outputs],
             sizes[: self._open_sizes],
             torch.get_num_threads(),
+            _native.Owner(self.program, handed) if handed else None,
         )
         return Compiled(executable, results, numbers)
 
     def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
         counts.fallbacks += 1
+        for weight in arguments[self._weights]:
+            require_values(weight)
         values = dict(zip(self.arguments, arguments, strict=True))
         for node in self._nodes:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from graft._nodes import dim_of, is_tensor, name_of
+from graft._nodes import dim_of, example, is_tensor, name_of
 from graft._options import Options
 from graft._plan import Plan, make_plan
 from graft._region import Region, reach_of
+from graft._released import require_values
 
 
 @dataclass
@@ -67,6 +68,33 @@ def needed_in_pytorch(plan: Plan) -> set[Node]:
     return needed
 
 
+def can_do_without(weight: Node, regions: list[Region]) -> bool:
+    """Whether the regions all need the same constants of it alone, and none reads it in place."""
+    uses = [each for region in regions if (each := region.constants_of(weight))]
+    if not uses or any(each != uses[0] for each in uses):
+        return False
+    return any(each.is_packed for each in uses[0]) and all(
+        each.recipe.weights == {weight} and (each.is_packed or each.recipe.computes)
+        for each in uses[0]
+    )
+
+
+def provide_for_release(
+    copies: dict[Node, Node], matrices: list[Node], regions: list[Region], options: Options
+) -> None:
+    """Any graph may meet a released matrix, and with the option this one releases some."""
+    releasable = set()
+    for matrix in matrices:
+        readers = [user for user in copies[matrix].users if "region" not in user.meta]
+        if readers:
+            with readers[0].graph.inserting_before(min(readers)):
+                readers[0].graph.call_function(require_values, (copies[matrix],))
+        elif options.release_weights and can_do_without(matrix, regions):
+            releasable.add(matrix)
+    for region in regions:
+        region.releasable = {each for each in releasable if region.constants_of(each)}
+
+
 def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rewritten:
     plan = make_plan(original, weights, options)
     needed = needed_in_pytorch(plan)
@@ -94,5 +122,7 @@ def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rew
             call.meta["region"] = regions[-1]
             for position, node in enumerate(regions[-1].results):
                 copies[node] = graph.call_function(operator.getitem, (call, position))
+    matrices = [x for x in weights if x in copies and is_tensor(x) and example(x).ndim == 2]
+    provide_for_release(copies, matrices, regions, options)
     use_eager_casts(graph)
     return Rewritten(graph, plan, regions)

@@ -11,6 +11,8 @@ namespace graft::python {
 
 struct program_t;
 struct executable_t;
+struct handover_t;
+struct owner_t;
 struct watch_t;
 
 /// A tensor as it lies in memory. Where only a type and a shape are declared, strides may be null,
@@ -85,12 +87,26 @@ void graft_py_free_program(program_t *program);
 /// A line for each fused group, as in "MatMul+GELU". It lasts as long as the program.
 const char *graft_py_fusions(const program_t *program);
 
+/// The owner is null unless some of the constants have been handed over.
 const char *graft_py_compile(const program_t *program, const layout_t *ports, const int64_t *sizes,
-                             int64_t size_count, int64_t threads, executable_t **executable);
+                             int64_t size_count, int64_t threads, const owner_t *owner,
+                             executable_t **executable);
 void graft_py_free_executable(executable_t *executable);
 /// The observer may be null.
 const char *graft_py_execute(const executable_t *executable, std::byte *const *addresses,
                              observer_t observer);
+
+/// For each input that is packed, it sets the number of the group that it has to be handed over in.
+const char *graft_py_handover_groups(const executable_t *executable, int64_t *group_by_port);
+/// Packs these inputs for good, so that their memory may be freed.
+const char *graft_py_hand_over(const executable_t *executable, const int64_t *ports,
+                               std::byte *const *addresses, int64_t count, handover_t **handover);
+void graft_py_free_handover(handover_t *handover);
+/// For compiles in which each of these ports is a member of a handover, from any program.
+const char *graft_py_make_owner(const program_t *program, const int64_t *ports,
+                                const handover_t *const *handovers, const int64_t *members,
+                                int64_t count, owner_t **owner);
+void graft_py_free_owner(owner_t *owner);
 
 /// `is_whole` says for each tensor whether all of it is hashed, or else a sample.
 const char *graft_py_make_watch(const layout_t *tensors, std::byte *const *addresses,

@@ -2,26 +2,12 @@
 #include <mutex>
 #include <utility>
 
-#include "backend/core/partition.hpp"
 #include "graph/op_definition.hpp"
 #include "python/native/calls.hpp"
+#include "python/native/handles.hpp"
 #include "runtime/openmp_threads.hpp"
 
 namespace graft::python {
-
-struct program_t {
-    std::shared_ptr<const core::partition_t> partition;
-    std::vector<size_t> port_ids;
-    size_t input_count;
-    std::shared_ptr<scratch_pool_t> memory;
-    std::shared_ptr<core::owner_t> owner;
-    std::string fusions;
-};
-
-struct executable_t {
-    core::compiled_partition_t compiled;
-    std::vector<size_t> positions; ///< For each of its ports, among the caller's addresses.
-};
 
 namespace {
 
@@ -134,7 +120,8 @@ const char *graft_py_fusions(const program_t *program) {
 }
 
 const char *graft_py_compile(const program_t *program, const layout_t *ports, const int64_t *sizes,
-                             int64_t size_count, int64_t threads, executable_t **executable) {
+                             int64_t size_count, int64_t threads, const owner_t *owner,
+                             executable_t **executable) {
     return cause_of_failure([&] {
         std::vector<logical_tensor_t> tensors;
         tensors.reserve(program->port_ids.size());
@@ -146,7 +133,8 @@ const char *graft_py_compile(const program_t *program, const layout_t *ports, co
                                        .sizes = std::span(sizes, size_count)};
         const core::host_t host{static_cast<int>(threads), program->memory};
 
-        executable_t made{program->partition->compile(lists, host, program->owner)};
+        executable_t made{program->partition->compile(
+            lists, host, owner == nullptr ? program->owner : owner->core)};
         for (const auto &port : made.compiled.ports())
             made.positions.push_back(port.position + (port.is_input ? 0 : program->input_count));
         *executable = new executable_t(std::move(made));

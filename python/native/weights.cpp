@@ -3,6 +3,7 @@
 #include "constant_cache/constant_cache.hpp"
 #include "constant_cache/fingerprint.hpp"
 #include "python/native/calls.hpp"
+#include "python/native/handles.hpp"
 #include "runtime/loop.hpp"
 #include "runtime/openmp_threads.hpp"
 
@@ -60,7 +61,8 @@ void graft_py_forget(const std::byte *first, size_t bytes) {
 
 void graft_py_cache_statistics(cache_statistics_t *statistics) {
     const constant_cache_statistics_t counts = constant_cache_t::instance().statistics();
-    *statistics = {.hits = counts.hits, .fills = counts.fills, .bytes = counts.bytes};
+    *statistics = {
+        .hits = counts.hits, .fills = counts.fills, .bytes = counts.bytes + handed_bytes()};
 }
 
 } // namespace graft::python

@@ -24,6 +24,8 @@ from graft._generation.calls import Call, Extent, need
 from graft._lowering.appending import APPEND
 from graft._nodes import example, written_by
 from graft._options import Options
+from graft._prequantized import declare_codes_in
+from graft._released import restore_released
 from graft._rewrite import Rewritten, rewrite
 
 
@@ -102,6 +104,8 @@ class Trace:
         results: Any = graph.output_node().args[0]
         self.head_shapes = with_window_inputs(self.module, results[-2 * layers :])
         self.result_count = len(results) - 2 * layers
+        restore_released(self.module, model)
+        declare_codes_in(self.module, model)
         self.rewritten: Rewritten = rewrite(
             graph, graph.find_nodes(op="get_attr", sort=False), options
         )

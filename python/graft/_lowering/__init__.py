@@ -1,6 +1,7 @@
 """From ATen's ops, by overload, to the core's. Each module adds its rows to the table."""
 
 from graft._lowering import (  # noqa: F401
+    appending,
     attention,
     elementwise,
     images,

@@ -13,7 +13,7 @@ from graft._lowering.builder import Builder, Value
 from graft._lowering.elementwise import where
 from graft._lowering.products import quantized
 from graft._lowering.table import Work, lowers, need
-from graft._nodes import Dim, aten, shape_of
+from graft._nodes import FLOATS, Dim, aten, shape_of
 from graft._weights import Role
 
 
@@ -94,8 +94,11 @@ def take_jointly(
 def embedding(b: Builder, table: Node, indices: Node, *_: Any) -> Value:
     """A table that is quantized has the very codes that a head with these weights has."""
     coded = quantized(b, table, has_depth_first=False, roles=[Role.TABLE])
-    rows = take(b, coded.values if coded else b.read(table), 0, b.read(indices), "unsigned")
-    return coded.with_factors(b, rows) if coded else rows
+    if coded:
+        return coded.with_factors(b, take(b, coded.values, 0, b.read(indices), "unsigned"))
+    is_packed = b.context.options.release_weights and b.dtype in FLOATS
+    values = b.weight(table, b.dtype) if is_packed else b.read(table)
+    return take(b, values, 0, b.read(indices), "unsigned")
 
 
 @lowers(aten.index_select.default, work=Work.COPY)

@@ -77,6 +77,10 @@ def product(
     if coded := quantized(b, weights, has_depth_first=not is_transposed):
         operands = [coded.with_factors(b, x), b.cast(coded.values, b.dtype)]
         is_transposed = True
+    elif weights.target is aten.t.default and weights in b.context.recipes:
+        # The weights as the model holds them, which is how a tied embedding reads them.
+        operands = [x, b.weight(weights.all_input_nodes[0], b.dtype)]
+        is_transposed = not is_transposed
     else:
         operands = [x, b.weight(weights, b.dtype)]
     if bias is not None:
