@@ -23,7 +23,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from graft import _native
 from graft._nodes import layout_of
 from graft._recipes import Recipe, evaluate
-from graft._released import ReleasedError, is_released, may_be_released, release
+from graft._released import ReleasedError, is_released, may_be_released, page_out, release
 
 lock = threading.RLock()
 """For all that makes or drops a constant. A call whose weights are unchanged does not take it."""
@@ -154,6 +154,7 @@ class Constant:
 
     def hand_over(self, handed: _native.Handed) -> None:
         assert self.tensor is not None
+        page_out(self.tensor)
         shape, strides = self.tensor.shape, self.tensor.stride()
         self.tensor = torch.empty_strided(shape, strides, dtype=self.tensor.dtype, device="meta")
         self.handed = handed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch._guards import active_fake_mode
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
+_libc = ctypes.CDLL(None)
 METADATA = {
     *("__hash__", "__len__", "_version", "device", "dim", "dtype", "element_size", "grad"),
     *("grad_fn", "is_contiguous", "is_complex", "is_floating_point", "is_inference", "is_leaf"),
@@ -73,11 +75,22 @@ def may_be_released(weight: Any) -> bool:
     return type(weight) is torch.nn.Parameter and weight.is_floating_point()
 
 
+def page_out(tensor: torch.Tensor) -> None:
+    """The weights of a checkpoint share one mapping of its file, which any of them keeps alive."""
+    # Linux drops such pages, and would read them again if it had to.
+    madv_pageout = 21
+    if tensor.is_contiguous() and not tensor.untyped_storage().resizable():
+        lead = tensor.data_ptr() % mmap.PAGESIZE
+        first, length = tensor.data_ptr() - lead, lead + tensor.nbytes
+        _libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), madv_pageout)
+
+
 def release(weight: torch.Tensor) -> None:
     """Its memory goes with the last view of it.
 
     A graph that another compiler makes does not ask a tensor's class, and would read NaN.
     """
+    page_out(weight)
     with torch.inference_mode(weight.is_inference()):
         nan = torch.full((), math.nan, dtype=weight.dtype, device="cpu")
         weight.data = placeholder = nan.expand(weight.shape)
@@ -103,4 +116,4 @@ def require_values(weight: Any) -> None:
 
 def return_free_memory() -> None:
     """glibc keeps freed blocks of up to 32 MiB for itself."""
-    ctypes.CDLL(None).malloc_trim(0)
+    _libc.malloc_trim(0)
