@@ -24,7 +24,8 @@ BLOCK = 32
 VOCABULARY = 30_000
 """BERT's is a little larger, and the hidden layers of a Llama of 70B are a little smaller."""
 LARGE = 2048
-"""Matrices this long belong to models of a billion weights, whose speed is that of reading them."""
+"""Matrices this deep are mostly those of models with a billion weights or more, whose speed is that
+of reading them. Their short groups are twice as long."""
 
 
 class Role(enum.Enum):
@@ -38,11 +39,13 @@ class Role(enum.Enum):
     of SmolLM2's weights each, they cost it 0.038 and 0.031 in 4 bits."""
     SENSITIVE = enum.auto()
     """Keys that several heads share, and the path from the up to the down of a gated MLP."""
-    JOINT = enum.auto()
-    """Queries, keys and values in one matrix, the most sensitive of GPT-2's layers."""
+    WIDENING = enum.auto()
+    """It has more outputs than inputs, so it reads a model's main stream, which has outliers."""
     PLAIN = enum.auto()
 
 
+NIBBLE_GROUPS = {Role.SENSITIVE: 32, Role.WIDENING: 64, Role.PLAIN: 128}
+"""The longest for each role. They leave SmolLM2 and GPT-2 with 0.09 each, at under 5.5 bits."""
 BYTE_GROUPS = {"int8": range(256, 0, -BLOCK), "int4": range(384, 0, -BLOCK)}
 """The first that divides the depth is taken. The longer ones cost SmolLM2 0.001, which is nothing
 beside the errors of 4 bits."""
@@ -65,10 +68,9 @@ class Format:
         groups: Iterable[int]
         if kind == "int8" or role in (Role.TABLE, Role.CRITICAL):
             bits, groups = 8, BYTE_GROUPS[kind]
-        elif role is Role.SENSITIVE and depth < LARGE:
-            bits, groups = 4, (BLOCK,)
         else:
-            bits, groups = 4, (128, 64, 32) if role is Role.PLAIN else (64, 32)
+            longest = NIBBLE_GROUPS[role] * (1 if depth < LARGE else 2)
+            bits, groups = 4, (size for size in (128, 64, 32) if size <= longest)
         return Format(bits, next(size for size in groups if depth % size == 0), is_table)
 
 
@@ -234,7 +236,7 @@ class Layers:
             return Role.CRITICAL
         if reader in downs or self._downs_after(reader):
             return Role.SENSITIVE
-        return Role.JOINT if len(siblings) == 1 and rows == 3 * depth else Role.PLAIN
+        return Role.WIDENING if rows > depth else Role.PLAIN
 
     def _is_layer(self, node: Node) -> bool:
         return node.target in SOURCE_POSITIONS and operand_of(node, 1) in self.constants

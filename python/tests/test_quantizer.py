@@ -121,13 +121,14 @@ def llama():
     config = transformers.LlamaConfig(vocab_size=500, tie_word_embeddings=True, **shape, **heads)
     # The values, and all of the MLP before the head, keep 8 bits.
     expected = {"embed": (8, 128), "v_proj": (8, 128), "1.mlp.down": (8, 256), "1.mlp": (8, 128)}
-    expected |= dict.fromkeys(["k_proj", "up_proj", "down_proj"], (4, 32)) | {"proj": (4, 128)}
+    expected |= dict.fromkeys(["k_proj", "up_proj", "down_proj"], (4, 32))
+    expected |= {"gate_proj": (4, 64), "proj": (4, 128)}
     return transformers.LlamaForCausalLM(config).eval(), expected
 
 
 def gpt2():
     config = transformers.GPT2Config(vocab_size=500, n_embd=128, n_layer=2, n_head=4)
-    expected = {"wte": (8, 128), "wpe": None, "c_attn": (4, 64), "c_": (4, 128)}
+    expected = {"wte": (8, 128), "wpe": None, "c_proj": (4, 128), "c_": (4, 64)}
     return transformers.GPT2LMHeadModel(config).eval(), expected
 
 
@@ -150,7 +151,7 @@ def test_all_graphs_of_a_decoder_share_one_format_for_each_matrix(decoder, forma
 
 def test_a_large_model_has_longer_groups():
     groups = {role: Format.of("int4", role, _weights.LARGE).group for role in Role}
-    assert (groups[Role.SENSITIVE], groups[Role.PLAIN]) == (64, 128)
+    assert [groups[role] for role in (Role.SENSITIVE, Role.WIDENING, Role.PLAIN)] == [64, 128, 128]
 
 
 def table_with_constant_columns(rows):
