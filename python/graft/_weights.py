@@ -46,9 +46,9 @@ class Role(enum.Enum):
 
 NIBBLE_GROUPS = {Role.SENSITIVE: 32, Role.WIDENING: 64, Role.PLAIN: 128}
 """The longest for each role. They leave SmolLM2 and GPT-2 with 0.09 each, at under 5.5 bits."""
-BYTE_GROUPS = {"int8": range(256, 0, -BLOCK), "int4": range(384, 0, -BLOCK)}
-"""The first that divides the depth is taken. The longer ones cost SmolLM2 0.001, which is nothing
-beside the errors of 4 bits."""
+BYTE_GROUPS = {"int8": range(128, 0, -BLOCK), "int4": range(384, 0, -BLOCK)}
+"""The first that divides the depth is taken. Groups of 256 give BERT a third more error than those
+of 64. But the longest cost SmolLM2 only 0.001, which is nothing beside the errors of 4 bits."""
 
 
 @dataclass(frozen=True)
