@@ -1,4 +1,4 @@
-"""Runs a rewritten graph again and again on inputs that stay where they are."""
+"""Runs a trace again and again on inputs that stay where they are."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from graft._rewrite import Rewritten
+from graft._generation.tracing import Trace
 
 
 def call_of(node: Node) -> Callable[..., Any]:
@@ -24,15 +24,8 @@ class Replay:
     Sizes are computed once, and a region that reads only inputs and weights is prepared once.
     """
 
-    def __init__(
-        self,
-        rewritten: Rewritten,
-        inputs: Sequence[torch.Tensor],
-        attribute: Callable[[Node], Any],
-        result_count: int,
-    ) -> None:
-        """Only the first `result_count` results of the graph are wanted."""
-        graph = rewritten.graph
+    def __init__(self, trace: Trace, inputs: Sequence[torch.Tensor]) -> None:
+        graph, result_count = trace.graph, trace.result_count
         self._results: list[Node] = list(graph.output_node().args[0])[:result_count]  # type: ignore[arg-type]
         self._fixed: dict[Node, Any] = dict(
             zip(graph.find_nodes(op="placeholder"), inputs, strict=True)
@@ -40,7 +33,7 @@ class Replay:
         self._steps: list[tuple[Node, Callable[..., Any], Any]] = []
         for node in graph.nodes:
             if node.op == "get_attr":
-                self._fixed[node] = attribute(node)
+                self._fixed[node] = trace.weights[node.target]
             elif node.op.startswith("call") and not self._is_unwanted_result(node):
                 self._add(node)
 

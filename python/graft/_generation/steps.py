@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import gc
 import inspect
 import operator
 import threading
@@ -23,6 +24,7 @@ from graft._generation.replay import Replay
 from graft._generation.tracing import Trace
 from graft._lowering.appending import POSITIONS
 from graft._options import Options
+from graft._released import return_free_memory
 
 MOST_TRACES = 32
 """For one state of a model. Code that branches on a length could ask for one in every step."""
@@ -44,7 +46,7 @@ class Prepared:
         self._encoded = call.encoded_tensors()
         encoded = [each.contiguous() for each in self._encoded]
         inputs = [self._padding, self._start, *self._tensors, *encoded, *windows]
-        self._replay = Replay(trace.rewritten, inputs, trace.attribute, trace.result_count)
+        self._replay = Replay(trace, inputs)
 
     def serves(self, call: Call) -> bool:
         return (
@@ -200,4 +202,7 @@ class Steps:
             if not is_unchanged:
                 state.restore()
         need(is_unchanged, "it assigns to its attributes as it runs")
+        if self._options.release_weights:
+            gc.collect()
+            return_free_memory()
         return trace

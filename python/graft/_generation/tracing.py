@@ -7,6 +7,7 @@ of positions, and a mask that hides those beyond the present one. So one graph s
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ from graft._nodes import example, written_by
 from graft._options import Options
 from graft._prequantized import declare_codes_in
 from graft._released import restore_released
-from graft._rewrite import Rewritten, rewrite
+from graft._rewrite import rewrite
 
 
 class TracedLayer(DynamicLayer):
@@ -85,35 +86,32 @@ class Trace:
     """
 
     def __init__(self, model: Any, layers: int, call: Call, options: Options) -> None:
-        extent = call.extent
-        self._shape_env = ShapeEnv(duck_shape=False)
-        # PyTorch takes a symbolic size to be at least two.
-        self._open = [name for name, size in vars(extent).items() if size > 1]
-        symbols = {name: self._symbol(name, getattr(extent, name)) for name in self._open}
-        mode = FakeTensorMode(
-            shape_env=self._shape_env, allow_non_fake_inputs=True, static_shapes=True
-        )
-        with mode:
-            inputs = fake_inputs(call, Extent(**vars(extent) | symbols))
-            self.module = make_fx(lambda *each: self._step(model, layers, call, *each))(*inputs)
-            if any(map(written_by, self.module.graph.nodes)):
-                self.module = make_fx(torch.func.functionalize(self.module))(*inputs)
-        graph = self.module.graph
+        shape_env = ShapeEnv(duck_shape=False)
+        self._open = open_sizes(call.extent)
+        symbols = {name: symbol(shape_env, name, size) for name, size in self._open.items()}
+        with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True, static_shapes=True):
+            inputs = fake_inputs(call, replace(call.extent, **symbols))
+            module = make_fx(lambda *each: self._step(model, layers, call, *each))(*inputs)
+            if any(map(written_by, module.graph.nodes)):
+                module = make_fx(torch.func.functionalize(module))(*inputs)
+        graph = module.graph
         need(not any(map(written_by, graph.nodes)), "it writes to its inputs or its buffers")
-        merge_equal_attributes(self.module)
-        results: Any = graph.output_node().args[0]
-        self.head_shapes = with_window_inputs(self.module, results[-2 * layers :])
-        self.result_count = len(results) - 2 * layers
-        restore_released(self.module, model)
-        declare_codes_in(self.module, model)
-        self.rewritten: Rewritten = rewrite(
-            graph, graph.find_nodes(op="get_attr", sort=False), options
-        )
-        self._guards = self._shape_env.produce_guards_expression(list(symbols.values()))
 
-    def _symbol(self, name: str, hint: int) -> Any:
-        symbol = self._shape_env.create_symbol(hint, ConstantSource(name))
-        return self._shape_env.create_symintnode(symbol, hint=hint)
+        results: Any = graph.output_node().args[0]
+        self.result_count = len(results) - 2 * layers
+        merge_equal_attributes(module)
+        self.head_shapes = with_window_inputs(module, results[self.result_count :])
+        restore_released(module, model)
+        declare_codes_in(module, model)
+        weights = graph.find_nodes(op="get_attr", sort=False)
+        self.graph = rewrite(graph, weights, options).graph
+        self.weights = {node.target: getattr(module, str(node.target)) for node in weights}
+        self._guards = shape_env.produce_guards_expression(list(symbols.values()))
+
+        # The fake tensors of a small model take more memory than its packed weights.
+        graph.owning_module = None
+        for node in (*graph.nodes, *self.graph.nodes):
+            node.meta = {key: node.meta[key] for key in ("region", "is_size") if key in node.meta}
 
     def _step(self, model: Any, layers: int, call: Call, *inputs: Any) -> list[torch.Tensor]:
         padding, start, *others = inputs
@@ -141,20 +139,27 @@ class Trace:
 
     def serves(self, extent: Extent) -> bool:
         """Whether the model's code would take the same branches for it."""
-        if self._open != [name for name, size in vars(extent).items() if size > 1]:
+        sizes = open_sizes(extent)
+        if sizes.keys() != self._open.keys():
             return False
-        sizes = [getattr(extent, name) for name in self._open]
-        return not self._guards or self._shape_env.evaluate_guards_expression(self._guards, sizes)
-
-    def attribute(self, node: Node) -> Any:
-        """The weight that a node of the graph fetches."""
-        return getattr(self.module, str(node.target))
+        guards = self._guards or "True"
+        return ShapeEnv().evaluate_guards_expression(guards, list(sizes.values()))
 
     def output_of(self, results: Sequence[torch.Tensor], cache: Any) -> Any:
         """What the model returns."""
         rest = iter(results)
         leaves = [cache if is_cache else next(rest) for is_cache in self._is_cache]
         return pytree.tree_unflatten(leaves, self._structure)
+
+
+def open_sizes(extent: Extent) -> dict[str, int]:
+    """PyTorch takes a symbolic size to be at least two."""
+    return {name: size for name, size in vars(extent).items() if size > 1}
+
+
+def symbol(shape_env: ShapeEnv, name: str, hint: int) -> Any:
+    expression = shape_env.create_symbol(hint, ConstantSource(name))
+    return shape_env.create_symintnode(expression, hint=hint)
 
 
 def fake_inputs(call: Call, traced: Extent) -> list[torch.Tensor]:
