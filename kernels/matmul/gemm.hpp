@@ -65,7 +65,8 @@ public:
     const panel_layout_t &layout() const { return layout_; }
     /// NC. A job is best this wide.
     int64_t block_cols() const { return nc_; }
-    int64_t block_bytes() const { return bytes_of(dot_->weights, kc_ * nc_); }
+    /// How much of the next kernel's weights is worth asking for during this one's last job.
+    int64_t opening_bytes() const;
     /// For jobs of up to so many rows.
     int64_t scratch_bytes(int64_t rows) const;
     /// The bytes from the corner of B to an element. If B is packed, `col` starts a panel.

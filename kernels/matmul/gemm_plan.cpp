@@ -229,6 +229,12 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const mac
     scratch_.end = end;
 }
 
+int64_t gemm_t::opening_bytes() const {
+    // Few rows keep the memory busy by themselves, so this only has to bridge a barrier.
+    constexpr int64_t bridge_bytes = 16 << 10;
+    return prefetches_next_block_ ? bytes_of(dot_->weights, kc_ * nc_) : bridge_bytes;
+}
+
 int64_t gemm_t::scratch_bytes(int64_t rows) const {
     if (finisher_ == nullptr) return scratch_.end;
     // The sums of a block of columns, and then those of the rows of A.

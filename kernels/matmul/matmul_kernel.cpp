@@ -77,7 +77,7 @@ simd::lookahead_t matmul_kernel_t::opening_of_next_kernel(const variant_t &varia
     const int64_t share = std::ssize(frame.upcoming) / turn.workers;
     return {.first = frame.upcoming.data() + turn.worker * share,
             .runs = 1,
-            .run_bytes = std::min(share, variant.gemms[0].block_bytes())};
+            .run_bytes = std::min(share, variant.gemms[0].opening_bytes())};
 }
 
 void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, int64_t task,

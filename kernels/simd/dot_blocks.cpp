@@ -51,29 +51,57 @@ HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, cons
             sums[i][j] = hn::ConvertTo(f32s, Step::instruction_t::total(sums[i][j]));
 }
 
-/// What the blocks of a longer group have gathered. No registers are left for it.
+/// What the earlier blocks of a group have gathered. No registers are left for it.
 template <int64_t Rows, int64_t Vectors>
 struct group_sums_t {
     vector_t products[Rows][Vectors];
-    vector_t sources[Rows];
+    float sources[Rows]; ///< The sums of A over the whole group.
 
-    HWY_INLINE void clear() {
-        clear_tile(products);
+    /// For the group of so many blocks that begins here.
+    template <int64_t BlockWords>
+    HWY_INLINE void sum_sources(strip_t a, int64_t blocks) {
+        vector_t sums[Rows];
         GRAFT_UNROLLED(i, Rows)
-            sources[i] = hn::Zero(f32s);
+            sums[i] = a.splat_at(i, BlockWords + sum_word);
+        for (int64_t block = 1; block < blocks; ++block) {
+            a.advance(BlockWords);
+            GRAFT_UNROLLED(i, Rows)
+                sums[i] += a.splat_at(i, BlockWords + sum_word);
+        }
+        GRAFT_UNROLLED(i, Rows)
+            sources[i] = hn::GetLane(sums[i]);
     }
+
+    HWY_INLINE void keep(const vector_t (&sums)[Rows][Vectors]) {
+        GRAFT_UNROLLED(i, Rows)
+            GRAFT_UNROLLED(j, Vectors)
+                products[i][j] = sums[i][j];
+    }
+
     /// Left to itself, GCC would spill the sums of a block to keep these in registers.
     HWY_INLINE void leave_in_memory() {
         if constexpr (Rows > 1) asm("" : "+m"(*this));
     }
 };
 
-/// Each block's sums are taken times its step. At the end of a group, they lose
-/// zero point * sum(a), and are added to C with the group's scale.
+/// Takes a block's sums times its steps, and adds those of the group's earlier blocks if it has
+/// any.
+template <int64_t Rows, int64_t Vectors>
+HWY_INLINE void apply_steps(vector_t (&sums)[Rows][Vectors], strip_t &a,
+                            const group_sums_t<Rows, Vectors> *earlier) {
+    GRAFT_UNROLLED(i, Rows) {
+        const vector_t step = a.splat_at(i, step_word);
+        GRAFT_UNROLLED(j, Vectors)
+            sums[i][j] = earlier == nullptr ? sums[i][j] * step
+                                            : hn::MulAdd(sums[i][j], step, earlier->products[i][j]);
+    }
+}
+
+/// At the end of a group, its sums lose zero point * sum(a), and are added to C with its scale.
 template <class Step, int64_t Rows, int64_t Vectors>
 HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile,
                            prefetcher_t &prefetcher) {
-    const int64_t group_depth = job.codes->group;
+    constexpr int64_t block_words = source_block_depth / Step::kr * Step::parts + trailer_words;
     const int64_t panel_stride = tile.apart * job.panel_stride;
     const int64_t c_stride = job.c_stride;
     const uint32_t *b = static_cast<const uint32_t *>(job.b) + tile.first * job.panel_stride;
@@ -83,6 +111,10 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile
     stream_prefetcher_t<Vectors> streams(*job.codes, b, panel_stride);
 
     vector_t sums[Rows][Vectors];
+    const auto next_block = [&]() GRAFT_LAMBDA {
+        if (!prefetcher.is_idle()) prefetcher.advance();
+        multiply_block<Step>(sums, a, b, panel_stride, streams);
+    };
     const auto end_group = [&](const auto &source_sum_of) GRAFT_LAMBDA {
         if constexpr (Rows <= codes_t::few_rows) streams.end_group();
         vector_t zero_points[Vectors];
@@ -95,37 +127,31 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile
         parameters.add_scaled(sums, c, c_stride);
     };
 
-    group_sums_t<Rows, Vectors> gathered;
-    gathered.clear();
-    int64_t left_in_group = group_depth - job.codes->phase;
-    for (int64_t left = job.depth; left > 0; left -= source_block_depth) {
-        if (!prefetcher.is_idle()) prefetcher.advance();
-        gathered.leave_in_memory();
-        multiply_block<Step>(sums, a, b, panel_stride, streams);
-
-        if (group_depth == source_block_depth) {
-            GRAFT_UNROLLED(i, Rows) {
-                const vector_t step = a.splat_at(i, step_word);
-                GRAFT_UNROLLED(j, Vectors)
-                    sums[i][j] *= step;
-            }
+    const int64_t group_blocks = job.codes->group / source_block_depth;
+    int64_t left = ceil_div(job.depth, source_block_depth);
+    if (group_blocks == 1) {
+        for (; left > 0; --left) {
+            next_block();
+            apply_steps<Rows, Vectors>(sums, a, nullptr);
             end_group([&](int64_t i) GRAFT_LAMBDA { return a.splat_at(i, sum_word); });
-            continue;
         }
+        return;
+    }
 
-        GRAFT_UNROLLED(i, Rows) {
-            const vector_t step = a.splat_at(i, step_word);
-            GRAFT_UNROLLED(j, Vectors) {
-                sums[i][j] = hn::MulAdd(sums[i][j], step, gathered.products[i][j]);
-                gathered.products[i][j] = sums[i][j];
-            }
-            gathered.sources[i] += a.splat_at(i, sum_word);
+    int64_t blocks = std::min(left, group_blocks - job.codes->phase / source_block_depth);
+    for (; left > 0; left -= blocks, blocks = std::min(left, group_blocks)) {
+        group_sums_t<Rows, Vectors> gathered;
+        gathered.template sum_sources<block_words>(a, blocks);
+        for (int64_t block = 0;; gathered.keep(sums)) {
+            gathered.leave_in_memory();
+            next_block();
+            if (block == 0)
+                apply_steps<Rows, Vectors>(sums, a, nullptr);
+            else
+                apply_steps(sums, a, &gathered);
+            if (++block == blocks) break;
         }
-        left_in_group -= source_block_depth;
-        if (left_in_group > 0 && left > source_block_depth) continue;
-        end_group([&](int64_t i) GRAFT_LAMBDA { return gathered.sources[i]; });
-        gathered.clear();
-        left_in_group = group_depth;
+        end_group([&](int64_t i) GRAFT_LAMBDA { return splat(gathered.sources[i]); });
     }
 }
 

@@ -79,8 +79,9 @@ HWY_INLINE void outer_product(vector_t (&sums)[Rows][Vectors], strip_t &a, int64
         GRAFT_UNROLLED(i, Rows)
             accumulate_row<typename Step::instruction_t>(sums[i], a.splat_at(i, word + part),
                                                          weights, is_first && part == 0);
-        // Loading the words again is cheaper than the registers to keep them in.
-        if constexpr (Step::parts > 1 && Rows > 2) conceal(b);
+        // Loading the words again is cheaper than the registers that a tall tile would keep them
+        // in.
+        if constexpr (Step::parts > 1 && Rows > 4) conceal(b);
     }
 }
 
