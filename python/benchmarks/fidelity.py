@@ -1,8 +1,9 @@
-"""Checks that pretrained models generate eager's tokens and logits, and what a released one holds."""
+"""Holds pretrained models to eager's tokens and logits, and weighs one that is released."""
 
 import gc
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def sound_inputs(name: str) -> Any:
     return extractor(chirp, sampling_rate=16_000, return_tensors="pt")
 
 
-MODELS = {
+MODELS: dict[str, tuple[str, Callable[[str], Any]]] = {
     SMOLLM2: ("CausalLM", lambda name: text_inputs(name, "left")),
     "openai-community/gpt2": ("CausalLM", lambda name: text_inputs(name, "left")),
     "google-t5/t5-small": ("Seq2SeqLM", lambda name: text_inputs(name, "right")),
@@ -72,7 +73,7 @@ def print_memory() -> None:
 
     loader = transformers.AutoModelForCausalLM
     tiny = transformers.AutoConfig.from_pretrained(SMOLLM2, num_hidden_layers=1, vocab_size=100)
-    converse(released(loader.from_config(tiny)), range(8, 9))  # type: ignore[no-untyped-call]
+    converse(released(loader.from_config(tiny)), range(8, 9))
     before = mebibytes("VmRSS")
     model = released(loader.from_pretrained(SMOLLM2))
     converse(model, range(8, 9))

@@ -7,18 +7,19 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import llama_peer
 import torch
 import transformers
+from fidelity import SMOLLM2, check_logits, check_memory
+from perplexity import print_perplexities
 from turns import median_ratio
 
 import graft
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHAPES = {
     "llama-1b": lambda: transformers.LlamaConfig(
         vocab_size=128256,
@@ -96,7 +97,7 @@ def load(name: str) -> Any:
     loader = transformers.AutoModelForCausalLM
     if name == "smollm2":
         return loader.from_pretrained(SMOLLM2, dtype=torch.float32)
-    return loader.from_config(SHAPES[name]()).eval()  # type: ignore[no-untyped-call]
+    return loader.from_config(SHAPES[name]()).eval()
 
 
 def bandwidth(command: Path) -> float:
@@ -114,7 +115,9 @@ def compare(model: Any, saved: Path, weights: str, rounds: int, command: Path) -
     else:
         fast = graft.compile(model, weights=weights, fpmath="any")
     start = time.perf_counter()
-    first = fast.generate(prompt, max_new_tokens=2, output_logits=True, return_dict_in_generate=True)
+    first = fast.generate(
+        prompt, max_new_tokens=2, output_logits=True, return_dict_in_generate=True
+    )
     first_seconds = time.perf_counter() - start
     packed_bytes = graft.statistics().bytes
     ours, theirs = first.logits[0], torch.tensor(peer.logits_after(prompt.tolist(), 0))
@@ -123,48 +126,62 @@ def compare(model: Any, saved: Path, weights: str, rounds: int, command: Path) -
 
     sides: list[Generator] = [functools.partial(generate, fast), peer.generate]
     turns, bandwidths = [], []
-    # The first round only warms both sides up.
-    for _ in range(rounds + 1):
+    for side in sides:
+        side(prompt[:, : 2 * SEQUENCES].view(SEQUENCES, 2), 2)
+    for _ in range(rounds):
         turns.append([rates_of(side, prompt) for side in sides])
         bandwidths.append(bandwidth(command))
     peer.close()
 
     print(f"{weights:8}", end="")
     for field in range(len(Rates._fields)):
-        own, other = ([turn[side][field] for turn in turns[1:]] for side in range(2))
+        own, other = ([turn[side][field] for turn in turns] for side in range(2))
         medians = f"{statistics.median(own):7.1f} {statistics.median(other):7.1f}"
         print(f" | {medians} {median_ratio(own, other):5.2f}", end="")
-    streamed = packed_bytes * max(turn[0].decoding for turn in turns[1:])
+    streamed = packed_bytes * max(turn[0].decoding for turn in turns)
     share = f"{streamed / max(bandwidths):4.0%} of {max(bandwidths) / 1e9:4.1f}"
     print(f" | {packed_bytes / 2**20:6.0f} {share} | {first_seconds:6.1f}", flush=True)
 
 
+def time_model(name: str, kinds: Collection[str], rounds: int, command: Path) -> None:
+    titles = ("prompt", "decoding", f"{SEQUENCES} sequences")
+    columns = " | ".join(f"{title:21}" for title in titles)
+    print(f"\n{name}: tokens per second on Graft and on llama.cpp, and their ratio")
+    print(f"{'':8} | {columns} |    MiB, share of GB/s | first call, s", flush=True)
+    model = load(name)
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, "model.gguf")
+        llama_peer.save(model, saved)
+        # In this order, since the last one casts the model.
+        for weights in (each for each in WEIGHTS if each in kinds):
+            graft.invalidate_constants()
+            compare(model, saved, weights, rounds, command)
+
+
 @torch.no_grad()
 def main() -> None:
-    names = ["smollm2", *SHAPES]
+    checks: dict[str, Callable[[], None]] = {
+        "logits": check_logits,
+        "memory": check_memory,
+        "perplexity": print_perplexities,
+    }
+    names = ["smollm2", *SHAPES, *checks]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(names)}")
+    parser.add_argument("models", nargs="*", metavar="NAME", help=f"of {', '.join(names)}")
     parser.add_argument("--weights", nargs="+", choices=WEIGHTS, default=WEIGHTS)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
     parser.add_argument("--graft", type=Path, required=True, help="the command, for the bandwidth")
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(names):
-        parser.error(f"there is no model {unknown.pop()}")
+        parser.error(f"there is no model or check {unknown.pop()}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    print("Tokens per second on Graft and on llama.cpp, and their ratio")
     for name in arguments.models or names:
-        titles = ("prompt", "decoding", f"{SEQUENCES} sequences")
-        columns = " | ".join(f"{title:21}" for title in titles)
-        print(f"\n{name}\n{'':8} | {columns} |    MiB, share of GB/s | first call, s", flush=True)
-        model = load(name)
-        with tempfile.TemporaryDirectory() as folder:
-            saved = Path(folder, "model.gguf")
-            llama_peer.save(model, saved)
-            for weights in filter(arguments.weights.__contains__, WEIGHTS):
-                graft.invalidate_constants()
-                compare(model, saved, weights, arguments.rounds, arguments.graft)
+        if name in checks:
+            checks[name]()
+        else:
+            time_model(name, arguments.weights, arguments.rounds, arguments.graft)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,9 @@ llama_cpp.llama_backend_init()
 
 def with_rotary_pairs_adjacent(weights: torch.Tensor, head_size: int) -> torch.Tensor:
     """In its Llama, the two outputs that rotate together are neighbours, not half a head apart."""
-    return weights.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).reshape(weights.shape)
+    return (
+        weights.view(-1, 2, head_size // 2, weights.shape[1]).transpose(1, 2).reshape(weights.shape)
+    )
 
 
 def save(model: Any, file: Path) -> None:

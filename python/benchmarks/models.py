@@ -18,13 +18,11 @@ import torch
 import transformers
 from networks import BESIDE_ALL_PEERS, BESIDE_EAGER, MINILM, pretrained, tokens
 from peers import peer_calls
+from prequantized import time_forms
 from turns import Call, in_turns, median_ratio, seconds_of, warm_seconds_of
 
 import graft
-from graft._weights import dequantized
 
-DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NEW_TOKENS = 32
 TOLERANCE = 1e-4
 
 
@@ -93,42 +91,9 @@ def time_cold_start() -> None:
     )
 
 
-def time_decoder(rounds: int) -> None:
-    prompt = transformers.AutoTokenizer.from_pretrained(DECODER)(
-        "The capital of France is", return_tensors="pt"
-    )
-    settings = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS, "do_sample": False}
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32)
-
-    def generator(decoder: Any, **options: str) -> Call:
-        decoder = graft.compile(decoder, dynamic=True, **options) if options else decoder
-        return lambda: decoder.generate(**prompt, **settings)
-
-    rounded = copy.deepcopy(model)
-    for layer in rounded.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.weight = torch.nn.Parameter(dequantized(layer.weight, "int4"))
-    calls = {
-        "eager": generator(model),
-        "Graft": generator(model, fpmath="strict"),
-        "Graft, int4": generator(model, weights="int4"),
-    }
-    for side, oracle in (("Graft", model), ("Graft, int4", rounded)):
-        if not calls[side]().equal(generator(oracle)()):
-            raise SystemExit(f"{side} generates other tokens than eager")
-    times = in_turns(calls, seconds_of, rounds)
-
-    share = graft.explain(model, **prompt).share_of_flops
-    print(f"\nsmollm2: {share:.1%} of the FLOPs run in Graft, and the tokens are eager's")
-    print(f"{'':14} {'tokens/s':>8} {'/ eager':>8}")
-    for side, seconds in times.items():
-        rate = NEW_TOKENS / statistics.median(seconds)
-        print(f"{side:14} {rate:8.1f} {median_ratio(times['eager'], seconds):8.2f}")
-
-
 @torch.no_grad()
 def main() -> None:
-    names = [*BESIDE_ALL_PEERS, *BESIDE_EAGER, "minilm-int8", "bert-int8", "cold-start", "smollm2"]
+    names = [*BESIDE_ALL_PEERS, *BESIDE_EAGER, "minilm-int8", "bert-int8", "cold-start", "torchao"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each side")
@@ -142,8 +107,8 @@ def main() -> None:
         for name in arguments.models or names:
             torch.compiler.reset()
             torch.manual_seed(0)
-            if name == "smollm2":
-                time_decoder(arguments.rounds)
+            if name == "torchao":
+                print("", *time_forms(rounds=arguments.rounds), sep="\n")
             elif name == "cold-start":
                 time_cold_start()
             elif name.endswith("-int8"):

@@ -70,8 +70,3 @@ def time_forms(width: int = 2048, rounds: int = 7) -> Iterator[str]:
         seconds = in_turns(calls, warm_seconds_of, rounds)
         ratios = [f"{median_ratio(seconds['eager'], seconds[side]):.2f}x" for side in sides]
         yield f"| {name} | {1e3 * statistics.median(seconds['eager']):.2f} | {' | '.join(ratios)} |"
-
-
-if __name__ == "__main__":
-    for line in time_forms():
-        print(line, flush=True)

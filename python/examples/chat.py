@@ -21,7 +21,7 @@ class TimedStreamer(transformers.TextStreamer):
     def put(self, value: torch.Tensor) -> None:
         if not self.next_tokens_are_prompt:
             self.times.append(time.perf_counter())
-        super().put(value)  # type: ignore[no-untyped-call]
+        super().put(value)
 
     def tokens_per_second(self) -> float:
         seconds = self.times[-1] - self.times[0]
@@ -43,7 +43,9 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(arguments.model)
     model = graft.compile(model, weights="int4", fpmath="any", release_weights=True)
     # The first tokens trace the model and quantize its weights.
-    model.generate(**tokenizer("Hello there", return_tensors="pt"), min_new_tokens=2, max_new_tokens=2)
+    model.generate(
+        **tokenizer("Hello there", return_tensors="pt"), min_new_tokens=2, max_new_tokens=2
+    )
 
     messages = []
     while True:

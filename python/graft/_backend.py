@@ -112,8 +112,9 @@ def backend(
 ) -> Callable[..., Any]:
     """What ``torch.compile(model, backend="graft", options=...)`` calls.
 
-    Options: ``"fpmath": "any"`` relaxes precision, and ``"weights": "int4"`` or ``"int8"``
-    quantizes the weights of linear layers. Inductor's modes are accepted, and change nothing.
+    Options: ``"fpmath": "any"`` relaxes precision, ``"weights": "int4"`` or ``"int8"`` quantizes
+    the matrices, and ``"release_weights": True`` frees each once it is packed. Inductor's modes
+    are accepted, and change nothing.
     """
     if mode not in MODES:
         raise ValueError(f"graft has no mode {mode!r}, only {', '.join(map(str, MODES[1:]))}")

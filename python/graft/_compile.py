@@ -151,8 +151,10 @@ class StandInState:
 
 
 def is_decoder(model_class: type) -> bool:
-    """Whether it is a model of transformers that generates, and says that it takes a static cache."""
-    return hasattr(model_class, "generate") and getattr(model_class, "_can_compile_fullgraph", False)
+    """Whether it is a model of transformers that generates, and can do so on a static cache."""
+    return hasattr(model_class, "generate") and getattr(
+        model_class, "_can_compile_fullgraph", False
+    )
 
 
 @functools.cache

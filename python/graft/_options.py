@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-CHOICES: dict[str, tuple[Any, ...]] = {"fpmath": ("strict", "tf32", "f16", "bf16", "any"), "weights": (None, "int4", "int8"), "release_weights": (False, True)}
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
+    "weights": (None, "int4", "int8"),
+    "release_weights": (False, True),
+}
 
 
 @dataclass(frozen=True)

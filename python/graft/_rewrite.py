@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from graft._nodes import dim_of, example, is_tensor, name_of
+from graft._nodes import aten, dim_of, example, is_tensor, name_of, shape_of
 from graft._options import Options
 from graft._plan import Plan, make_plan
 from graft._region import Region, reach_of
@@ -48,6 +48,17 @@ def use_eager_casts(graph: Graph) -> None:
             cast = graph.call_method("to", node.args, {"copy": True})
         node.replace_all_uses_with(cast)
         graph.erase_node(node)
+
+
+def drop_empty_slices(graph: Graph) -> None:
+    """A concatenation would wait for PyTorch to make one, as in Phi-3's rotary embedding."""
+    for node in graph.find_nodes(op="call_function", target=aten.cat.default):
+        parts: Any = node.args[0]
+        empty = [x for x in parts if x.target is aten.slice.Tensor and 0 in shape_of(x)]
+        if len(empty) < len(parts) and len({example(each).dtype for each in parts}) == 1:
+            node.update_arg(0, [each for each in parts if each not in empty])
+            for each in {each for each in empty if not each.users}:
+                graph.erase_node(each)
 
 
 def needed_in_pytorch(plan: Plan) -> set[Node]:
@@ -96,6 +107,7 @@ def provide_for_release(
 
 
 def rewrite(original: Graph, weights: Collection[Node], options: Options) -> Rewritten:
+    drop_empty_slices(original)
     plan = make_plan(original, weights, options)
     needed = needed_in_pytorch(plan)
     graph = Graph()

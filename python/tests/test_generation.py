@@ -2,10 +2,11 @@
 
 import copy
 import gc
+import mmap
 import pickle
 import threading
+from pathlib import Path
 
-import psutil
 import pytest
 import torch
 import transformers
@@ -216,7 +217,7 @@ def test_memory_is_flat_over_conversations_of_different_lengths():
         for length in lengths:
             fast.generate(**prompt(1, length), **tokens(1 + length % 5))
         gc.collect()
-        return psutil.Process().memory_info().rss
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     # The first ones fill the bounded caches of plans and of compiled regions.
     before = resident_after(range(600, 0, -4))

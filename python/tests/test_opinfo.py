@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import graft
 from graft._faithful import INTERPOLATIONS
 from graft._lowering import TABLE
+from graft._lowering.appending import APPEND
 from graft._options import Options
 from graft._rewrite import rewrite
 
@@ -240,6 +241,7 @@ def test_quantized_ops_match_eager():
 
 
 def test_every_row_of_the_table_has_run(request):
+    """But for the one that only a step of generation has, which its tests run."""
     if sum(item.path == request.path for item in request.session.items) < len(INFOS) + 3:
         pytest.skip("only some of the samples were selected")
-    assert not " ".join(sorted(str(op) for op in TABLE if not ran[op]))
+    assert not " ".join(sorted(str(op) for op in TABLE if not ran[op] and op is not APPEND))

@@ -1,9 +1,11 @@
 """The installed package: its entry point, its options and its threads."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -71,6 +73,16 @@ def test_threads_may_share_a_model():
     for thread in threads:
         thread.join()
     assert len(errors) == 150 and max(errors) < 1e-5
+
+
+def test_the_chat_example_answers_and_reports():
+    example = Path(__file__).parent.parent / "examples" / "chat.py"
+    printed = subprocess.check_output(
+        [sys.executable, example, "--tokens", "12"],
+        input="What is the capital of France?\n",
+        text=True,
+    )
+    assert "Paris" in printed and re.search(r"\[\d+ tokens/s, \d+ MiB\]", printed)
 
 
 SHARDS = """

@@ -21,7 +21,7 @@ class HeadShape(NamedTuple):
 
 
 def lazy_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """A page takes memory only once it is written, and all go back to the system with the tensor."""
+    """A page takes memory once it is written, and all go back to the system with the tensor."""
     pages = mmap.mmap(-1, torch.Size(shape).numel() * dtype.itemsize, flags=mmap.MAP_PRIVATE)
     # Or each head would take 2 MiB for its first token.
     pages.madvise(mmap.MADV_NOHUGEPAGE)
@@ -68,7 +68,7 @@ class RoomyLayer(DynamicLayer):
             filled.copy_(filled.index_select(0, beam_idx))
 
     def as_plain(self) -> DynamicLayer:
-        plain = DynamicLayer()  # type: ignore[no-untyped-call]
+        plain = DynamicLayer()
         if self.keys is not None:
             plain.update(self.keys, self.values)
         return plain
@@ -116,13 +116,13 @@ def holds(cache: DynamicCache, shapes: Sequence[HeadShape], batch: int) -> bool:
     """Whether the cache is empty, or has equally many positions of these shapes in all layers."""
     length = cache.get_seq_length()
     if length == 0:
-        return not any(layer.get_seq_length() for layer in cache.layers)  # type: ignore[union-attr]
+        return not any(layer.get_seq_length() for layer in cache.layers)
     actual = []
     for layer in cache.layers:
         rooms = getattr(layer, "rooms", None)
-        if layer.get_seq_length() != length:  # type: ignore[union-attr]
+        if layer.get_seq_length() != length:
             return False
-        for each in rooms or (layer.keys, layer.values):  # type: ignore[union-attr]
+        for each in rooms or (layer.keys, layer.values):
             actual.append((len(each), HeadShape(each.shape[1], each.shape[3], each.dtype)))
     return actual == [(batch, each) for each in shapes]
 

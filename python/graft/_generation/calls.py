@@ -67,7 +67,9 @@ class Encoded:
         need(all(map(is_batch_on_cpu, encoded.tensors())), "its encoder's output is not on the CPU")
         batch_and_length = output[0].shape[:2]
         fits = all((len(each), each.shape[2]) == batch_and_length for each in encoded.heads)
-        need(fits and (mask is None or mask.shape == batch_and_length), "its inputs differ in shape")
+        need(
+            fits and (mask is None or mask.shape == batch_and_length), "its inputs differ in shape"
+        )
         return encoded
 
     def tensors(self) -> list[torch.Tensor]:
@@ -87,12 +89,12 @@ class Encoded:
     def arguments(self, own_cache: Cache) -> dict[str, Any]:
         layers: list[Any] = []
         for keys, values in zip(self.heads[::2], self.heads[1::2], strict=True):
-            layers.append(DynamicLayer())  # type: ignore[no-untyped-call]
+            layers.append(DynamicLayer())
             vars(layers[-1]).update(keys=keys, values=values, is_initialized=True)
         return {
             "encoder_outputs": BaseModelOutput(self.states),  # type: ignore[arg-type]
             "attention_mask": self.mask,
-            "past_key_values": EncoderDecoderCache(own_cache, Cache(layers=layers)),  # type: ignore[no-untyped-call]
+            "past_key_values": EncoderDecoderCache(own_cache, Cache(layers=layers)),
         }
 
 
@@ -131,7 +133,9 @@ class Call:
         start = cache.get_seq_length()
         agree = all(x.shape[:2] in ((batch, tokens), (1, tokens)) for x in tensors.values())
         need(agree and batch * tokens > 0, "its inputs differ in shape, or are empty")
-        is_padding = mask is None or (is_batch_on_cpu(mask) and mask.shape == (batch, start + tokens))
+        is_padding = mask is None or (
+            is_batch_on_cpu(mask) and mask.shape == (batch, start + tokens)
+        )
         need(is_padding, "its mask is not one number for each token")
         extent = Extent(batch, tokens, window_for(start + tokens))
         if encoded is not None:
@@ -145,6 +149,8 @@ class Call:
     def kind(self) -> tuple[Any, ...]:
         """All that a trace depends on, but for the extent and the model."""
         batch = self.extent.batch
-        tensors = [(name, x.dtype, len(x) == batch, x.shape[2:]) for name, x in self.tensors.items()]
+        tensors = [
+            (name, x.dtype, len(x) == batch, x.shape[2:]) for name, x in self.tensors.items()
+        ]
         encoded = [each.dtype for each in self.encoded_tensors()]
         return (*tensors, *encoded, repr(self.settings), torch.get_default_dtype())

@@ -29,7 +29,9 @@ class ModelState:
     def __init__(self, model: nn.Module) -> None:
         self._containers = list(containers_of(model))
         self._saved = [each.copy() for each in self._containers]
-        self._live = [each.values() if isinstance(each, dict) else each for each in self._containers]
+        self._live = [
+            each.values() if isinstance(each, dict) else each for each in self._containers
+        ]
         self._items = list(itertools.chain.from_iterable(self._live))
         self._tensors = [each for each in self._items if isinstance(each, torch.Tensor)]
         self._types_and_shapes = list(map(type_and_shape, self._tensors))

@@ -39,7 +39,9 @@ class Prepared:
         self._trace = trace
         self._key = (call.kind(), call.extent)
         self._layers = list(call.cache.layers)
-        self._tensors = [torch.empty(each.shape, dtype=each.dtype) for each in call.tensors.values()]
+        self._tensors = [
+            torch.empty(each.shape, dtype=each.dtype) for each in call.tensors.values()
+        ]
         self._padding = torch.zeros(call.extent.batch, call.extent.window, dtype=torch.bool)
         self._start = torch.zeros((), dtype=torch.int64)
         windows = [room.narrow(POSITIONS, 0, call.extent.window) for room in rooms]
@@ -51,7 +53,7 @@ class Prepared:
     def serves(self, call: Call) -> bool:
         return (
             self._layers == call.cache.layers
-            and all(layer.rooms for layer in self._layers)  # type: ignore[union-attr]
+            and all(layer.rooms for layer in self._layers)
             and self._key == (call.kind(), call.extent)
             and all(map(operator.is_, self._encoded, call.encoded_tensors()))
         )
@@ -64,7 +66,7 @@ class Prepared:
         self._start.fill_(call.start)
         results = self._replay()
         for layer in self._layers:
-            layer.length = end  # type: ignore[union-attr]
+            layer.length = end
         return self._trace.output_of(results, call.given_cache)
 
 

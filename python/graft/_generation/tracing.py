@@ -1,7 +1,7 @@
 """Traces a step of a decoder, with the position in its cache as a tensor.
 
-The model sees what it would with transformers' own static cache: keys and values for a whole window
-of positions, and a mask that hides those beyond the present one. So one graph serves every position.
+The model sees what it would with transformers' own static cache: keys and values for a whole
+window of positions, and a mask that hides the later ones. So one graph serves every position.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class TracedLayer(DynamicLayer):
     is_compileable = True
 
     def __init__(self, start: torch.Tensor, window: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._start = start
         self._window = window
         self.appended: list[torch.Tensor] = []
@@ -57,7 +57,8 @@ class TracedLayer(DynamicLayer):
 
 def with_window_inputs(module: GraphModule, appended: Sequence[Node]) -> list[HeadShape]:
     """Makes the cache of each of these nodes an input, after all others."""
-    graph, shapes = module.graph, []
+    graph = module.graph
+    shapes: list[HeadShape] = []
     last = graph.find_nodes(op="placeholder")[-1]
     for node in appended:
         made = node.all_input_nodes[0]
@@ -80,7 +81,7 @@ def merge_equal_attributes(module: GraphModule) -> None:
 
 
 class Trace:
-    """Its inputs are the padding mask, the start, the call's tensors, the encoder's, and the windows.
+    """It takes the padding mask, the start, the call's tensors, the encoder's, and the windows.
 
     The results are the tensors of the model's output, and then the windows again.
     """
@@ -170,6 +171,8 @@ def fake_inputs(call: Call, traced: Extent) -> list[torch.Tensor]:
         batch = traced.batch if len(each) == call.extent.batch else 1
         inputs.append(torch.empty((batch, traced.tokens, *each.shape[2:]), dtype=each.dtype))
     if call.encoded is not None:
-        for each, shape in zip(call.encoded.tensors(), call.encoded.shapes_for(traced), strict=True):
+        for each, shape in zip(
+            call.encoded.tensors(), call.encoded.shapes_for(traced), strict=True
+        ):
             inputs.append(torch.empty(shape, dtype=each.dtype))
     return inputs

@@ -20,7 +20,9 @@ def append_in_pytorch(cache: torch.Tensor, new: torch.Tensor, start: torch.Tenso
 _library = torch.library.Library("graft", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define("append(Tensor cache, Tensor new, Tensor start) -> Tensor")  # type: ignore[no-untyped-call]
 _library.impl("append", append_in_pytorch, "CPU")  # type: ignore[no-untyped-call]
-torch.library.register_fake("graft::append", lambda cache, *_: torch.empty_like(cache), lib=_library)
+torch.library.register_fake(
+    "graft::append", lambda cache, *_: torch.empty_like(cache), lib=_library
+)
 
 APPEND = torch.ops.graft.append.default
 """Its result is in the memory of the cache, which has to be an input that no other node reads.
