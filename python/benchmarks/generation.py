@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import re
 import statistics
 import subprocess
@@ -61,6 +62,8 @@ class Rates(NamedTuple):
     decoding: float
     together: float
     """Of decoding several sequences at once."""
+    fastest: float
+    """Of the quickest single token."""
 
 
 class Stopwatch(transformers.generation.BaseStreamer):
@@ -89,6 +92,7 @@ def rates_of(generator: Generator, prompt: torch.Tensor) -> Rates:
         prompt=PROMPT_TOKENS / (alone[1] - alone[0]),
         decoding=NEW_TOKENS / (alone[-1] - alone[1]),
         together=SEQUENCES * (NEW_TOKENS // 2) / (together[-1] - together[1]),
+        fastest=1 / min(b - a for a, b in itertools.pairwise(alone[1:])),
     )
 
 
@@ -134,11 +138,11 @@ def compare(model: Any, saved: Path, weights: str, rounds: int, command: Path) -
     peer.close()
 
     print(f"{weights:8}", end="")
-    for field in range(len(Rates._fields)):
+    for field in range(Rates._fields.index("fastest")):
         own, other = ([turn[side][field] for turn in turns] for side in range(2))
         medians = f"{statistics.median(own):7.1f} {statistics.median(other):7.1f}"
         print(f" | {medians} {median_ratio(own, other):5.2f}", end="")
-    streamed = packed_bytes * max(turn[0].decoding for turn in turns)
+    streamed = packed_bytes * max(turn[0].fastest for turn in turns)
     share = f"{streamed / max(bandwidths):4.0%} of {max(bandwidths) / 1e9:4.1f}"
     print(f" | {packed_bytes / 2**20:6.0f} {share} | {first_seconds:6.1f}", flush=True)
 
