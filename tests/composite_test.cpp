@@ -23,6 +23,47 @@ TEST(OtherAxes, ReductionsTakeAnyAxesOfAnyLayout) {
     }
 }
 
+TEST(OtherAxes, ColumnsAreReducedWhereTheyLie) {
+    struct layout_t {
+        shape_t shape, strides, axes;
+    };
+    const layout_t layouts[] = {
+        {{700, 37}, {40, 1}, {0}},            // In parts.
+        {{3, 5, 2500}, {}, {1}},              // In several strips.
+        {{6000, 3}, {}, {0}},                 // Short rows are joined,
+        {{6007, 3}, {}, {0}},                 // unless their number is prime.
+        {{1500, 5}, {}, {1}},                 // Along a short axis.
+        {{600, 3, 2}, {}, {1}},               // Tiny matrices.
+        {{9, 20, 33}, {1000, 40, 1}, {0, 1}}, // Rows that are unevenly spaced.
+        {{40, 50}, {1, 40}, {-1}},            // The last axis, but strided.
+        {{11, 30, 70}, {}, {0, 2}},           // In two stages.
+    };
+    for (const auto &[shape, strides, axes] : layouts) {
+        SCOPED_TRACE(testing::PrintToString(shape));
+        for (const data_type_t type : {dnnl_f32, dnnl_bf16}) {
+            builder_t g;
+            const size_t x = g.input(shape, strides, type);
+            for (const kind_t kind : {ReduceSum, ReduceMean, ReduceMax, ReduceL1, ReduceL2})
+                g.op(kind, {x}, {{attr_t::axes, axes}});
+            expect_right_every_way(g, {.may_cancel = true});
+        }
+        builder_t g;
+        g.op(ReduceMin, {g.input(shape, strides)}, {{attr_t::axes, axes}});
+        const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
+        EXPECT_THAT(kernels_of(g), HasSubstr("column_reduction"));
+    }
+}
+
+TEST(OtherAxes, ColumnsHoldAtExtremeValues) {
+    builder_t g;
+    const size_t x = g.input({9, 67});
+    for (const kind_t kind : {ReduceMean, ReduceMax, ReduceMin, ReduceL2, ReduceProd})
+        g.op(kind, {x}, {{attr_t::axes, shape_t{0}}});
+    for (const std::vector<double> &values :
+         {extreme_values(), {3e38, 2e38}, {1e-30, 3e-25}, {1, -1, 2, NAN, 0.5}})
+        expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, values); }, true});
+}
+
 TEST(OtherAxes, SoftmaxesRunBetweenElementwiseOpsAndProducts) {
     for (const int64_t axis : {0, 1, -2}) {
         builder_t g;

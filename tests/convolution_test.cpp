@@ -40,7 +40,7 @@ TEST(Convolution, RaggedChannelsSizesAndStrides) {
                                                               {8, 100, 72, 3, 2},
                                                               {21, 20, 300, 1, 1},
                                                               {7, 900, 33, 1, 2},
-                                                              {17, 1, 9, 17, 3}}) {
+                                                              {17, 1, 31, 17, 3}}) {
         SCOPED_TRACE(text(inputs, " to ", outputs, " by ", size));
         builder_t g;
         g.op(ReLU,
@@ -284,7 +284,7 @@ TEST(Winograd, NeedsARelaxedModeAndEnoughWorkToPayForItsWeights) {
     };
     EXPECT_EQ(kernel_for(28, 64, dnnl_fpmath_mode_strict, 1), "convolution");
     EXPECT_EQ(kernel_for(28, 64, dnnl_fpmath_mode_tf32, 1), "winograd4x4");
-    EXPECT_EQ(kernel_for(28, 3, dnnl_fpmath_mode_tf32, 1), "convolution");
+    EXPECT_EQ(kernel_for(28, 3, dnnl_fpmath_mode_tf32, 1), "planar_convolution");
     EXPECT_EQ(kernel_for(5, 256, dnnl_fpmath_mode_tf32, 1), "winograd2x2");
     EXPECT_EQ(kernel_for(5, 256, dnnl_fpmath_mode_tf32, 0), "convolution");
 }

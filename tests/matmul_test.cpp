@@ -80,6 +80,39 @@ TEST(MatMul, TransposedSourceAndPaddedBatches) {
     expect_right_every_way(g);
 }
 
+TEST(MatMul, AFewColumnsRunTransposed) {
+    for (const int64_t cols : {1, 3, 4, 11}) {
+        for (const int64_t depth : {2, 45, 700}) {
+            SCOPED_TRACE(text(cols, " columns, depth ", depth));
+            builder_t g;
+            const size_t sum =
+                matmul(g, {g.input({133, depth}), g.constant({depth, cols}), g.input({cols})});
+            g.op(Add, {g.op(Tanh, {sum}), g.input({133, cols})});
+            matmul(g, {g.input({2, depth, 70}, {80 * depth, 75, 1}), g.input({depth, cols})}, true);
+            matmul(g, {g.typed(dnnl_bf16, {50, depth}), g.typed(dnnl_bf16, {3, cols, depth})},
+                   false, true);
+            g.op(MatMul, {g.input({2, 37, depth}), g.input({depth})});
+            expect_right_every_way(g);
+        }
+    }
+}
+
+TEST(MatMul, ManyTinyProductsShareATask) {
+    for (const auto &[rows, depth, cols] :
+         {std::array<int64_t, 3>{1, 3, 1}, {3, 3, 3}, {5, 7, 17}, {2, 64, 4}}) {
+        SCOPED_TRACE(text(rows, 'x', depth, 'x', cols));
+        builder_t g;
+        const size_t product =
+            matmul(g, {g.input({7, 50, rows, depth}), g.input({50, depth, cols})});
+        g.op(Multiply, {product, g.input({50, 1, cols})});
+        EXPECT_EQ(kernels_of(g), "small_matmuls");
+        matmul(g, {g.input({300, depth, rows}), g.input({300, cols, depth}, {2000, 70, 1})}, true,
+               true);
+        matmul(g, {g.typed(dnnl_bf16, {rows, depth}), g.typed(dnnl_bf16, {33, depth, cols})});
+        expect_right_every_way(g);
+    }
+}
+
 TEST(MatMul, BiasOfAnyBroadcast) {
     for (const shape_t &bias : {shape_t{}, {1}, {19}, {7, 1}, {7, 19}, {3, 1, 19}, {3, 7, 19}}) {
         builder_t g;

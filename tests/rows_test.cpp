@@ -31,6 +31,17 @@ TEST(Rows, EveryOpAtRaggedLengthsAndOddStrides) {
     }
 }
 
+TEST(Rows, ShortRowsAreJoinedWhateverIsBroadcast) {
+    for (const int64_t cols : {2, 3, 9, 15}) {
+        builder_t g;
+        const size_t shifted = g.op(Add, {g.input({2, 700, cols}), g.input({cols})});
+        const size_t scaled = g.op(Divide, {shifted, g.input({700, 1})});
+        g.op(Multiply, {scaled, g.input({2, 700, cols}, {20000, 2, 1400})});
+        g.op(Subtract, {g.input({50, cols}, {16, 1}, dnnl_bf16), g.typed(dnnl_bf16, {1})});
+        expect_right_every_way(g);
+    }
+}
+
 TEST(Rows, ResultsHoldAtExtremeValues) {
     constexpr double inf = HUGE_VAL;
     const std::vector<std::vector<double>> rows = {{1e6, 1e6 + 0.25, 1e6 + 1},

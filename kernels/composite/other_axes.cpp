@@ -3,6 +3,7 @@
 #include "graph/shapes.hpp"
 #include "graph/window.hpp"
 #include "kernels/composite/lowering.hpp"
+#include "kernels/rows/column_reduction.hpp"
 #include "kernels/rows/region.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
@@ -32,23 +33,61 @@ std::optional<tensor_t> as_contiguous_rows(const tensor_t &tensor, int64_t last_
 refusal_t stage_rows(context_t &context, kernel_list_t &kernels, const tensor_t &tensor,
                      const dims_t &axes, tensor_t &rows) {
     if (tensor.empty()) return "its source is empty";
-    const tensor_t view = tensor.transposed(order_ending_in(axes, tensor));
+    dims_t order = order_ending_in(axes, tensor);
+    tensor_t view = tensor.transposed(order);
     const std::optional<tensor_t> in_place = as_contiguous_rows(view, std::ssize(axes));
     if (in_place) {
         rows = *in_place;
         return nullptr;
     }
+    // With the longest axis last, the tiles of the copy are full.
+    std::ranges::stable_sort(std::span(order.data(), order.size()).last(axes.size()), {},
+                             [&](int64_t axis) { return tensor.dims[axis]; });
+    view = tensor.transposed(order);
     const tensor_t dense = context.temporary(dnnl_f32, view.dims);
     rows = as_contiguous_rows(dense, std::ssize(axes)).value_or(dense);
     return emit_copy(context, kernels, view, dense);
 }
 
-dims_t axes_of_rows(const op_t &op, int64_t rank) {
-    if (ops::softmaxes.has(op.kind)) return {resolve_axis(op, op.get<int64_t>(attr_t::axis), rank)};
-    dims_t axes;
-    for (const int64_t axis : op.get<integers_t>(attr_t::axes))
-        add_once(axes, resolve_axis(op, axis, rank));
-    return axes;
+/// Reduces the axes that lie outside a kept one in memory, if the fastest is reduced too. What is
+/// left of the problem then has contiguous rows.
+refusal_t reduce_outer_axes(context_t &context, kernel_list_t &kernels, axes_reduction_t &problem) {
+    const tensor_t &source = problem.source;
+    const dims_t order = source.memory_order();
+    const auto is_kept = [&](int64_t axis) {
+        return source.dims[axis] > 1 && !contains(problem.axes, axis);
+    };
+    axes_reduction_t outer{.operation = problem.operation, .source = source};
+    dims_t rest = source.dims;
+    for (auto axis = std::find_if(order.rbegin(), order.rend(), is_kept); axis != order.rend();
+         ++axis) {
+        if (!contains(problem.axes, *axis) || rest[*axis] == 1) continue;
+        outer.axes.push_back(*axis);
+        rest[*axis] = 1;
+    }
+    // A part of a product may leave the range of f32 where the whole does not.
+    if (outer.axes.empty() || problem.operation == "reduce_product") return "it has just one stage";
+    outer.result = context.temporary(dnnl_f32, rest);
+    outer.result.strides = strides_in_order(rest, order);
+    if (const refusal_t refusal = emit_column_reduction(context, kernels, outer)) return refusal;
+    problem.source = outer.result;
+    return nullptr;
+}
+
+refusal_t emit_reduction(context_t &context, kernel_list_t &kernels, axes_reduction_t problem) {
+    if (emit_column_reduction(context, kernels, problem) == nullptr) return nullptr;
+    if (reduce_outer_axes(context, kernels, problem) == nullptr)
+        return emit_reduction(context, kernels, problem);
+
+    tensor_t rows;
+    if (const refusal_t refusal = stage_rows(context, kernels, problem.source, problem.axes, rows))
+        return refusal;
+    dims_t one_per_row = rows.dims;
+    one_per_row.back() = 1;
+    program_builder_t builder(context.machine);
+    builder.store(builder.apply(problem.operation, {builder.load(rows)}),
+                  problem.result.reshaped(one_per_row).value_or(problem.result));
+    return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 
 /// One axis becomes two, of which the outer has that many elements.
@@ -87,31 +126,20 @@ refusal_t emit_group_statistics(context_t &context, kernel_list_t &kernels, int 
 
 refusal_t lower_any_axis(context_t &context, const match_t &match, kernel_list_t &kernels) {
     const op_t &op = context.op(match.nodes[0]);
-    // Copies, since a new temporary moves the context's tensors.
-    const tensor_t source = context.input(match.nodes[0], 0);
-    const tensor_t result = context.output(match.nodes[0]);
-    const dims_t axes = axes_of_rows(op, source.rank());
-    tensor_t rows;
-    if (const refusal_t refusal = stage_rows(context, kernels, source, axes, rows)) return refusal;
+    if (ops::reductions.has(op.kind))
+        return emit_reduction(context, kernels, axes_reduction_t::of(context, match.nodes[0]));
 
-    program_builder_t builder(context.machine);
+    // A softmax. Its row program transposes each block on the way in and out.
+    const tensor_t &source = context.input(match.nodes[0], 0);
+    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
+    const dims_t order = order_ending_in({axis}, source);
     const bool inf_as_zero =
         op.kind == ops::SoftMax && op.get<std::string>(attr_t::mode) == "inf_as_zero";
-    const auto term = builder.apply(find_definition(op.kind)->function.name, {builder.load(rows)},
-                                    inf_as_zero ? 1 : 0);
-    if (ops::reductions.has(op.kind)) {
-        dims_t one_per_row = rows.dims;
-        one_per_row.back() = 1;
-        // Only axes of size one come and go, which any strides allow.
-        builder.store(term, result.reshaped(one_per_row).value_or(result));
-        return emit<rows_kernel_t>(context, kernels, "rows", builder);
-    }
-
-    const tensor_t dense = context.temporary(dnnl_f32, rows.dims);
-    builder.store(term, dense);
-    if (const refusal_t refusal = emit<rows_kernel_t>(context, kernels, "rows", builder))
-        return refusal;
-    return emit_copy(context, kernels, dense, result.transposed(order_ending_in(axes, source)));
+    program_builder_t builder(context.machine);
+    const auto term = builder.apply(find_definition(op.kind)->function.name,
+                                    {builder.load(source.transposed(order))}, inf_as_zero ? 1 : 0);
+    builder.store(term, context.output(match.nodes[0]).transposed(order));
+    return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 
 refusal_t lower_group_norm(context_t &context, const match_t &match, kernel_list_t &kernels) {

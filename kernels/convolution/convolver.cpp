@@ -35,11 +35,6 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
                             nc, machine);
 }
 
-filter_packer_t::layout_t convolver_t::layout() const {
-    return form_ == form_t::narrow_groups ? filter_packer_t::layout_t::plain
-                                          : filter_packer_t::layout_t::panels;
-}
-
 product_work_t convolver_t::work_for(int64_t pixels) const {
     const bool is_dense = form_ == form_t::dense;
     constexpr double cycles_per_float = sizeof(float) * cycles_per_byte;

@@ -18,7 +18,6 @@ public:
     convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
                 const machine_t &machine, data_type_t source = dnnl_f32);
 
-    filter_packer_t::layout_t layout() const;
     int64_t cols() const { return cols_; }
     /// As a batch of products, one for each group, with a row for each pixel.
     product_work_t work_for(int64_t pixels) const;

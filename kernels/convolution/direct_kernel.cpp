@@ -13,7 +13,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
     image_ = image_t::like(problem_.source);
     convolver_ = convolver_t(problem_.window, problem_.filter, image_.pixel_stride(),
                              context.machine, problem_.source.type);
-    add_filter(context, problem_.filter, convolver_.layout());
+    add_filter(context, problem_.filter, filter_packer_t::direct_layout(problem_.filter));
 
     product_work_t work = convolver_.work_for(problem_.pixels());
     work.cycles_per_result += epilogue_.cycles_per_element();

@@ -113,6 +113,13 @@ filter_packer_t::filter_packer_t(filter_t filter, layout_t layout, const simd::d
       weights_converter_(simd::converter_for(filter_.weights.type)),
       f32_converter_(simd::converter_for(dnnl_f32)), winograd_(simd::winograd_for(tile_)) {}
 
+int64_t filter_packer_t::first_weight_of(int64_t output) const {
+    if (layout_ == layout_t::plain) return output;
+    const auto [group, col] = std::div(output, filter_.outputs() / groups_);
+    return group * matrix_floats() + col / panel_cols_ * panel_.panel_elements() +
+           col % panel_cols_;
+}
+
 void filter_packer_t::describe(signature_t &signature) const {
     signature.insert(signature.end(), {static_cast<int64_t>(kind_t::Convolution),
                                        static_cast<int64_t>(layout_), panel_cols_, groups_});
@@ -213,22 +220,21 @@ void filter_packer_t::pack_floats(const frame_t &frame, range_t channels, float 
 
     // In the plain layout the tasks share each row, so none may write past its own channels.
     const bool is_plain = layout_ == layout_t::plain;
-    const int64_t row_floats = is_plain ? filter_.outputs() : panel_cols_;
     alignas(cache_line) float scaled[held_rows * chunk];
     for_each_piece(frame, channels, [&](int64_t tap, range_t inputs, float *rows, int64_t stride) {
-        const int64_t tap_floats = inputs.size * row_floats;
+        const int64_t tap_floats = inputs.size * row_floats();
         const int64_t k = tap * filter_.inputs() + inputs.begin;
         f32_converter_.dequantize(
             {.data = rows,
              .row_stride = stride,
              .col_stride = 1,
-             .floats = is_winograd() ? scaled + tap * tap_floats : panel + k * row_floats,
-             .floats_stride = row_floats,
+             .floats = is_winograd() ? scaled + tap * tap_floats : panel + k * row_floats(),
+             .floats_stride = row_floats(),
              .rows = inputs.size,
              .cols = is_plain ? channels.size : panel_cols_},
             by_channel);
         if (is_winograd() && tap + 1 == filter_.taps())
-            winograd_.weights(scaled, tap_floats, tap_floats, panel + inputs.begin * row_floats,
+            winograd_.weights(scaled, tap_floats, tap_floats, panel + inputs.begin * row_floats(),
                               matrix_floats());
     });
 }

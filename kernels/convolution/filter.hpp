@@ -63,12 +63,22 @@ public:
         winograd4,
     };
 
+    /// That of the kernels in f32 that need no transform.
+    static layout_t direct_layout(const filter_t &filter) {
+        return filter.has_narrow_groups() ? layout_t::plain : layout_t::panels;
+    }
+
     /// A dot product other than that in f32 takes the layout `panels`.
     filter_packer_t(filter_t filter, layout_t layout, const simd::dot_t &dot);
 
     const filter_t &filter() const { return filter_; }
     /// From one group's matrix, or one point's, to the next.
     int64_t matrix_floats() const { return panels_ * panel_.panel_elements(); }
+    /// In a direct layout: from one input's weights to the next one's, and where an output's begin.
+    int64_t row_floats() const {
+        return layout_ == layout_t::plain ? filter_.outputs() : panel_cols_;
+    }
+    int64_t first_weight_of(int64_t output) const;
 
     small_vector_t<tensor_t, 1> sources() const override { return filter_.sources(); }
     void describe(signature_t &signature) const override;

@@ -38,7 +38,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
         convolvers_[stage] =
             convolver_t(problem.window, problem.filter, pixel_stride, context.machine);
         cycles += convolvers_[stage].work_for(problem.pixels()).uncut_cycles();
-        add_filter(context, problem.filter, convolvers_[stage].layout());
+        add_filter(context, problem.filter, filter_packer_t::direct_layout(problem.filter));
     }
     if (const refusal_t refusal = cut_into_bands(cycles, context.machine)) return refusal;
     reserve_buffers();

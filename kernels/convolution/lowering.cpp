@@ -3,6 +3,7 @@
 #include "kernels/convolution/direct_kernel.hpp"
 #include "kernels/convolution/inverted_residual_kernel.hpp"
 #include "kernels/convolution/narrow_kernel.hpp"
+#include "kernels/convolution/planar_kernels.hpp"
 #include "kernels/convolution/pooling_kernel.hpp"
 #include "kernels/convolution/winograd_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
@@ -30,18 +31,18 @@ refusal_t stage(context_t &context, kernel_list_t &kernels, data_type_t type, te
     return emit_copy(context, kernels, given, tensor);
 }
 
-/// Copies the weights and the source, unless the kernels can read them where they lie. The source
-/// ends up in that type.
-refusal_t stage_inputs(context_t &context, kernel_list_t &kernels, data_type_t type,
-                       convolution_t &problem) {
+/// Copies them if their taps are not evenly spaced.
+refusal_t stage_weights(context_t &context, kernel_list_t &kernels, convolution_t &problem) {
     tensor_t &weights = problem.filter.weights;
-    const bool has_uneven_taps = weights.rank() > 3;
-    if (has_uneven_taps) {
-        if (const refusal_t refusal = stage(context, kernels, weights.type, weights))
-            return refusal;
-        weights =
-            weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
-    }
+    if (weights.rank() == 3) return nullptr;
+    if (const refusal_t refusal = stage(context, kernels, weights.type, weights)) return refusal;
+    weights = weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
+    return nullptr;
+}
+
+/// Copies it unless it has that type, and contiguous channels.
+refusal_t stage_source(context_t &context, kernel_list_t &kernels, data_type_t type,
+                       convolution_t &problem) {
     tensor_t &source = problem.source;
     // An axis of size one may come with any stride, so a dense source gets the usual ones.
     if (is_dense_in(type, source))
@@ -119,7 +120,11 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     } else if (origin.is_quantized()) {
         if (const refusal_t refusal = lower_rows(context, {origin.ops}, kernels)) return refusal;
     }
-    if (const refusal_t refusal = stage_inputs(context, kernels, type, problem)) return refusal;
+    if (const refusal_t refusal = stage_weights(context, kernels, problem)) return refusal;
+    const bool may_be_planar = !narrow && tile == 0 && is_float(type);
+    if (may_be_planar && emit_planar_convolution(context, kernels, problem) == nullptr)
+        return nullptr;
+    if (const refusal_t refusal = stage_source(context, kernels, type, problem)) return refusal;
 
     if (narrow)
         return emit<narrow_convolution_kernel_t>(context, kernels, std::move(problem), *narrow);
@@ -139,7 +144,8 @@ refusal_t lower_inverted_residual(context_t &context, const match_t &match,
         ++described;
     }
     convolution_t &expand = problems[inverted_residual_kernel_t::expand];
-    if (const refusal_t refusal = stage_inputs(context, kernels, dnnl_f32, expand)) return refusal;
+    if (const refusal_t refusal = stage_weights(context, kernels, expand)) return refusal;
+    if (const refusal_t refusal = stage_source(context, kernels, dnnl_f32, expand)) return refusal;
     return emit<inverted_residual_kernel_t>(context, kernels, std::move(problems));
 }
 
@@ -151,6 +157,8 @@ refusal_t lower_pooling(context_t &context, const match_t &match, kernel_list_t 
     tensor_t source = context.input(node, 0).transposed(order);
     const tensor_t result = context.output(node).transposed(order);
     if (source.empty()) return "an input is empty and the result is not";
+    if (emit_planar_pooling(context, kernels, op, window, source, result) == nullptr)
+        return nullptr;
     if (!has_contiguous_channels_in(dnnl_f32, source))
         if (const refusal_t refusal = stage(context, kernels, dnnl_f32, source)) return refusal;
     const tensor_t pooled =

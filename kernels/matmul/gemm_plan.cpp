@@ -56,7 +56,9 @@ gemm_route_t gemm_t::direct_route(const gemm_problem_t &problem, int64_t rows,
     // A dot product ends in a sum across lanes, which a short one does not make up for.
     const bool suits_dot_products = b.cols <= 4 || rows <= std::min(few_rows, b.depth / 8);
     if (b.depth_stride == 1 && suits_dot_products) return gemm_route_t::dot_products;
-    if (b.col_stride == 1 && (rows <= few_rows || is_small(b, machine)))
+    // Columns that fill no vector are copied in any case, which is best done in long blocks.
+    const bool streams_rows = rows <= few_rows && b.cols >= panel_cols() / 2;
+    if (b.col_stride == 1 && (streams_rows || is_small(b, machine)))
         return gemm_route_t::rows_in_place;
     return gemm_route_t::repack;
 }
@@ -126,8 +128,12 @@ void gemm_t::block_floats(int64_t rows, const machine_t &machine) {
         return take(8, machine.l1_floats() / (rows <= 2 ? 2 : 8));
     }
     // These read B just once, and leave it to the hardware to follow its long streams.
-    if (route_ == gemm_route_t::dot_products || (is_packed && rows <= 2))
-        return take(b_.depth, std::max(usual_nc, 4 * panel_cols_));
+    if (route_ == gemm_route_t::dot_products || (is_packed && rows <= 2)) {
+        // Short columns make up for the set-up of a job by their number.
+        constexpr int64_t least_job = 128 * long_run;
+        const int64_t cols = std::min(least_job / b_.depth, machine.l1_floats() / 2 / rows);
+        return take(b_.depth, std::max({usual_nc, 4 * panel_cols_, cols / usual_nc * usual_nc}));
+    }
 
     prefetches_next_block_ = true;
     // The block is in L2 twice: as it came, and packed.

@@ -7,6 +7,7 @@
 #include "kernels/matmul/matmul_kernel.hpp"
 #include "kernels/matmul/rounding.hpp"
 #include "kernels/matmul/sibling_kernel.hpp"
+#include "kernels/matmul/small_matrices_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
 namespace graft {
@@ -60,6 +61,16 @@ indices_t products_among(const graph_t &graph, const indices_t &nodes) {
     return products;
 }
 
+/// Replaces the matrices by a copy, unless they have that type and contiguous rows.
+refusal_t stage_rows(context_t &context, kernel_list_t &kernels, data_type_t type,
+                     tensor_t &matrices) {
+    const tensor_t given = matrices;
+    const bool has_strided_rows = given.stride(-1) != 1 && given.dim(-1) > 1;
+    if (given.type == type && !has_strided_rows) return nullptr;
+    matrices = context.temporary(type, given.dims);
+    return emit_copy(context, kernels, given, matrices);
+}
+
 /// Appends the kernels that bring the source into the form that the products read, and fills in the
 /// rest of the problem. `rounded` is set if that form is blocks.
 refusal_t stage_source(context_t &context, kernel_list_t &kernels, matmul_problem_t &problem,
@@ -91,10 +102,37 @@ refusal_t stage_source(context_t &context, kernel_list_t &kernels, matmul_proble
         problem.source = blocks_of(*rounded, source.dims);
         return emit_rounding(context, kernels, source, *rounded);
     }
-    const bool has_strided_rows = source.stride(-1) != 1 && source.dim(-1) > 1;
-    if (source.type == source_type && !has_strided_rows) return nullptr;
-    problem.source = context.temporary(source_type, source.dims);
-    return emit_copy(context, kernels, source, problem.source);
+    return stage_rows(context, kernels, source_type, problem.source);
+}
+
+/// A few columns would leave most lanes empty, so such a product runs transposed, as a few rows.
+/// That also reads a transposed source where it lies.
+bool runs_transposed(const context_t &context, const match_t &match) {
+    const int node = match.nodes[0];
+    if (products_among(context.graph, match.nodes) != indices_t{node}) return false;
+    const tensor_t source = left_matrix(context.op(node), context.input(node, 0));
+    const tensor_t weights = right_matrix(context.op(node), context.input(node, 1));
+    const int64_t cols = weights.dim(-1);
+    const bool has_contiguous_columns = source.stride(-2) == 1;
+    const int64_t most_cols = has_contiguous_columns ? 2 * mr : 4;
+    // Weights that other shapes pack may have been handed over.
+    if (cols > most_cols || is_worth_packing(weights) || weights.empty()) return false;
+    constexpr int64_t least_rows = 16;
+    return source.dim(-2) >= std::max(least_rows, 2 * cols) &&
+           (has_contiguous_columns || source.stride(-1) == 1);
+}
+
+refusal_t lower_transposed(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    const op_t &op = context.op(match.nodes[0]);
+    tensor_t right = left_matrix(op, context.input(match.nodes[0], 0)).flipped();
+    right.constant = false;
+    matmul_problem_t problem{.nodes = match.nodes,
+                             .source = right_matrix(op, context.input(match.nodes[0], 1)).flipped(),
+                             .operands = {{.weights = right.type}},
+                             .swapped_source = right};
+    if (const refusal_t refusal = stage_rows(context, kernels, dnnl_f32, problem.source))
+        return refusal;
+    return emit<matmul_kernel_t>(context, kernels, problem);
 }
 
 /// Those of the nodes that the values depend on.
@@ -143,6 +181,12 @@ refusal_t lower_unequal_siblings(context_t &context, const match_t &match, kerne
 } // namespace
 
 refusal_t lower_matmul(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    if (kernel_list_t small; lower_small_matrices(context, match, small) == nullptr) {
+        std::ranges::move(small, std::back_inserter(kernels));
+        return nullptr;
+    }
+    if (runs_transposed(context, match)) return lower_transposed(context, match, kernels);
+
     matmul_problem_t problem{.nodes = match.nodes};
     std::optional<rounded_source_t> rounded;
     if (const refusal_t refusal = stage_source(context, kernels, problem, rounded)) return refusal;

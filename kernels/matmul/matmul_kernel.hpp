@@ -14,6 +14,9 @@ struct matmul_problem_t {
     tensor_t source;
     std::optional<quantization_t> source_quantization; ///< Of codes.
     small_vector_t<dot_operands_t, 1> operands;        ///< For each MatMul.
+    /// Set if a lone product runs transposed. This is then its right operand, and `source` is the
+    /// transpose of its weights.
+    std::optional<tensor_t> swapped_source;
 
     struct sibling_t {
         size_t position; ///< Among the weights of them all.
@@ -79,8 +82,6 @@ private:
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     refusal_t add_weights(const context_t &context, int product, const operand_origin_t &source,
                           matrices_t &matrices);
-    refusal_t compile_epilogue(const context_t &context, const indices_t &products,
-                               const indices_t &epilogue);
     void fold_batches(const matrices_t &matrices);
     gemm_problem_t gemm_problem(size_t index, const matrix_t &matrix) const;
     variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "graph/shapes.hpp"
+#include "kernels/matmul/epilogue.hpp"
 #include "kernels/matmul/matmul_kernel.hpp"
 #include "kernels/matmul/weights_packer.hpp"
-#include "kernels/rows/region.hpp"
 
 namespace graft {
 namespace {
@@ -47,7 +47,16 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     source_element_bytes_ = bytes_of(problem_->source.type, 1);
     depth_ = problem_->source.dim(-1);
     cols_ = matrices[0].dim(-1);
-    if (const refusal_t refusal = compile_epilogue(context, products, epilogue)) return refusal;
+    const bool is_swapped = problem_->swapped_source.has_value();
+    if (const refusal_t refusal =
+            compile_epilogue(context, {problem_->nodes, products, epilogue, is_swapped}, epilogue_))
+        return refusal;
+    const auto is_result = [&](int node) {
+        return context.graph.escapes(context.graph.nodes[node].outputs[0],
+                                     span_of(problem_->nodes));
+    };
+    has_several_results_ =
+        products.size() > 1 && std::ranges::count_if(problem_->nodes, is_result) > 1;
     fold_batches(matrices);
 
     will_read(problem_->source);
@@ -58,10 +67,6 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     will_access(epilogue_.reads(), epilogue_.writes());
 
     direct_ = make_variant(matrices, false, context.machine);
-    // A few columns would mostly be padding in a panel.
-    const auto is_worth_packing = [&](const tensor_t &weights) {
-        return weights.constant && 2 * cols_ >= panel_cols();
-    };
     if (std::ranges::all_of(matrices, is_worth_packing)) {
         cached_ = make_variant(matrices, true, context.machine);
         const int readers = cached_.tiling.loop().split.workers;
@@ -84,7 +89,8 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
                                        const operand_origin_t &source, matrices_t &matrices) {
     const op_t &op = context.op(product);
     const tensor_t &given = context.tensors[source.value];
-    const tensor_t &weights = matrices.emplace_back(right_matrix(op, given));
+    const tensor_t &weights =
+        matrices.emplace_back(problem_->swapped_source.value_or(right_matrix(op, given)));
     weights_.push_back({.origin = origin_t(weights), .type = weights.type});
     will_read(weights);
     if (!source.is_quantized()) return nullptr;
@@ -107,37 +113,6 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
     weights_.back().parameters =
         std::make_shared<code_parameters_t>(matrix_t::of(weights), quantization);
     return nullptr;
-}
-
-refusal_t matmul_kernel_t::compile_epilogue(const context_t &context, const indices_t &products,
-                                            const indices_t &epilogue) {
-    // Weights of rank 1 leave the result without its axis of columns.
-    const bool lacks_columns = context.input(products[0], 1).rank() == 1;
-    dims_t dims = context.output(products[0]).dims;
-    if (lacks_columns) dims.push_back(1);
-
-    program_builder_t builder(context.machine);
-    region_t region(context, builder);
-    for (int index = 0; index < std::ssize(products); ++index) {
-        const int node = products[index];
-        region_t::term_t term = builder.tile(index, dims);
-        if (context.graph.nodes[node].inputs.size() > 2) {
-            tensor_t bias = without_leading_ones(context.input(node, 2));
-            if (lacks_columns) bias = bias.unsqueezed(bias.rank());
-            term = builder.apply("add", {term, builder.load(bias)});
-        }
-        region.define(context.graph.nodes[node].outputs[0], term, lacks_columns);
-    }
-    for (const int node : epilogue)
-        if (const refusal_t refusal = region.add(node)) return refusal;
-    const auto is_result = [&](int node) {
-        return context.graph.escapes(context.graph.nodes[node].outputs[0],
-                                     span_of(problem_->nodes));
-    };
-    has_several_results_ =
-        products.size() > 1 && std::ranges::count_if(problem_->nodes, is_result) > 1;
-    region.store_results_for_products(span_of(problem_->nodes));
-    return builder.build(epilogue_, dims, identity_order(std::ssize(dims)));
 }
 
 /// Batch axes that only the source has become more rows, where its strides allow.

@@ -41,6 +41,11 @@ inline int64_t panel_cols() {
     return simd::panel_width();
 }
 
+/// Of [..., K, N]. A few columns would mostly be padding in a panel.
+inline bool is_worth_packing(const tensor_t &weights) {
+    return weights.constant && 2 * weights.dim(-1) >= panel_cols();
+}
+
 /// What packing adds to codes of this type, so that they have the sign of a panel's.
 int32_t shift_of_codes(data_type_t type, data_type_t in_panel);
 

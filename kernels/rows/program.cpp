@@ -92,8 +92,7 @@ void row_program_t::finish_row(const frame_t &frame, std::byte *scratch, int64_t
     clear_totals(workspace);
     for (size_t i = 0; i < totals.size(); ++i) {
         const size_t reducer = i % reducers_.size();
-        double &total = workspace.totals[reducer];
-        total = reducers_[reducer].combine(total, totals[i]);
+        reducers_[reducer].combine(&workspace.totals[reducer], &totals[i], 1);
     }
     const position_t at = position_of(row, shareable_blocks() * block_cols_);
     locate_values(frame, workspace, at, {0, 1}, {0, cols_ - at.col}, {});
@@ -167,7 +166,7 @@ void row_program_t::run_block(const frame_t &frame, const workspace_t &workspace
             const float *source = workspace.blocks[instruction.operands.inputs[0]].data;
             double &total = workspace.totals[instruction.reducer];
             total = reducer.absorb(total, source, width);
-            if (ends_row) *result.data = reducer.finish(total, cols_);
+            if (ends_row) reducer.finish(&total, result.data, 1, cols_);
             break;
         }
         case instruction_t::kind_t::index: {

@@ -36,6 +36,10 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     }
 
     lay_out_arrays(dims, order, walk);
+    // Rows of a vector or two are mostly their ragged ends.
+    constexpr int64_t short_row = 16;
+    joins_rows_ = walk == walk_t::any_way && !program_.stores_blocks_ &&
+                  program_.cols_ < short_row && program_.inner_rows_ >= short_row;
     choose_block();
     fuse_terms(terms_, stored_terms, walk == walk_t::tiles);
 
@@ -141,11 +145,21 @@ void program_assembler_t::choose_block() {
     const int64_t max_cols = transposes ? transposed_cols : usual_floats;
     program_.block_cols_ =
         program_.whole_rows_ ? cols : std::min(cols, even_block(cols, max_cols, transposed_cols));
+    // To transpose whole rows, a block has a cache line of each column, as far as L2 allows.
+    constexpr int64_t line_rows = cache_line / sizeof(float);
+    const int64_t tall_floats = std::min(line_rows * cols, source_.machine_.l2_block_floats());
+    const int64_t floats =
+        transposes && program_.whole_rows_ ? std::max(wanted_floats, tall_floats) : wanted_floats;
     program_.block_floats_ =
-        std::max(program_.block_cols_, std::min(wanted_floats, program_.inner_rows_ * cols));
+        std::max(program_.block_cols_, std::min(floats, program_.inner_rows_ * cols));
 }
 
 program_assembler_t::location_t program_assembler_t::location_in(int array) const {
+    if (joins_rows_) {
+        const array_t &found = program_.arrays_[array];
+        const bool is_scalar = found.col_stride == 0 && found.row_stride == 0;
+        return {.array = array, .narrow = is_scalar, .invariant = is_scalar};
+    }
     // A row op has to see all of a row, even if its stride is zero.
     const tensor_t &tensor = source_.externals_[array].tensor;
     const bool is_spelled_out = program_.whole_rows_ && tensor.rank() > 0 && tensor.dim(-1) > 1;
@@ -157,6 +171,8 @@ program_assembler_t::location_t program_assembler_t::location_in(int array) cons
 /// Whether instructions can work right on the array's memory.
 bool program_assembler_t::is_direct(int array) const {
     const array_t &found = program_.arrays_[array];
+    if (joins_rows_ && found.row_stride != program_.cols_ && !location_in(array).narrow)
+        return false;
     return found.kind != array_t::kind_t::index && found.element_bits == 32 &&
            (found.col_stride == 1 || location_in(array).narrow);
 }

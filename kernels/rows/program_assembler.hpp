@@ -55,6 +55,8 @@ private:
     row_program_t &program_;
     program_builder_t::terms_t terms_; ///< The source's, with pairs of them fused.
     small_vector_t<prefetch_host_t> prefetch_hosts_;
+    /// Every value but a scalar is spelled out without gaps, so that a block is one long row.
+    bool joins_rows_ = false;
     bool reduces_in_blocks_ = false;
 };
 

@@ -90,10 +90,6 @@ refusal_t program_builder_t::build(row_program_t &program) const {
     const std::optional<dims_t> dims = domain();
     if (!dims) return "the tensors do not broadcast to one shape";
     if (product(*dims) == 0) return "some tensors are empty and others are not";
-    if (needs_whole_rows(*dims))
-        return program_assembler_t(*this, program)
-            .assemble(*dims, identity_order(std::ssize(*dims)),
-                      program_assembler_t::walk_t::whole_rows);
 
     // Follow the output through memory. If a full-sized input runs another way, its fastest axis
     // goes second, so that a block is a small matrix to transpose.
@@ -104,7 +100,12 @@ refusal_t program_builder_t::build(row_program_t &program) const {
     };
     const auto first_output = std::ranges::find_if(
         externals_, [](const external_t &external) { return external.stored != no_term; });
+    const bool has_whole_rows = needs_whole_rows(*dims);
     dims_t order = moving_axes(*first_output);
+    if (has_whole_rows) {
+        const auto last = std::ranges::find(order, std::ssize(*dims) - 1);
+        std::rotate(last, last + 1, order.end());
+    }
     for (const external_t &external : externals_) {
         if (external.kind != array_kind_t::memory || external.tensor.size() != product(*dims))
             continue;
@@ -114,8 +115,9 @@ refusal_t program_builder_t::build(row_program_t &program) const {
         std::rotate(position, position + 1, order.end() - 1);
         break;
     }
+    using enum program_assembler_t::walk_t;
     return program_assembler_t(*this, program)
-        .assemble(*dims, order, program_assembler_t::walk_t::any_way);
+        .assemble(*dims, order, has_whole_rows ? whole_rows : any_way);
 }
 
 refusal_t program_builder_t::build(row_program_t &program, const dims_t &dims,

@@ -1,6 +1,8 @@
 #include "kernels/rows/rows_kernel.hpp"
 
+#include "graph/op_classes.hpp"
 #include "kernels/indexing/integer_kernel.hpp"
+#include "kernels/rows/column_reduction.hpp"
 #include "kernels/rows/region.hpp"
 
 namespace graft {
@@ -91,6 +93,12 @@ void rows_kernel_t::reduce_in_parts(const call_t &call) const {
 }
 
 refusal_t lower_rows(context_t &context, const match_t &match, kernel_list_t &kernels) {
+    const bool is_lone_reduction =
+        match.nodes.size() == 1 && ops::reductions.has(context.op(match.nodes[0]).kind);
+    if (is_lone_reduction &&
+        emit_column_reduction(context, kernels, axes_reduction_t::of(context, match.nodes[0])) ==
+            nullptr)
+        return nullptr;
     program_builder_t builder(context.machine);
     region_t region(context, builder);
     for (const int node : match.nodes)

@@ -45,14 +45,17 @@ struct operands_t {
 
 using block_op_t = void (*)(const operands_t &, const block_t *blocks, int64_t rows, int64_t cols);
 
-/// A reduction in steps, for a row that arrives a block at a time.
+/// A reduction in steps, for elements that arrive a block at a time.
 struct reducer_t {
     double identity;
     double (*absorb)(double total, const float *block, int64_t cols);
-    /// The total of two parts of a row.
-    double (*combine)(double first, double second);
-    /// `cols` is the length of the whole row.
-    float (*finish)(double total, int64_t cols);
+    /// With a total for each column.
+    void (*absorb_columns)(double *totals, const float *block, int64_t stride, int64_t rows,
+                           int64_t cols);
+    /// Each total takes in that of another part of the same elements.
+    void (*combine)(double *totals, const double *others, int64_t count);
+    /// Each total is that of so many `terms`.
+    void (*finish)(const double *totals, float *results, int64_t count, int64_t terms);
 };
 
 /// What an instruction does, on this CPU's SIMD target.

@@ -1,6 +1,7 @@
 #include "kernels/simd/convert.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/convert.cpp"
@@ -15,6 +16,7 @@ namespace {
 template <class From, class To>
 HWY_INLINE void copy_rows(const From *from, int64_t from_stride, To *to, int64_t to_stride,
                           int64_t rows, int64_t cols) {
+    if (from_stride == cols && to_stride == cols) cols *= std::exchange(rows, 1);
     for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
         int64_t col = 0;
         for (; col + 2 * lanes <= cols; col += 2 * lanes) {
@@ -27,7 +29,36 @@ HWY_INLINE void copy_rows(const From *from, int64_t from_stride, To *to, int64_t
             store(load(from + col), to + col);
             col += lanes;
         }
-        if (col < cols) store_first(load_first(from + col, cols - col), to + col, cols - col);
+        // A ragged end overlaps the vector before it, if there is one.
+        if (col < cols && col > 0)
+            store(load(from + cols - lanes), to + cols - lanes);
+        else if (col < cols)
+            store_first(load_first(from, cols), to, cols);
+    }
+}
+
+/// Every other element of each row, as a window with a stride of two reads them.
+template <class T>
+void load_alternate(const T *from, int64_t from_stride, float *to, int64_t to_stride, int64_t rows,
+                    int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+        // The last vector overlaps the one before it, and reads nothing past the last element.
+        for (int64_t col = 0; col + lanes < cols; col += lanes)
+            store(hn::ConcatEven(f32s, load(from + 2 * col + lanes), load(from + 2 * col)),
+                  to + col);
+        const T *end = from + 2 * cols - 1;
+        store(hn::ConcatOdd(f32s, load(end - lanes), load(end - 2 * lanes)), to + cols - lanes);
+    }
+}
+
+/// One value for each row, repeated along it.
+template <class T>
+void load_spread(const T *from, int64_t from_stride, float *to, int64_t to_stride, int64_t rows,
+                 int64_t cols) {
+    for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+        const vector_t value = hn::BroadcastLane<0>(load_first(from, 1));
+        for (int64_t col = 0; col < cols; col += lanes)
+            store_up_to(value, to + col, cols - col);
     }
 }
 
@@ -70,8 +101,10 @@ HWY_INLINE hn::Vec<D> load_blocks(D floats, const T *from, int64_t step) {
 template <class From, class To>
 void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
                      int64_t cols) {
+    // The longer side makes the inner loop.
     if (rows < 4 || cols < lanes)
-        return copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+        return rows > cols ? copy_scattered(from, from_stride, 1, to, 1, to_stride, cols, rows)
+                           : copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
     const auto copy_block = [=](const From *corner, To *to_corner) GRAFT_LAMBDA {
         vector_t block[4];
         GRAFT_UNROLLED(i, 4)
@@ -97,6 +130,10 @@ void load_matrix(const transfer_t &job) {
     const T *from = static_cast<const T *>(data);
     if (col_stride == 1)
         copy_rows(from, row_stride, floats, floats_stride, rows, cols);
+    else if (col_stride == 0 && cols > 1)
+        load_spread(from, row_stride, floats, floats_stride, rows, cols);
+    else if (col_stride == 2 && row_stride != 1 && cols > lanes)
+        load_alternate(from, row_stride, floats, floats_stride, rows, cols);
     else if (row_stride == 1)
         copy_transposed(from, col_stride, floats, floats_stride, rows, cols);
     else

@@ -4,36 +4,11 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/pooling.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/math-inl.hpp"
+#include "kernels/simd/folds-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
-
-// A fold reduces the taps of one window: `add` takes each, and `result` gives the output.
-
-/// Max may drop a NaN, so NaNs are kept apart as a mask of ones, which is a NaN too.
-struct maximum_t {
-    HWY_INLINE maximum_t() : largest(splat(-infinity)), nans(hn::Zero(f32s)) {}
-
-    HWY_INLINE void add(vector_t x) {
-        largest = hn::Max(largest, x);
-        nans = hn::VecFromMask(f32s, hn::IsEitherNaN(nans, x));
-    }
-    HWY_INLINE vector_t result(float /*divisor*/) const { return hn::Or(largest, nans); }
-
-    vector_t largest;
-    vector_t nans;
-};
-
-struct average_t {
-    HWY_INLINE average_t() : sum(hn::Zero(f32s)) {}
-
-    HWY_INLINE void add(vector_t x) { sum += x; }
-    HWY_INLINE vector_t result(float divisor) const { return sum / splat(divisor); }
-
-    vector_t sum;
-};
 
 /// For a window with more taps than one f32 sum holds accurately.
 struct long_average_t : long_sum_t {

@@ -172,9 +172,29 @@ HWY_INLINE void store(vector_t value, T *to) {
     hn::StoreU(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to);
 }
 
+/// Stores fewer elements than the vector has, in halves, quarters and so on.
+template <class D>
+HWY_INLINE void store_pieces(D tag, hn::Vec<D> value, hn::TFromD<D> *to, int64_t count) {
+    if constexpr (hn::MaxLanes(D()) > 1) {
+        const hn::Half<D> half;
+        constexpr auto half_lanes = static_cast<int64_t>(hn::MaxLanes(half));
+        auto rest = hn::LowerHalf(half, value);
+        if ((count & half_lanes) != 0) {
+            hn::StoreU(rest, half, to);
+            rest = hn::UpperHalf(half, value);
+            to += half_lanes;
+        }
+        store_pieces(half, rest, to, count);
+    }
+}
+
 template <class T>
 HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
-    hn::StoreN(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to, count);
+    // AMD's masked store of AVX2 is microcoded, and takes as long as a dozen plain ones.
+    if constexpr (HWY_TARGET == HWY_AVX2 && std::is_same_v<T, float>)
+        count < lanes ? store_pieces(f32s, value, to, count) : store(value, to);
+    else
+        hn::StoreN(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to, count);
 }
 
 /// `count` is how many columns there are from this one on.

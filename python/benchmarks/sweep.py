@@ -1,0 +1,108 @@
+"""Seeded shapes, layouts and types from many families, on Graft and in eager mode.
+
+Every result is compared with eager's. The worst ratios come last.
+"""
+
+import argparse
+import statistics
+import time
+from typing import NamedTuple
+
+import torch
+from families import FAMILIES, Case, Draw
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+from turns import Call
+
+from graft._options import Options
+from graft._rewrite import rewrite
+
+LEAST_SECONDS = 50e-6
+"""A shorter call is mostly Python on both sides, and is not compared."""
+TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 5e-2}
+
+
+class Row(NamedTuple):
+    ratio: float
+    """Eager's time over Graft's."""
+    eager_seconds: float
+    family: str
+    number: int
+    description: str
+
+
+def on_graft(case: Case) -> Call | None:
+    """The graph as the backend would rewrite it, without the time that Dynamo takes to trace."""
+    module = make_fx(case.function, tracing_mode="fake")(*case.inputs, *case.weights)
+    weights = module.graph.find_nodes(op="placeholder")[len(case.inputs) :]
+    rewritten = rewrite(module.graph, weights, Options())
+    forward = GraphModule(module, rewritten.graph).forward
+    return (lambda: forward(*case.inputs, *case.weights)) if rewritten.regions else None
+
+
+def fastest_seconds(call: Call, budget: float) -> float:
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < budget:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def measure(family: str, number: int, seed: int, budget: float) -> Row | None:
+    case = FAMILIES[family](Draw(f"{seed} {number}"))
+    ours = on_graft(case)
+    if ours is None:
+        return None
+
+    def eager() -> torch.Tensor:
+        return case.function(*case.inputs, *case.weights)
+
+    expected = eager().double()
+    error = (ours().double() - expected).abs().max() / expected.abs().max().clamp(min=1)
+    if not error <= TOLERANCES[case.inputs[0].dtype]:
+        raise SystemExit(f"number {number} is off by {error:.1e}: {case.describe()}")
+    turns = [(fastest_seconds(eager, budget), fastest_seconds(ours, budget)) for _ in range(2)]
+    theirs, own = map(min, zip(*turns, strict=True))
+    return Row(theirs / own, theirs, family, number, case.describe())
+
+
+def summary(rows: list[Row]) -> str:
+    ratios = [each.ratio for each in rows]
+    level = sum(ratio >= 0.9 for ratio in ratios) / len(ratios)
+    mean = statistics.geometric_mean(ratios)
+    return f"{len(rows):4} shapes, {level:4.0%} at 0.9x, least {min(ratios):.2f}x, mean {mean:.2f}x"
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help=", ".join(FAMILIES))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shapes", type=int, default=500, help="over all families")
+    parser.add_argument("--only", type=int, nargs="+", metavar="N", help="the shapes to run")
+    parser.add_argument("--seconds", type=float, default=0.01, help="for each turn of a side")
+    parser.add_argument("--worst", type=int, default=30, help="how many to list")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.families) - set(FAMILIES):
+        parser.error(f"there is no family {unknown.pop()}")
+
+    rows, names = [], list(FAMILIES)
+    for number in arguments.only or range(arguments.shapes):
+        family = names[number % len(names)]
+        if family in (arguments.families or names):
+            rows.append(measure(family, number, arguments.seed, arguments.seconds))
+    ran = [each for each in rows if each is not None]
+    timed = [each for each in ran if each.eager_seconds >= LEAST_SECONDS]
+    print(f"{len(rows) - len(ran)} stay in PyTorch, and {len(ran) - len(timed)} are too short")
+    for family in names:
+        if own := [each for each in timed if each.family == family]:
+            print(f"{family:16} {summary(own)}")
+    if timed:
+        print(f"{'all':16} {summary(timed)}\n")
+    for row in sorted(timed)[: arguments.worst][::-1]:
+        print(f"{row.ratio:5.2f}x {1e3 * row.eager_seconds:7.2f} ms {row.number:4} {row.description}")
+
+
+if __name__ == "__main__":
+    main()
