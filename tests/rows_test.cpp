@@ -37,6 +37,7 @@ TEST(Rows, ShortRowsAreJoinedWhateverIsBroadcast) {
         const size_t shifted = g.op(Add, {g.input({2, 700, cols}), g.input({cols})});
         const size_t scaled = g.op(Divide, {shifted, g.input({700, 1})});
         g.op(Multiply, {scaled, g.input({2, 700, cols}, {20000, 2, 1400})});
+        g.op(Add, {g.input({2, 90, cols}), g.input({2, 90, cols}, {1, 2 * cols, 2})});
         g.op(Subtract, {g.input({50, cols}, {16, 1}, dnnl_bf16), g.typed(dnnl_bf16, {1})});
         expect_right_every_way(g);
     }

@@ -90,6 +90,70 @@ refusal_t emit_reduction(context_t &context, kernel_list_t &kernels, axes_reduct
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 
+/// Whether a row program can transpose full tiles of these rows, within a block that fits L2.
+bool has_tiles(const tensor_t &rows, const machine_t &machine) {
+    constexpr int64_t tile_rows = 8;
+    if (rows.stride(-1) == 1) return true;
+    for (int64_t axis = 0; axis < rows.rank(); ++axis)
+        if (rows.strides[axis] == 1 && rows.dims[axis] >= tile_rows)
+            return tile_rows * rows.dim(-1) <= machine.l2_block_floats();
+    return false;
+}
+
+/// In four passes, each with its vectors along the axes that stay.
+refusal_t emit_spelled_softmax(context_t &context, kernel_list_t &kernels, int node, int64_t axis) {
+    // Copies, since a new temporary moves the context's tensors.
+    const tensor_t source = context.input(node, 0);
+    const tensor_t result = context.output(node);
+    const auto temporary = [&](int64_t length) {
+        dims_t dims = source.dims;
+        dims[axis] = length;
+        tensor_t tensor = context.temporary(dnnl_f32, dims);
+        tensor.strides = strides_in_order(dims, source.memory_order());
+        return tensor;
+    };
+    const tensor_t peaks = temporary(1);
+    const tensor_t terms = temporary(source.dims[axis]);
+    const tensor_t sums = temporary(1);
+    const auto shifted = [&](program_builder_t &builder) {
+        return builder.apply("subtract", {builder.load(source), builder.load(peaks)});
+    };
+
+    program_builder_t exponentials(context.machine);
+    exponentials.store(exponentials.apply("exp", {shifted(exponentials)}), terms);
+    program_builder_t shares(context.machine);
+    const auto sum = shares.load(sums);
+    shares.store(context.op(node).kind == ops::SoftMax
+                     ? shares.apply("divide", {shares.load(terms), sum})
+                     : shares.apply("subtract", {shifted(shares), shares.apply("log", {sum})}),
+                 result);
+
+    refusal_t refusal = emit_reduction(context, kernels, {"reduce_max", source, {axis}, peaks});
+    if (!refusal) refusal = emit<rows_kernel_t>(context, kernels, "rows", exponentials);
+    if (!refusal) refusal = emit_reduction(context, kernels, {"reduce_sum", terms, {axis}, sums});
+    return refusal ? refusal : emit<rows_kernel_t>(context, kernels, "rows", shares);
+}
+
+/// A row program transposes its blocks on the way in and out, which pays for rows of some length.
+refusal_t emit_softmax(context_t &context, kernel_list_t &kernels, int node) {
+    constexpr int64_t least_row = 16;
+    const op_t &op = context.op(node);
+    const tensor_t &source = context.input(node, 0);
+    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
+    const dims_t order = order_ending_in({axis}, source);
+    const tensor_t rows = source.transposed(order);
+    const bool inf_as_zero =
+        op.kind == ops::SoftMax && op.get<std::string>(attr_t::mode) == "inf_as_zero";
+    if (!inf_as_zero && (rows.dim(-1) < least_row || !has_tiles(rows, context.machine)))
+        return emit_spelled_softmax(context, kernels, node, axis);
+
+    program_builder_t builder(context.machine);
+    builder.store(builder.apply(find_definition(op.kind)->function.name, {builder.load(rows)},
+                                inf_as_zero ? 1 : 0),
+                  context.output(node).transposed(order));
+    return emit<rows_kernel_t>(context, kernels, "rows", builder);
+}
+
 /// One axis becomes two, of which the outer has that many elements.
 tensor_t with_axis_split(tensor_t tensor, int64_t axis, int64_t parts) {
     tensor = tensor.unsqueezed(axis);
@@ -129,17 +193,7 @@ refusal_t lower_any_axis(context_t &context, const match_t &match, kernel_list_t
     if (ops::reductions.has(op.kind))
         return emit_reduction(context, kernels, axes_reduction_t::of(context, match.nodes[0]));
 
-    // A softmax. Its row program transposes each block on the way in and out.
-    const tensor_t &source = context.input(match.nodes[0], 0);
-    const int64_t axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank());
-    const dims_t order = order_ending_in({axis}, source);
-    const bool inf_as_zero =
-        op.kind == ops::SoftMax && op.get<std::string>(attr_t::mode) == "inf_as_zero";
-    program_builder_t builder(context.machine);
-    const auto term = builder.apply(find_definition(op.kind)->function.name,
-                                    {builder.load(source.transposed(order))}, inf_as_zero ? 1 : 0);
-    builder.store(term, context.output(match.nodes[0]).transposed(order));
-    return emit<rows_kernel_t>(context, kernels, "rows", builder);
+    return emit_softmax(context, kernels, match.nodes[0]);
 }
 
 refusal_t lower_group_norm(context_t &context, const match_t &match, kernel_list_t &kernels) {

@@ -34,7 +34,7 @@ double cycles_along_width(const plane_walk_t &walk, const tensor_t &source,
                           const tensor_t &result) {
     const auto cycles_to_scatter = [](const tensor_t &image) {
         // With a cache line or more of channels, each element comes from a line of its own.
-        const double per_element = image.dim(-1) < 16 ? 1 : 4;
+        const double per_element = image.dim(-1) < 16 ? 1 : 8;
         return has_planes(image) ? 0 : per_element * static_cast<double>(image.size());
     };
     return walk.loop().cycles + cycles_to_scatter(source) + cycles_to_scatter(result);

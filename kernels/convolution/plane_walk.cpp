@@ -82,13 +82,14 @@ double plane_walk_t::cycles_per_group() const {
         const double row = per_row + per_element * static_cast<double>(pitch_);
         return static_cast<double>(planes) * (per_plane + static_cast<double>(rows) * row);
     };
-    // A single output loads a vector for each multiply-add, and half of those straddle two lines.
+    // Half of its loads straddle two lines, and a single output has one for each multiply-add.
+    constexpr double per_term = 1.25 * cycles_per_multiply_add;
     const int64_t outputs = std::max<int64_t>(group_outputs_, 2);
     const int64_t terms = depth_.kernel * height_.window.kernel * width_.window.kernel * inputs_;
     const int64_t positions = round_up(patch_rows_ * pitch_, simd::plane_overrun / 4);
     return cycles_to_move(inputs_ * planes_per_input(), patch_rows_ + height_.halo) +
            cycles_to_move(group_outputs_, patch_rows_) +
-           static_cast<double>(terms * outputs * positions) * cycles_per_multiply_add;
+           static_cast<double>(terms * outputs * positions) * per_term;
 }
 
 /// The planes lie in the order [input, depth of the tap, phase of the height, phase of the width].

@@ -92,6 +92,15 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
     if (walk == walk_t::any_way) merge();
     program_.cols_ = take_last_axis(&array_t::col_stride);
     merge();
+    // A block stays within one outer index. Rather than be tiny, it takes a longer axis for its
+    // rows.
+    constexpr int64_t tiny_block = 32;
+    if (walk == walk_t::any_way && outer.size() > 1 && program_.cols_ * outer.back() < tiny_block &&
+        outer.end()[-2] > tiny_block) {
+        std::swap(outer.end()[-2], outer.back());
+        for (dims_t *strides : stride_lists)
+            std::swap(strides->end()[-2], strides->back());
+    }
     program_.inner_rows_ = take_last_axis(&array_t::row_stride);
     program_.rows_ = program_.inner_rows_ * product(outer);
     program_.whole_rows_ = walk == walk_t::whole_rows;

@@ -135,7 +135,7 @@ HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
 template <reduction_t Reduction>
 HWY_INLINE float finish(double total, int64_t cols) {
     if (Reduction == reduction_t::mean || Reduction == reduction_t::mean_square)
-        total /= static_cast<double>(cols);
+        total *= 1 / static_cast<double>(cols);
     return static_cast<float>(Reduction == reduction_t::l2 ? std::sqrt(total) : total);
 }
 

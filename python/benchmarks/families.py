@@ -22,7 +22,7 @@ class Case(NamedTuple):
 
     def describe(self) -> str:
         def shape_of(x: torch.Tensor) -> str:
-            order = sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+            order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
             layout = "" if x.is_contiguous() else "/" + "".join(map(str, order))
             return "x".join(map(str, x.shape)) + layout
 
@@ -131,7 +131,11 @@ def product(draw: Draw) -> Case:
     """Any of its three sizes may be tiny, and any huge."""
     first, second = (draw.size(1, 16) if draw.random() < 0.4 else draw.size(16, 2048) for _ in "ab")
     widest = max(first, second)
-    sizes = [first, second, draw.count(widest, min(MOST_ELEMENTS, MOST_PRODUCTS // first * widest // second))]
+    sizes = [
+        first,
+        second,
+        draw.count(widest, min(MOST_ELEMENTS, MOST_PRODUCTS // first * widest // second)),
+    ]
     rows, cols, depth = draw.sample(sizes, 3)
     x = draw.matrices(rows, depth)
     if draw.random() < 0.5:
@@ -156,8 +160,8 @@ def attention(draw: Draw) -> Case:
     operands = [draw.tensor(batch, heads, n, size, order=order) for n in (queries, keys, keys)]
     is_causal = queries == keys and draw.random() < 0.3
 
-    def attend(*each: torch.Tensor) -> torch.Tensor:
-        return F.scaled_dot_product_attention(*each, is_causal=is_causal)
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(query, key, value, is_causal=is_causal)
 
     return Case("causal attention" if is_causal else "attention", attend, operands)
 
@@ -205,7 +209,9 @@ def decoder(draw: Draw) -> Case:
     weights = [draw.tensor(channels, outputs, *[kernel] * axes) / 8, draw.tensor(outputs)]
     function = getattr(F, f"conv_transpose{axes}d")
     padding = (kernel - stride) // 2
-    return Case(f"transposed/{stride}", lambda *each: function(*each, stride, padding), [x], weights)
+    return Case(
+        f"transposed/{stride}", lambda *each: function(*each, stride, padding), [x], weights
+    )
 
 
 FAMILIES: dict[str, Callable[[Draw], Case]] = {

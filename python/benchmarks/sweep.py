@@ -101,7 +101,9 @@ def main() -> None:
     if timed:
         print(f"{'all':16} {summary(timed)}\n")
     for row in sorted(timed)[: arguments.worst][::-1]:
-        print(f"{row.ratio:5.2f}x {1e3 * row.eager_seconds:7.2f} ms {row.number:4} {row.description}")
+        print(
+            f"{row.ratio:5.2f}x {1e3 * row.eager_seconds:7.2f} ms {row.number:4} {row.description}"
+        )
 
 
 if __name__ == "__main__":
