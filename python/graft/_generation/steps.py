@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from graft._generation import cache as caches
@@ -193,7 +194,9 @@ class Steps:
         need({DynamicLayer} == set(map(type, layers)), "not all its layers have full attention")
         need(not has_hooks(model), "it has hooks")
         try:
-            trace = Trace(model, len(layers), call, self._options)
+            # `make_fx` patches `nn.Module` for the whole process, so only one trace may run.
+            with compile_lock:
+                trace = Trace(model, len(layers), call, self._options)
         except UntraceableError:
             raise
         # The model's own code may raise anything on fake tensors. On real ones it then can again.
