@@ -63,7 +63,4 @@ inline constexpr kinds_t partial_views = of_family(family_t::partial_view);
 /// Each of their inputs is a block of their result.
 inline constexpr kinds_t assemblies = of_family(family_t::assembly);
 
-/// They have no kernel of their own, and run as several of the others' kernels.
-inline constexpr kinds_t composites = of_family(family_t::composite);
-
 } // namespace graft::ops

@@ -89,7 +89,7 @@ enum class family_t : uint8_t {
     partial_view,
     assembly,
     indexing,
-    composite,
+    image,
 };
 
 /// What a shape rule is asked: the shape of output number `output`.

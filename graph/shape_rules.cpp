@@ -223,7 +223,7 @@ dims_t shapes::transposed_convolution(const shape_query_t &query) {
     const op_t &op = query.op;
     const dims_t &source = query.source().dims;
     const dims_t &weights = query.inputs[1]->dims;
-    dims_t result = window_of_transposed(op, source, weights).list(&window_axis_t::input);
+    dims_t result = window_of_transposed(op, source, weights).list(&window_axis_t::output);
 
     const dims_t order = channels_last(op, std::ssize(source));
     const dims_t filter = permuted(weights, outputs_last(op, std::ssize(weights)));

@@ -128,6 +128,14 @@ tensor_t tensor_t::unsqueezed(int64_t axis) const {
     return view;
 }
 
+tensor_t tensor_t::with_axis_split(int64_t axis, int64_t parts) const {
+    tensor_t view = unsqueezed(axis);
+    view.dims[axis] = parts;
+    view.dims[axis + 1] /= parts;
+    view.strides[axis] = view.dims[axis + 1] * view.strides[axis + 1];
+    return view;
+}
+
 tensor_t tensor_t::sliced(int64_t axis) const {
     tensor_t view = *this;
     if (axis < 0) axis += rank();

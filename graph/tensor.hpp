@@ -95,6 +95,8 @@ struct tensor_t {
     tensor_t flipped() const;
     /// With an axis of size one before `axis`.
     tensor_t unsqueezed(int64_t axis) const;
+    /// One axis becomes two, of which the outer has so many `parts`.
+    tensor_t with_axis_split(int64_t axis, int64_t parts) const;
     /// Without `axis`, at its index 0.
     tensor_t sliced(int64_t axis) const;
     /// Of matrices: where each begins.

@@ -63,6 +63,12 @@ dims_t channels_last(const op_t &op, int64_t rank) {
     return order;
 }
 
+dims_t channels_first(int64_t rank) {
+    dims_t order = identity_order(rank);
+    std::rotate(order.begin() + 1, order.end() - 1, order.end());
+    return order;
+}
+
 dims_t outputs_last(const op_t &op, int64_t rank) {
     dims_t order = identity_order(rank);
     const auto &format = op.get<std::string>(attr_t::weights_format);
@@ -134,17 +140,18 @@ window_t window_of_transposed(const op_t &op, const dims_t &source, const dims_t
     const std::span<window_axis_t> own_axes = std::span(window.axes).last(rank);
     for (int64_t i = 0; i < rank; ++i) {
         window_axis_t &axis = own_axes[i];
-        axis = {.output = pixels[i + 1], // The batch comes first.
+        axis = {.input = pixels[i + 1], // The batch comes first.
                 .kernel = kernel[i],
                 .stride = strides[i],
                 .dilation = dilations[i],
                 .pad_begin = pads_begin[i],
                 .pad_end = pads_end[i]};
-        for (const int64_t size : {axis.output, axis.kernel})
+        for (const int64_t size : {axis.input, axis.kernel})
             if (size < 1 || size > max_window_size)
                 bad_shape(op, "an axis cannot have size ", size);
-        axis.input = axis.first_input(axis.output - 1) + axis.span() - axis.pad_end + extra[i];
-        if (axis.input < 1) bad_shape(op, "its padding leaves nothing of the result");
+        const int64_t reach = (axis.input - 1) * axis.stride + axis.span();
+        axis.output = reach - axis.pad_begin - axis.pad_end + extra[i];
+        if (axis.output < 1) bad_shape(op, "its padding leaves nothing of the result");
     }
     return window;
 }

@@ -39,12 +39,15 @@ struct window_t {
 
 /// The order that makes the op's data [N, spatial axes..., C].
 dims_t channels_last(const op_t &op, int64_t rank);
+/// The order that takes [N, spatial axes..., C] to [N, C, spatial axes...].
+dims_t channels_first(int64_t rank);
 /// The order that makes a convolution's weights [spatial axes..., I, O].
 dims_t outputs_last(const op_t &op, int64_t rank);
 
 /// Takes the op's own dims, and no weights for pooling. Fails with `invalid_shape`.
 window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights = {});
-/// Of the convolution that a ConvTranspose reverses, whose outputs are the op's source.
+/// Its axes work the other way: input `i` adds to the outputs `i * stride - pad_begin + k *
+/// dilation`.
 window_t window_of_transposed(const op_t &op, const dims_t &source, const dims_t &weights);
 dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights = {});
 

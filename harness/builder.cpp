@@ -121,9 +121,8 @@ size_t builder_t::per_tensor(kind_t kind, size_t x, data_type_t type, float scal
               type);
 }
 
-size_t builder_t::halve(size_t x) {
-    return op(Interpolate, {x},
-              {{attr_t::mode, std::string("nearest")}, {attr_t::scales, std::vector{0.5F}}});
+size_t builder_t::left_to_stock(size_t x) {
+    return op(ReLUBackward, {x, x});
 }
 
 size_t builder_t::windowed(kind_t kind, const std::vector<size_t> &inputs, int64_t spatial_axes,

@@ -38,8 +38,8 @@ public:
                    data_type_t floats = dnnl_f32);
     /// A static Quantize or Dequantize.
     size_t per_tensor(kind_t kind, size_t x, data_type_t type, float scale, int64_t zero_point = 0);
-    /// Of [N, length, C], by two. Graft leaves it to stock.
-    size_t halve(size_t x);
+    /// An op that keeps the shape, and that only stock runs.
+    size_t left_to_stock(size_t x);
     /// With strides and dilations of one and no padding, unless the attributes say otherwise.
     size_t windowed(kind_t kind, const std::vector<size_t> &inputs, int64_t spatial_axes,
                     attributes_t attributes = {});

@@ -2,14 +2,16 @@
 #include "graph/op_classes.hpp"
 #include "graph/window.hpp"
 #include "kernels/attention/attention_kernel.hpp"
-#include "kernels/composite/lowering.hpp"
 #include "kernels/convolution/lowering.hpp"
+#include "kernels/images/group_norm.hpp"
+#include "kernels/images/interpolation_kernel.hpp"
 #include "kernels/indexing/embedding_kernel.hpp"
 #include "kernels/indexing/gather_kernel.hpp"
 #include "kernels/indexing/integer_kernel.hpp"
 #include "kernels/indexing/slice_update_kernel.hpp"
 #include "kernels/matmul/lowering.hpp"
 #include "kernels/quantization/quantization.hpp"
+#include "kernels/rows/any_axis.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 #include "kernels/views/views.hpp"
 #include "patterns/pattern.hpp"
@@ -119,7 +121,8 @@ pattern_t pooling() {
 }
 
 pattern_t transposed_convolution() {
-    return {"transposed_convolution", op(ConvTranspose), {}, lower_transposed_convolution};
+    return {"transposed_convolution", op(ConvTranspose), then_any(elementwise),
+            lower_transposed_convolution};
 }
 
 pattern_t group_norm() {
@@ -127,7 +130,7 @@ pattern_t group_norm() {
 }
 
 pattern_t interpolation() {
-    return {"interpolation", op(Interpolate), {}, lower_interpolation};
+    return {"interpolation", op(Interpolate), then_any(elementwise), lower_interpolation};
 }
 
 pattern_t rows() {

@@ -20,16 +20,18 @@ bool runs_along_any_axis(const op_t &op) {
            !op.get<integers_t>(attr_t::axes).empty();
 }
 
-/// Stock has one kernel for an op that Graft runs as several. But without VNNI, its sums of 8-bit
-/// products saturate.
+/// Graft computes a ConvTranspose in f32, and stock with the CPU's narrower dot products. Without
+/// VNNI, those would saturate.
 bool stays_with_stock(const graph_t &graph, const node_t &node) {
-    if (!graph.settings.has_stock || !ops::composites.has(node.kind())) return false;
-    if (node.kind() != ops::ConvTranspose) return true;
+    if (!graph.settings.has_stock || node.kind() != ops::ConvTranspose) return false;
     const int maker = graph.values[node.inputs[0]].producer;
     const bool reads_codes = maker != no_node && graph.nodes[maker].kind() == ops::Dequantize;
-    const bool has_vnni =
-        choose_dot({.source = dnnl_u8, .weights = dnnl_s8}).needs != simd::feature_t::none;
-    return !reads_codes || has_vnni;
+    const data_type_t type = node.op->inputs[0].data_type;
+    const dot_operands_t operands = reads_codes
+                                        ? dot_operands_t{.source = dnnl_u8, .weights = dnnl_s8}
+                                        : dot_operands_t{.source = type, .weights = type};
+    return (reads_codes || type == dnnl_bf16) &&
+           choose_dot(operands).needs != simd::feature_t::none;
 }
 
 } // namespace
@@ -48,7 +50,7 @@ refusal_t why_unsupported(const graph_t &graph, int index,
     const op_definition_t *definition = find_definition(op.kind);
     if (definition == nullptr || !definition->has_kernel())
         return "Graft has no kernel for this kind of op";
-    if (stays_with_stock(graph, node)) return "Graft has no kernel of its own for this kind of op";
+    if (stays_with_stock(graph, node)) return "stock multiplies these types faster on this CPU";
     if (!definition->knows_attributes(op)) return "it has an attribute that Graft does not know";
 
     if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, facts_of(node.inputs[0]).rank) &&

@@ -225,11 +225,12 @@ TEST(ExtraOps, LargeTensorsAreSharedOut) {
 
 TEST(ExtraOps, TheyShareAGraphWithStock) {
     builder_t g;
-    g.op(ReLU, {g.slice(g.halve(padded(g, g.input({2, 10, 8}), {0, 1, 0}, {0, 1, 0})), 2, 1, 6)});
-    EXPECT_EQ(partitions_of(g), "Pad | Interpolate | Slice+ReLU");
+    g.op(ReLU,
+         {g.slice(g.left_to_stock(padded(g, g.input({2, 10, 8}), {0, 1, 0}, {0, 1, 0})), 2, 1, 6)});
+    EXPECT_EQ(partitions_of(g), "Pad | ReLUBackward | Slice+ReLU");
     EXPECT_NO_THROW(runner_t(g.file()).run());
     const scoped_setting_t alone("GRAFT_BACKENDS", "stock");
-    EXPECT_EQ(partitions_of(g), "!Pad | Interpolate | !Slice | ReLU");
+    EXPECT_EQ(partitions_of(g), "!Pad | ReLUBackward | !Slice | ReLU");
 }
 
 TEST(ExtraOps, ABadIndexIsReported) {

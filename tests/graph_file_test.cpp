@@ -51,7 +51,8 @@ std::string contents_of(const fs::path &path) {
 
 TEST_F(GraphFiles, ADumpOfAMixedGraphReadsBackAndRunsTheSame) {
     builder_t g;
-    g.halve(g.op(LeakyReLU, {g.linear(g.input({1, 6, 8}), 8, 8)}, {{attr_t::alpha, 0.123456789F}}));
+    g.left_to_stock(
+        g.op(LeakyReLU, {g.linear(g.input({1, 6, 8}), 8, 8)}, {{attr_t::alpha, 0.123456789F}}));
     api::set_dump_mode(api::graph_dump_mode::graph);
     runner_t original(g.file());
     original.run();

@@ -113,9 +113,9 @@ TEST(LargestPartitions, StocksOpsAndMadeConstantsEndOne) {
     const size_t weights = g.op(Tanh, {g.constant({16, 16})});
     g[weights].property = dnnl_graph_tensor_property_constant;
     const size_t x = g.op(RMSNorm, {g.op(MatMul, {g.input({2, 12, 16}), weights})});
-    g.op(RMSNorm, {g.linear(g.halve(x), 16, 8)});
+    g.op(RMSNorm, {g.linear(g.left_to_stock(x), 16, 8)});
     EXPECT_EQ(runner_t(g.file(), {.policy = largest_partitions}).describe_partitions(),
-              "Tanh | MatMul+RMSNorm | Interpolate | MatMul+RMSNorm");
+              "Tanh | MatMul+RMSNorm | ReLUBackward | MatMul+RMSNorm");
 }
 
 TEST(LargestPartitions, StockRunsASegmentThatGraftDeclines) {

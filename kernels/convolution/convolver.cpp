@@ -12,10 +12,10 @@ constexpr int64_t widest_block = 1024;
 } // namespace
 
 convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
-                         const machine_t &machine, data_type_t source)
+                         const machine_t &machine, data_type_t source, int64_t first_tap)
     : source_type_(source), group_inputs_(filter.inputs()),
-      group_outputs_(filter.outputs() / filter.groups), depth_(filter.taps() * group_inputs_),
-      microkernels_(simd::convolution_microkernels(source)) {
+      group_outputs_(filter.outputs() / filter.groups), first_k_(first_tap * group_inputs_),
+      depth_(window.taps() * group_inputs_), microkernels_(simd::convolution_microkernels(source)) {
     if (filter.is_depthwise()) form_ = form_t::depthwise;
     if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
 
@@ -31,8 +31,8 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     // and the next one share L2 with the source.
     const int64_t wide_block_floats = machine.l2_block_floats() * 3 / 8;
     const int64_t nc = std::clamp(wide_block_floats / depth_, usual_nc, widest_block);
-    gemm_ = gemm_t::blocked({.route = gemm_route_t::packed, .b = {.depth = depth_, .cols = cols_}},
-                            nc, machine);
+    const matrix_t weights{.depth = filter.taps() * group_inputs_, .cols = cols_};
+    gemm_ = gemm_t::blocked({.route = gemm_route_t::packed, .b = weights}, nc, machine);
 }
 
 product_work_t convolver_t::work_for(int64_t pixels) const {
@@ -67,7 +67,7 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
     const int64_t group_first_col = group * round_up(cols_, panel_cols());
     const auto weights_at = [&](int64_t col) {
         return reinterpret_cast<const std::byte *>(weights) +
-               gemm_.offset(0, group_first_col + col);
+               gemm_.offset(first_k_, group_first_col + col);
     };
     const image_t group_image = image.at(image.data + bytes_of(dnnl_f32, group * group_inputs_));
     simd::gathered_t windows = table_.fill(group_image, pixels, scratch);
@@ -94,7 +94,7 @@ void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t c
     for (int64_t done = 0; done < pixels.size; done += table_pixels) {
         const range_t part = {pixels.begin + done, std::min(table_pixels, pixels.size - done)};
         if (form_ == form_t::narrow_groups) {
-            const simd::narrow_groups_t job{.weights = weights,
+            const simd::narrow_groups_t job{.weights = weights + first_k_ * cols_,
                                             .taps = depth_ / group_inputs_,
                                             .groups = cols_ / group_outputs_,
                                             .group_inputs = group_inputs_,
@@ -105,7 +105,7 @@ void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t c
             microkernels_.narrow_groups(job, windows, finish.from(done, 0));
         } else {
             const auto *panels = reinterpret_cast<const std::byte *>(weights);
-            const simd::product_t product{.b = panels + gemm_.offset(0, cols.begin),
+            const simd::product_t product{.b = panels + gemm_.offset(first_k_, cols.begin),
                                           .panel_stride = gemm_.layout().panel_elements(),
                                           .rows = part.size,
                                           .cols = cols.size,

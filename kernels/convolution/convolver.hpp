@@ -14,9 +14,10 @@ namespace graft {
 class convolver_t {
 public:
     convolver_t() = default;
-    /// Only a depthwise filter takes a source that is not f32.
+    /// Only a depthwise filter takes a source that is not f32. The window may have only some of the
+    /// packed taps, from `first_tap` on.
     convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
-                const machine_t &machine, data_type_t source = dnnl_f32);
+                const machine_t &machine, data_type_t source = dnnl_f32, int64_t first_tap = 0);
 
     int64_t cols() const { return cols_; }
     /// As a batch of products, one for each group, with a row for each pixel.
@@ -40,6 +41,7 @@ private:
     int64_t groups_ = 1; ///< Those that are products of their own.
     int64_t group_inputs_ = 0;
     int64_t group_outputs_ = 0;
+    int64_t first_k_ = 0;
     int64_t depth_ = 0; ///< K: the taps times the inputs of a group.
     int64_t cols_ = 0;  ///< N
     window_table_t table_;

@@ -125,6 +125,8 @@ void filter_packer_t::describe(signature_t &signature) const {
                                        static_cast<int64_t>(layout_), panel_cols_, groups_});
     panel_.describe(*dot_, signature);
     if (!filter_.folds_factors) return;
+    signature.push_back(std::ssize(filter_.tap_places));
+    signature.insert(signature.end(), filter_.tap_places.begin(), filter_.tap_places.end());
     // No float has these bits, so the absence of a batch norm differs from every epsilon.
     constexpr int64_t no_norm = INT64_MIN;
     signature.push_back(filter_.norm ? std::bit_cast<int32_t>(filter_.norm->epsilon) : no_norm);
@@ -223,7 +225,8 @@ void filter_packer_t::pack_floats(const frame_t &frame, range_t channels, float 
     alignas(cache_line) float scaled[held_rows * chunk];
     for_each_piece(frame, channels, [&](int64_t tap, range_t inputs, float *rows, int64_t stride) {
         const int64_t tap_floats = inputs.size * row_floats();
-        const int64_t k = tap * filter_.inputs() + inputs.begin;
+        const int64_t place = filter_.tap_places.empty() ? tap : filter_.tap_places[tap];
+        const int64_t k = place * filter_.inputs() + inputs.begin;
         f32_converter_.dequantize(
             {.data = rows,
              .row_stride = stride,

@@ -29,6 +29,8 @@ struct filter_t {
     std::shared_ptr<const op_t> static_dequantizer;
     /// Whether the packed weights have the factors in them. Only weights in f32 can.
     bool folds_factors = true;
+    /// Where each tap goes in weights that are packed in f32. Empty if they keep their order.
+    std::vector<int64_t> tap_places;
 
     int64_t taps() const { return weights.dim(0); }
     int64_t inputs() const { return weights.dim(1); }

@@ -5,6 +5,7 @@
 #include "kernels/convolution/narrow_kernel.hpp"
 #include "kernels/convolution/planar_kernels.hpp"
 #include "kernels/convolution/pooling_kernel.hpp"
+#include "kernels/convolution/transposed_kernel.hpp"
 #include "kernels/convolution/winograd_kernel.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
@@ -31,12 +32,12 @@ refusal_t stage(context_t &context, kernel_list_t &kernels, data_type_t type, te
     return emit_copy(context, kernels, given, tensor);
 }
 
-/// Copies them if their taps are not evenly spaced.
+/// Copies them if their taps, or their outputs, are not evenly spaced.
 refusal_t stage_weights(context_t &context, kernel_list_t &kernels, convolution_t &problem) {
     tensor_t &weights = problem.filter.weights;
     if (weights.rank() == 3) return nullptr;
     if (const refusal_t refusal = stage(context, kernels, weights.type, weights)) return refusal;
-    weights = weights.reshaped({problem.window.taps(), weights.dim(-2), weights.dim(-1)}).value();
+    weights = weights.reshaped(problem.filter_shape(weights.size())).value();
     return nullptr;
 }
 
@@ -130,6 +131,17 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
         return emit<narrow_convolution_kernel_t>(context, kernels, std::move(problem), *narrow);
     if (tile != 0) return emit_winograd(context, kernels, problem, tile);
     return emit<direct_kernel_t>(context, kernels, std::move(problem));
+}
+
+refusal_t lower_transposed_convolution(context_t &context, const match_t &match,
+                                       kernel_list_t &kernels) {
+    const int node = *std::ranges::find(match.nodes, kind_t::ConvTranspose,
+                                        [&](int each) { return context.op(each).kind; });
+    convolution_t problem;
+    refusal_t refusal = describe_convolution(context, match.nodes, node, problem);
+    if (!refusal) refusal = stage_weights(context, kernels, problem);
+    if (!refusal) refusal = stage_source(context, kernels, dnnl_f32, problem);
+    return refusal ? refusal : emit_transposed_convolution(context, kernels, std::move(problem));
 }
 
 refusal_t lower_inverted_residual(context_t &context, const match_t &match,

@@ -2,12 +2,6 @@
 
 namespace graft {
 
-dims_t channels_first(int64_t rank) {
-    dims_t order = identity_order(rank);
-    std::rotate(order.begin() + 1, order.end() - 1, order.end());
-    return order;
-}
-
 plane_walk_t::axis_t::axis_t(const window_axis_t &of_window)
     : window(of_window), halo((window.span() - 1) / window.stride) {
     // The remainders repeat after a stride of taps at the latest.

@@ -96,9 +96,6 @@ private:
     loop_t loop_;
 };
 
-/// The order that takes [N, spatial axes..., C] to [N, C, spatial axes...].
-dims_t channels_first(int64_t rank);
-
 /// Whether the width of an image, [N, spatial axes..., C], is contiguous.
 inline bool has_planes(const tensor_t &image) {
     return image.stride(-2) == 1 && image.dim(-2) > 1;

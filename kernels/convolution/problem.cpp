@@ -10,6 +10,15 @@ tensor_t as_vector(const tensor_t &tensor) {
     return tensor.reshaped({tensor.size()}).value();
 }
 
+/// A ConvTranspose has all inputs and one group's outputs. This makes its weights
+/// [taps..., inputs of a group, groups, outputs of a group].
+tensor_t with_groups_among_outputs(const tensor_t &weights, int64_t groups) {
+    const int64_t inputs_axis = weights.rank() - 2;
+    dims_t order = identity_order(weights.rank() + 1);
+    std::swap(order[inputs_axis], order[inputs_axis + 1]);
+    return weights.with_axis_split(inputs_axis, groups).transposed(order);
+}
+
 /// Fills in the filter's weights and groups, and their quantization if they have one.
 refusal_t describe_weights(const context_t &context, const indices_t &nodes, int node,
                            convolution_t &convolution) {
@@ -19,12 +28,12 @@ refusal_t describe_weights(const context_t &context, const indices_t &nodes, int
     if (given.empty() || convolution.source.empty())
         return "an input is empty and the result is not";
     const dims_t order = outputs_last(context.op(node), given.rank());
-    const tensor_t weights = given.transposed(order);
-    const auto by_tap =
-        weights.reshaped({convolution.window.taps(), weights.dim(-2), weights.dim(-1)});
-    // Weights whose taps are not evenly spaced keep their axes, and are copied by the lowering.
-    filter.weights = by_tap.value_or(weights);
     filter.groups = context.op(node).get<int64_t>(attr_t::groups);
+    tensor_t weights = given.transposed(order);
+    if (convolution.is_transposed) weights = with_groups_among_outputs(weights, filter.groups);
+    const auto by_tap = weights.reshaped(convolution.filter_shape(weights.size()));
+    // Weights that no such strides describe keep their axes, and are copied by the lowering.
+    filter.weights = by_tap.value_or(weights);
     if (!source.is_quantized()) return nullptr;
 
     // The packer applies one scale and one zero point to each output channel.
@@ -112,7 +121,9 @@ void fold_channel_ops(const context_t &context, int node, convolution_t &convolu
 refusal_t describe_convolution(const context_t &context, const indices_t &nodes, int node,
                                convolution_t &convolution) {
     const tensor_t &source = context.input(node, 0);
-    convolution.window = window_of(context.op(node), source.dims, context.input(node, 1).dims);
+    convolution.is_transposed = context.op(node).kind == kind_t::ConvTranspose;
+    const auto window_for = convolution.is_transposed ? &window_of_transposed : &window_of;
+    convolution.window = window_for(context.op(node), source.dims, context.input(node, 1).dims);
     convolution.order = channels_last(context.op(node), source.rank());
     convolution.source = source.transposed(convolution.order);
     convolution.sum = context.graph.nodes[node].outputs[0];
@@ -125,12 +136,7 @@ refusal_t describe_convolution(const context_t &context, const indices_t &nodes,
 
 refusal_t add_epilogue(const context_t &context, const convolution_t &convolution,
                        program_builder_t &builder, program_builder_t::term_t sum) {
-    region_t region(context, builder);
-    region.define(convolution.sum, sum);
-    for (const int node : convolution.epilogue)
-        if (const refusal_t refusal = region.add(node)) return refusal;
-    region.store_results(span_of(convolution.epilogue));
-    return nullptr;
+    return add_followers(context, builder, convolution.sum, sum, span_of(convolution.epilogue));
 }
 
 } // namespace graft

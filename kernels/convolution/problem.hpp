@@ -9,6 +9,7 @@ namespace graft {
 struct convolution_t {
     tensor_t source;                                   ///< [N, spatial axes..., C]
     std::optional<quantization_t> source_quantization; ///< If the source is codes.
+    bool is_transposed = false;
     window_t window;
     filter_t filter;
     dims_t order; ///< Takes the op's own axes to those of `source`.
@@ -17,6 +18,11 @@ struct convolution_t {
     indices_t epilogue; ///< The elementwise ops after that.
 
     int64_t pixels() const { return source.dim(0) * window.pixels(); }
+    /// Of `filter.weights`, if there are so many.
+    dims_t filter_shape(int64_t weights) const {
+        const int64_t inputs = source.dim(-1) / filter.groups;
+        return {window.taps(), inputs, weights / (window.taps() * inputs)};
+    }
     simd::tensor_scale_t source_scale(const frame_t &frame) const {
         return source_quantization ? load_tensor_scale(frame, *source_quantization)
                                    : simd::tensor_scale_t{};

@@ -90,7 +90,7 @@ simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
         }
         pixel += outputs.size;
     }
-    return {.runs = table, .stride = pixels.size, .run_depth = run_depth_};
+    return {.runs = table, .stride = pixels.size, .run_depth = run_depth_, .padding = zeros};
 }
 
 /// The runs of one row of the window, for some outputs of one line. A null row is padding.

@@ -188,4 +188,14 @@ void region_t::store_results_for_products(std::span<const int> members) {
     store_results(members, replaced);
 }
 
+refusal_t add_followers(const context_t &context, program_builder_t &builder, int value,
+                        program_builder_t::term_t term, std::span<const int> followers) {
+    region_t region(context, builder);
+    region.define(value, term);
+    for (const int node : followers)
+        if (const refusal_t refusal = region.add(node)) return refusal;
+    region.store_results(followers);
+    return nullptr;
+}
+
 } // namespace graft

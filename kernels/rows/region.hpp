@@ -42,4 +42,8 @@ private:
     small_vector_t<known_t, 16> known_;
 };
 
+/// Adds the ops that follow a value, which the program has as `term`, and stores what leaves them.
+refusal_t add_followers(const context_t &context, program_builder_t &builder, int value,
+                        program_builder_t::term_t term, std::span<const int> followers);
+
 } // namespace graft

@@ -49,6 +49,14 @@ HWY_INLINE void finish_tile(const finish_t finish, const vector_t (&sums)[Rows][
                    lanes);
 }
 
+/// Whether one run is padding for all the pixels of a tile.
+template <int64_t Rows>
+HWY_INLINE bool is_padding(const float *const (&runs)[Rows], const void *padding) {
+    GRAFT_UNROLLED(i, Rows)
+        if (runs[i] != padding) return false;
+    return true;
+}
+
 /// The microkernel: a tile of up to MR rows, over one block of KC. It differs from that of a GEMM
 /// in taking new addresses for the rows of A at each run. A panel of B is two vectors wide.
 template <int64_t Rows, int64_t Vectors>
@@ -85,6 +93,11 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
         };
         const int64_t end = std::min(job.a.run_depth, k + left);
         left -= end - k;
+        if (is_padding(a, job.a.padding)) {
+            b += (end - k) * panel_cols;
+            if (!prefetcher.is_idle()) prefetcher.advance(end - k);
+            continue;
+        }
         while (end - k >= k_unroll) {
             // The unrolled loop pauses only as often as the prefetcher wants to run.
             const int64_t steps = std::min((end - k) & -k_unroll, prefetcher.interval());
@@ -141,7 +154,8 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
     const gathered_t from_first_run{.runs = a.runs + first_run * a.stride,
                                     .stride = a.stride,
                                     .run_depth = a.run_depth,
-                                    .first_k = a.first_k % a.run_depth};
+                                    .first_k = a.first_k % a.run_depth,
+                                    .padding = a.padding};
     const gathered_job_t job{
         .product = product, .a = from_first_run, .finish = finish, .is_last = is_last};
     for_each_strip(product, product.depth,

@@ -45,10 +45,11 @@ constexpr int64_t source_bits(source_form_t form) {
 /// The A of an implicit GEMM, as an indirection buffer. Each row is pieced together from contiguous
 /// runs of the source.
 struct gathered_t {
-    const void *const *runs; ///< [run][row]
-    int64_t stride;          ///< From the addresses of one run to those of the next.
-    int64_t run_depth;       ///< The values of K in one run.
-    int64_t first_k = 0;     ///< Where the current block of KC begins.
+    const void *const *runs;       ///< [run][row]
+    int64_t stride;                ///< From the addresses of one run to those of the next.
+    int64_t run_depth;             ///< The values of K in one run.
+    int64_t first_k = 0;           ///< Where the current block of KC begins.
+    const void *padding = nullptr; ///< The run that stands for all that lie outside the source.
 };
 
 /// Rows that are written to scratch. Each has room for two more cache lines after its values.

@@ -19,6 +19,8 @@ class Case(NamedTuple):
     inputs: Sequence[torch.Tensor]
     weights: Sequence[torch.Tensor] = ()
     """The function's last arguments, which are constant."""
+    is_composite: bool = False
+    """Whether tracing would take it apart, where the backend keeps it whole."""
 
     def describe(self) -> str:
         def shape_of(x: torch.Tensor) -> str:
@@ -199,7 +201,16 @@ def grouped(draw: Draw) -> Case:
 def decoder(draw: Draw) -> Case:
     """The ops of a UNet's or a vocoder's way up."""
     axes, channels = draw.choice([1, 2, 2]), 8 * draw.size(1, 64)
-    if draw.random() < 0.5:
+    kind = draw.choice(["norm", "resize", "transposed"])
+    if kind == "resize":
+        mode = draw.choice(["nearest", "linear" if axes == 1 else "bilinear"])
+        scale = draw.choice([2.0, 2.0, 4.0, 0.5])
+        channels = draw.choice([3, channels, channels])
+        x = draw.image(channels, axes, int(MOST_ELEMENTS / channels / scale**axes), 2)
+        resize = getattr(torch.ops.aten, f"upsample_{mode}{axes}d").vec
+        corners = [] if mode == "nearest" else [False]
+        return Case(f"{mode}*{scale}", lambda x: resize(x, None, *corners, [scale] * axes), [x], is_composite=True)
+    if kind == "norm":
         x, affine = draw.image(channels, axes, 1 << 20, 2), [draw.tensor(channels) for _ in "gb"]
         return Case("group_norm", lambda x, *each: F.silu(F.group_norm(x, 8, *each)), [x], affine)
     stride, outputs = draw.choice([2, 2, 4, 8] if axes == 1 else [2]), draw.size(1, channels)

@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 def on_graft(case: Case) -> Call | None:
     """The graph as the backend would rewrite it, without the time that Dynamo takes to trace."""
-    module = make_fx(case.function, tracing_mode="fake")(*case.inputs, *case.weights)
+    module = make_fx(case.function, tracing_mode="fake", pre_dispatch=case.is_composite)(*case.inputs, *case.weights)
     weights = module.graph.find_nodes(op="placeholder")[len(case.inputs) :]
     rewritten = rewrite(module.graph, weights, Options())
     forward = GraphModule(module, rewritten.graph).forward

@@ -26,17 +26,17 @@ void expect_dependency_order(const builder_t &g) {
 
 TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
     builder_t g;
-    const size_t pooled = g.halve(g.op(ReLU, {g.linear(g.input({2, 12, 16}), 16, 24)}));
-    g.linear(pooled, 24, 8);
+    const size_t middle = g.left_to_stock(g.op(ReLU, {g.linear(g.input({2, 12, 16}), 16, 24)}));
+    g.linear(middle, 24, 8);
     graph_file_t backwards = g.file();
     std::ranges::reverse(backwards.ops);
     runner_t mixed(backwards);
-    EXPECT_EQ(mixed.describe_partitions(), "MatMul+ReLU | Interpolate | MatMul");
+    EXPECT_EQ(mixed.describe_partitions(), "MatMul+ReLU | ReLUBackward | MatMul");
     EXPECT_THAT(
         log_of(g),
         testing::AllOf(HasSubstr("backend=graft ops=MatMul:0,ReLU:1 patterns=matmul"),
-                       HasSubstr("backend=stock ops=Interpolate:2"),
-                       HasSubstr("leaves Interpolate \"op2\" (op 2): Graft has no kernel")));
+                       HasSubstr("backend=stock ops=ReLUBackward:2"),
+                       HasSubstr("leaves ReLUBackward \"op2\" (op 2): Graft has no kernel")));
     mixed.run();
 
     const scoped_setting_t stock_first("GRAFT_BACKENDS", "stock, graft");
@@ -50,10 +50,12 @@ TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
 
 TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     builder_t g;
-    g.op(Add, {g.halve(g.input({1, 8, 4})), g.input({1, 4, 4})});
-    EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=Interpolate:0,Add:1"));
+    const size_t y = g.windowed(ConvTranspose, {g.input({1, 3, 4}), g.input({2, 4, 4})}, 1,
+                                {{attr_t::auto_pad, std::string("VALID")}});
+    g.op(Add, {y, g.input({1, 4, 4})});
+    EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=ConvTranspose:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(partitions_of(g), "Interpolate+Add");
+    EXPECT_EQ(partitions_of(g), "!ConvTranspose | Add");
 }
 
 TEST(Partitions, PolicyDebugIsOneOpEach) {

@@ -71,7 +71,7 @@ TEST_F(Threadpool, QueuedWorkReadsNothingEarlyAndOutlivesItsHandles) {
 }
 
 TEST_F(Threadpool, StocksPartitionsQueueInBetween) {
-    g.linear(g.halve(g.linear(g.input({2, 40, 16}), 16, 32)), 32, 8);
+    g.linear(g.left_to_stock(g.linear(g.input({2, 40, 16}), 16, 32)), 32, 8);
     pool_t pool(true);
     runner_t queued(g.file(), {.stream = stream_on(pool)}),
         plain(g.file(), {.stream = dnnl::stream(engine)});

@@ -1,10 +1,8 @@
-// Reductions, softmaxes and norms along other axes than the last.
+#include "kernels/rows/any_axis.hpp"
+
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
-#include "graph/window.hpp"
-#include "kernels/composite/lowering.hpp"
 #include "kernels/rows/column_reduction.hpp"
-#include "kernels/rows/region.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
 namespace graft {
@@ -154,38 +152,6 @@ refusal_t emit_softmax(context_t &context, kernel_list_t &kernels, int node) {
     return emit<rows_kernel_t>(context, kernels, "rows", builder);
 }
 
-/// One axis becomes two, of which the outer has that many elements.
-tensor_t with_axis_split(tensor_t tensor, int64_t axis, int64_t parts) {
-    tensor = tensor.unsqueezed(axis);
-    tensor.dims[axis] = parts;
-    tensor.dims[axis + 1] /= parts;
-    tensor.strides[axis] = tensor.dims[axis + 1] * tensor.strides[axis + 1];
-    return tensor;
-}
-
-/// The mean and the variance of each group, as [N, groups].
-using group_statistics_t = std::array<tensor_t, 2>;
-
-refusal_t emit_group_statistics(context_t &context, kernel_list_t &kernels, int node,
-                                const group_statistics_t &statistics) {
-    const tensor_t source = context.input(node, 0);
-    const int64_t channels = channel_axis(context.op(node), source.rank());
-    const tensor_t grouped = with_axis_split(source, channels, statistics[0].dims[1]);
-    dims_t within_group;
-    for (int64_t axis = 1; axis < grouped.rank(); ++axis)
-        if (axis != channels) within_group.push_back(axis);
-    tensor_t rows;
-    if (const refusal_t refusal = stage_rows(context, kernels, grouped, within_group, rows))
-        return refusal;
-
-    program_builder_t builder(context.machine);
-    const auto normalized = builder.apply("layer_norm", {builder.load(rows)},
-                                          context.op(node).get<float>(attr_t::epsilon));
-    for (const int which : {0, 1})
-        builder.store(builder.statistic(normalized, which), statistics[which].unsqueezed(2));
-    return emit<rows_kernel_t>(context, kernels, "group_statistics", builder);
-}
-
 } // namespace
 
 refusal_t lower_any_axis(context_t &context, const match_t &match, kernel_list_t &kernels) {
@@ -194,60 +160,6 @@ refusal_t lower_any_axis(context_t &context, const match_t &match, kernel_list_t
         return emit_reduction(context, kernels, axes_reduction_t::of(context, match.nodes[0]));
 
     return emit_softmax(context, kernels, match.nodes[0]);
-}
-
-refusal_t lower_group_norm(context_t &context, const match_t &match, kernel_list_t &kernels) {
-    const int node = match.nodes[0];
-    const op_t &op = context.op(node);
-    if (op.kind != ops::GroupNorm) return "an operand of the epilogue is computed before the norm";
-    const tensor_t source = context.input(node, 0);
-    const int64_t channels = channel_axis(op, source.rank());
-    const int64_t images = source.dims[0];
-    const int64_t groups = op.get<int64_t>(attr_t::groups);
-    const dims_t by_group = {images, groups};
-    const group_statistics_t statistics = {context.temporary(dnnl_f32, by_group),
-                                           context.temporary(dnnl_f32, by_group)};
-    if (const refusal_t refusal = emit_group_statistics(context, kernels, node, statistics))
-        return refusal;
-    for (size_t output = 1; output < op.outputs.size(); ++output)
-        if (const refusal_t refusal =
-                emit_copy(context, kernels, statistics[output - 1], context.output(node, output)))
-            return refusal;
-
-    // With a value for each channel, the statistics broadcast against the source as it lies.
-    dims_t by_channel(source.dims.size(), 1);
-    by_channel[0] = images;
-    by_channel[channels] = source.dims[channels];
-    const tensor_t means = context.temporary(dnnl_f32, by_channel);
-    const tensor_t scales = context.temporary(dnnl_f32, by_channel);
-    const auto in_groups = [&](const tensor_t &dense) {
-        return dense.reshaped({images, groups, source.dims[channels] / groups}).value_or(dense);
-    };
-    program_builder_t spreader(context.machine);
-    const auto variance = spreader.load(statistics[1].unsqueezed(2));
-    spreader.store(spreader.load(statistics[0].unsqueezed(2)), in_groups(means));
-    spreader.store(spreader.apply("inverse_root", {variance}, op.get<float>(attr_t::epsilon)),
-                   in_groups(scales));
-    if (const refusal_t refusal = emit<rows_kernel_t>(context, kernels, "rows", spreader))
-        return refusal;
-
-    program_builder_t builder(context.machine);
-    const size_t parameters = op.get<bool>(attr_t::use_affine) ? op.inputs.size() - 1 : 0;
-    const auto parameter = [&](size_t input) {
-        return builder.load(along_channels(op, context.input(node, input), source.dims));
-    };
-    auto scale = builder.load(scales);
-    if (parameters > 0) scale = builder.apply("multiply", {scale, parameter(1)});
-    const auto centered = builder.apply("subtract", {builder.load(source), builder.load(means)});
-    auto normalized = builder.apply("multiply", {centered, scale});
-    if (parameters > 1) normalized = builder.apply("add", {normalized, parameter(2)});
-
-    region_t region(context, builder);
-    region.define(context.graph.nodes[node].outputs[0], normalized);
-    for (const int follower : span_of(match.nodes).subspan(1))
-        if (const refusal_t refusal = region.add(follower)) return refusal;
-    region.store_results(span_of(match.nodes));
-    return emit<rows_kernel_t>(context, kernels, "group_norm", builder);
 }
 
 } // namespace graft
