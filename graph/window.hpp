@@ -3,26 +3,13 @@
 
 #include <array>
 
+#include "base/window_axis.hpp"
 #include "graph/op.hpp"
 
 namespace graft {
 
 /// Keeps every product of two sizes, and any sum of a few such, inside 64 bits.
 inline constexpr int64_t max_window_size = int64_t{1} << 28;
-
-/// Output `o` reads the inputs `o * stride - pad_begin + k * dilation`, for k below `kernel`.
-struct window_axis_t {
-    int64_t input = 1;
-    int64_t output = 1;
-    int64_t kernel = 1;
-    int64_t stride = 1;
-    int64_t dilation = 1;
-    int64_t pad_begin = 0;
-    int64_t pad_end = 0; ///< With what rounding the output up adds.
-
-    int64_t span() const { return (kernel - 1) * dilation + 1; }
-    int64_t first_input(int64_t at) const { return at * stride - pad_begin; }
-};
 
 struct window_t {
     /// Depth, height and width. An op of lower rank has the last of them.

@@ -129,6 +129,35 @@ TEST(Convolution, GroupsOfEveryWidth) {
         }
 }
 
+TEST(Convolution, TapsInThePaddingAreLeftOutWithAnyWindow) {
+    struct window_t {
+        int64_t width, kernel, stride, dilation, padding;
+    };
+    for (const auto &[width, kernel, stride, dilation, padding] : {window_t{1, 3, 1, 1, 1},
+                                                                   {7, 7, 1, 1, 3},
+                                                                   {27, 5, 1, 1, 9},
+                                                                   {20, 2, 1, 1, 0},
+                                                                   {25, 4, 2, 1, 5},
+                                                                   {19, 3, 1, 4, 3}}) {
+        SCOPED_TRACE(text(kernel, " on ", width));
+        constexpr int64_t channels = 155;
+        attributes_t attributes = {{attr_t::strides, shape_t{1, stride}},
+                                   {attr_t::dilations, shape_t{1, dilation}},
+                                   {attr_t::pads_begin, shape_t{4, padding}},
+                                   {attr_t::pads_end, shape_t{1, padding}}};
+        builder_t g;
+        g.windowed(Convolution, {g.input({2, 2, width, 17}), g.constant({3, kernel, 17, 19})}, 2,
+                   attributes);
+        attributes[attr_t::groups] = channels;
+        for (const data_type_t type : {dnnl_f32, dnnl_bf16})
+            g.windowed(
+                Convolution,
+                {g.typed(type, {2, 2, width, channels}), g.typed(type, {3, kernel, 1, channels})},
+                2, attributes);
+        expect_right_every_way(g);
+    }
+}
+
 TEST(Convolution, OddStridesOnEveryTensor) {
     builder_t g;
     const size_t x = g.input({2, 6, 7, 5}, {600, 9, 70, 1}),

@@ -97,9 +97,24 @@ TEST(MatMul, AFewColumnsRunTransposed) {
     }
 }
 
+TEST(MatMul, ALongDepthWithFewRowsAndColumns) {
+    for (const int64_t rows : {1, 3, 14}) {
+        builder_t g;
+        matmul(g, {g.input({rows, 5003}), g.input({5003, 2})});
+        matmul(g, {g.input({5003, rows}), g.constant({3, 5003})}, true, true);
+        expect_right_every_way(g);
+    }
+}
+
 TEST(MatMul, ManyTinyProductsShareATask) {
-    for (const auto &[rows, depth, cols] :
-         {std::array<int64_t, 3>{1, 3, 1}, {3, 3, 3}, {5, 7, 17}, {2, 64, 4}}) {
+    for (const auto &[rows, depth, cols] : {std::array<int64_t, 3>{1, 3, 1},
+                                            {3, 3, 3},
+                                            {5, 7, 17},
+                                            {2, 64, 4},
+                                            {3, 21, 2},
+                                            {1, 9, 5},
+                                            {6, 5, 1},
+                                            {9, 11, 59}}) {
         SCOPED_TRACE(text(rows, 'x', depth, 'x', cols));
         builder_t g;
         const size_t product =
@@ -108,6 +123,8 @@ TEST(MatMul, ManyTinyProductsShareATask) {
         EXPECT_EQ(kernels_of(g), "small_matmuls");
         matmul(g, {g.input({300, depth, rows}), g.input({300, cols, depth}, {2000, 70, 1})}, true,
                true);
+        matmul(g, {g.input({19, rows, depth}), g.input({19, cols, depth})}, false, true);
+        matmul(g, {g.input({17, rows, depth}), g.input({17, depth, cols}, {9000, 130, 2})});
         matmul(g, {g.typed(dnnl_bf16, {rows, depth}), g.typed(dnnl_bf16, {33, depth, cols})});
         expect_right_every_way(g);
     }

@@ -46,6 +46,28 @@ TEST(Views, BadAttributesAreInvalidShapes) {
         EXPECT_EQ(status_for(StaticTranspose, order), dnnl_invalid_shape);
 }
 
+TEST(Views, NarrowElementsAreCopiedAtAnyOffset) {
+    for (const data_type_t type : {dnnl_bf16, dnnl_f16}) {
+        for (const int64_t first : {64, 65, 130}) {
+            builder_t g;
+            g.op(Concat,
+                 {g.typed(type, {5, first}), g.input({5, 68}, {72, 1}, type),
+                  g.typed(type, {5, 62})},
+                 {{attr_t::axis, int64_t{1}}});
+            expect_right_every_way(g);
+        }
+    }
+}
+
+TEST(Views, ManyTinyMatricesAndLongThinOnesAreTransposed) {
+    builder_t g;
+    g.op(Reorder, {g.input({2, 3001, 6, 3}, {60000, 18, 1, 6})});
+    g.op(Add, {g.input({3001, 4, 5}), g.input({3001, 4, 5}, {20, 1, 4})});
+    for (const int64_t rows : {2, 3, 7})
+        g.op(Add, {g.input({rows, 5003}), g.input({rows, 5003}, {1, rows})});
+    expect_right_every_way(g);
+}
+
 TEST(Views, ReorderChangesTheLayout) {
     builder_t g;
     g.declare(g.op(Reorder, {g.input({2, 19, 6, 7})}), {2, 19, 6, 7}, {798, 1, 133, 19});

@@ -3,8 +3,8 @@
 namespace graft {
 namespace {
 
-/// A filter that works channel by channel reads its indirection buffer so fast that the buffer has
-/// to stay in L1. It is therefore filled for only so many pixels at a time.
+/// Narrow groups read their indirection buffer so fast that it has to stay in L1. It is therefore
+/// filled for only so many pixels at a time.
 constexpr int64_t table_pixels = 64;
 /// A run of 4 KiB along a row of the result is as long as it needs to be.
 constexpr int64_t widest_block = 1024;
@@ -15,15 +15,16 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
                          const machine_t &machine, data_type_t source, int64_t first_tap)
     : source_type_(source), group_inputs_(filter.inputs()),
       group_outputs_(filter.outputs() / filter.groups), first_k_(first_tap * group_inputs_),
-      depth_(window.taps() * group_inputs_), microkernels_(simd::convolution_microkernels(source)) {
+      depth_(window.taps() * group_inputs_), window_(window),
+      microkernels_(simd::convolution_microkernels(source)) {
     if (filter.is_depthwise()) form_ = form_t::depthwise;
     if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
 
     if (form_ == form_t::dense) {
         groups_ = filter.groups;
         table_ = window_table_t::for_filter(window, group_inputs_, pixel_stride, dnnl_f32);
-    } else {
-        table_ = window_table_t(window, filter.groups * group_inputs_, false, source);
+    } else if (form_ == form_t::narrow_groups) {
+        table_ = window_table_t(window, filter.groups * group_inputs_, false);
     }
     cols_ = filter.outputs() / groups_;
 
@@ -53,6 +54,7 @@ product_work_t convolver_t::work_for(int64_t pixels) const {
 }
 
 int64_t convolver_t::scratch_bytes(int64_t pixels) const {
+    if (form_ == form_t::depthwise) return window_.taps() * int64_t{sizeof(void *)};
     // The indirection buffer comes first, and then C, which carries sums between blocks of K.
     return table_.scratch_bytes(pixels) + bytes_of(dnnl_f32, pixels * gemm_.block_cols());
 }
@@ -60,8 +62,10 @@ int64_t convolver_t::scratch_bytes(int64_t pixels) const {
 void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range_t cols,
                       const float *weights, const simd::finish_t &finish,
                       std::byte *scratch) const {
-    if (form_ != form_t::dense)
-        return run_by_channel(image, pixels, cols, weights, finish, scratch);
+    if (form_ == form_t::depthwise)
+        return run_depthwise(image, pixels, cols, weights, finish, scratch);
+    if (form_ == form_t::narrow_groups)
+        return run_narrow_groups(image, pixels, cols, weights, finish, scratch);
 
     // Each group's columns are padded to whole panels.
     const int64_t group_first_col = group * round_up(cols_, panel_cols());
@@ -88,33 +92,45 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
     });
 }
 
-void convolver_t::run_by_channel(const image_t &image, range_t pixels, range_t cols,
-                                 const float *weights, const simd::finish_t &finish,
-                                 std::byte *scratch) const {
+void convolver_t::run_depthwise(const image_t &image, range_t pixels, range_t cols,
+                                const float *weights, const simd::finish_t &finish,
+                                std::byte *scratch) const {
+    const window_axis_t &width = window_.axes[2];
+    const std::span rows(reinterpret_cast<const std::byte **>(scratch), depth_ / width.kernel);
+    const auto *panels =
+        reinterpret_cast<const std::byte *>(weights) + gemm_.offset(first_k_, cols.begin);
+    simd::depthwise_t job{.rows = rows,
+                          .pixel_stride = image.pixel_stride(),
+                          .width = width,
+                          .codes = image.codes,
+                          .weights = reinterpret_cast<const float *>(panels),
+                          .panel_stride = gemm_.layout().panel_elements(),
+                          .channels = cols.size};
+    // Each column reads the input channel of the same number.
+    const image_t own_channels = image.at(image.data + bytes_of(source_type_, cols.begin));
+    for (int64_t done = 0; done < pixels.size; done += job.outputs.size) {
+        const auto [line, first] = std::div(pixels.begin + done, width.output);
+        job.outputs = {first, std::min(width.output - first, pixels.size - done)};
+        auto next = rows.begin();
+        for_each_window_row(window_, own_channels, bytes_of(source_type_, 1), line,
+                            [&](const std::byte *row) { *next++ = row; });
+        microkernels_.depthwise(job, finish.from(done, 0));
+    }
+}
+
+void convolver_t::run_narrow_groups(const image_t &image, range_t pixels, range_t cols,
+                                    const float *weights, const simd::finish_t &finish,
+                                    std::byte *scratch) const {
     for (int64_t done = 0; done < pixels.size; done += table_pixels) {
         const range_t part = {pixels.begin + done, std::min(table_pixels, pixels.size - done)};
-        if (form_ == form_t::narrow_groups) {
-            const simd::narrow_groups_t job{.weights = weights + first_k_ * cols_,
-                                            .taps = depth_ / group_inputs_,
-                                            .groups = cols_ / group_outputs_,
-                                            .group_inputs = group_inputs_,
-                                            .group_outputs = group_outputs_,
-                                            .rows = part.size,
-                                            .cols = cols};
-            const simd::gathered_t windows = table_.fill(image, part, scratch);
-            microkernels_.narrow_groups(job, windows, finish.from(done, 0));
-        } else {
-            const auto *panels = reinterpret_cast<const std::byte *>(weights);
-            const simd::product_t product{.b = panels + gemm_.offset(first_k_, cols.begin),
-                                          .panel_stride = gemm_.layout().panel_elements(),
-                                          .rows = part.size,
-                                          .cols = cols.size,
-                                          .depth = depth_};
-            // Each column reads the input channel of the same number.
-            const image_t own_channels = image.at(image.data + bytes_of(source_type_, cols.begin));
-            const simd::gathered_t windows = table_.fill(own_channels, part, scratch);
-            microkernels_.depthwise(product, windows, image.codes, finish.from(done, 0));
-        }
+        const simd::narrow_groups_t job{.weights = weights + first_k_ * cols_,
+                                        .taps = depth_ / group_inputs_,
+                                        .groups = cols_ / group_outputs_,
+                                        .group_inputs = group_inputs_,
+                                        .group_outputs = group_outputs_,
+                                        .rows = part.size,
+                                        .cols = cols};
+        microkernels_.narrow_groups(job, table_.fill(image, part, scratch), finish.from(done, 0));
     }
 }
 

@@ -32,9 +32,11 @@ public:
 private:
     enum class form_t : uint8_t { dense, depthwise, narrow_groups };
 
-    /// For the depthwise form and for narrow groups, which need no blocking of K.
-    void run_by_channel(const image_t &image, range_t pixels, range_t cols, const float *weights,
-                        const simd::finish_t &finish, std::byte *scratch) const;
+    // These need no blocking of K.
+    void run_depthwise(const image_t &image, range_t pixels, range_t cols, const float *weights,
+                       const simd::finish_t &finish, std::byte *scratch) const;
+    void run_narrow_groups(const image_t &image, range_t pixels, range_t cols, const float *weights,
+                           const simd::finish_t &finish, std::byte *scratch) const;
 
     form_t form_ = form_t::dense;
     data_type_t source_type_ = dnnl_f32;
@@ -44,7 +46,8 @@ private:
     int64_t first_k_ = 0;
     int64_t depth_ = 0; ///< K: the taps times the inputs of a group.
     int64_t cols_ = 0;  ///< N
-    window_table_t table_;
+    window_t window_;
+    window_table_t table_; ///< A depthwise filter has no use for it.
     gemm_t gemm_;
     simd::convolution_microkernels_t microkernels_{};
 };

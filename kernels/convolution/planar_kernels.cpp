@@ -12,7 +12,8 @@ constexpr refusal_t slower_than_channels = "vectors across the channels are fast
 /// and are filled up to whole vectors. `cycles_per_lane` is for one channel of one pixel.
 double cycles_across_channels(const tensor_t &source, const tensor_t &result, int64_t runs,
                               int64_t taps, double cycles_per_lane) {
-    constexpr double cycles_to_transpose = 0.9;
+    // With the write and the read of its temporary.
+    constexpr double cycles_to_transpose = 2;
     constexpr double cycles_to_move = 0.3;
     // To find a tap's address.
     constexpr double cycles_per_tap = 1.5;

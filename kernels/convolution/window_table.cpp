@@ -62,32 +62,20 @@ int64_t window_table_t::scratch_bytes(int64_t pixels) const {
 
 simd::gathered_t window_table_t::fill(const image_t &image, range_t pixels,
                                       std::byte *scratch) const {
-    const auto &[depth, height, width] = window_.axes;
+    const window_axis_t &width = window_.axes[2];
     auto *const table = reinterpret_cast<const void **>(scratch);
     std::byte *const zeros = scratch + address_bytes(pixels.size);
     const int64_t run_bytes = run_depth_ * element_bytes_;
     std::memset(zeros, static_cast<int>(image.codes.zero_point), run_bytes);
     writer_t writer{.stride = pixels.size, .zeros = zeros, .copies = zeros + run_bytes};
 
-    // A line is a row of the output. Lines and planes count through the whole batch.
     for (int64_t pixel = pixels.begin; pixel < pixels.end();) {
-        const int64_t line = pixel / width.output;
-        const int64_t plane = line / height.output;
-        const int64_t first = pixel % width.output;
+        const auto [line, first] = std::div(pixel, width.output);
         const range_t outputs = {first, std::min(width.output - first, pixels.end() - pixel)};
-        const int64_t batch = plane / depth.output * image.batch_stride();
-        const int64_t first_z = depth.first_input(plane % depth.output);
-        const int64_t first_y = height.first_input(line % height.output);
         writer.entries = table + (pixel - pixels.begin);
-        for (int64_t z = first_z; z < first_z + depth.span(); z += depth.dilation) {
-            for (int64_t y = first_y; y < first_y + height.span(); y += height.dilation) {
-                const bool is_inside = z >= 0 && z < depth.input && y >= 0 && y < height.input;
-                const int64_t slot = image.ring_rows == 0 ? y : y % image.ring_rows;
-                const int64_t row = batch + z * image.plane_stride() + slot * image.row_stride();
-                fill_row(is_inside ? image.data + row * element_bytes_ : nullptr,
-                         image.pixel_stride() * element_bytes_, outputs, writer);
-            }
-        }
+        for_each_window_row(window_, image, element_bytes_, line, [&](const std::byte *row) {
+            fill_row(row, image.pixel_stride() * element_bytes_, outputs, writer);
+        });
         pixel += outputs.size;
     }
     return {.runs = table, .stride = pixels.size, .run_depth = run_depth_, .padding = zeros};

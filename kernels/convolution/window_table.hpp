@@ -26,6 +26,26 @@ struct image_t {
     int64_t pixel_stride() const { return strides[3]; }
 };
 
+/// Calls `visit(row)` for each row of the window of one line of the result, with the source's row,
+/// or null in the padding. Lines count through the whole batch.
+template <class Visit>
+void for_each_window_row(const window_t &window, const image_t &image, int64_t element_bytes,
+                         int64_t line, const Visit &visit) {
+    const auto &[depth, height, width] = window.axes;
+    const int64_t plane = line / height.output;
+    const int64_t batch = plane / depth.output * image.batch_stride();
+    const int64_t first_z = depth.first_input(plane % depth.output);
+    const int64_t first_y = height.first_input(line % height.output);
+    for (int64_t z = first_z; z < first_z + depth.span(); z += depth.dilation) {
+        for (int64_t y = first_y; y < first_y + height.span(); y += height.dilation) {
+            const bool is_inside = z >= 0 && z < depth.input && y >= 0 && y < height.input;
+            const int64_t slot = image.ring_rows == 0 ? y : y % image.ring_rows;
+            const int64_t row = batch + z * image.plane_stride() + slot * image.row_stride();
+            visit(is_inside ? image.data + row * element_bytes : nullptr);
+        }
+    }
+}
+
 /// The table has an address for each run of each window. A run is a contiguous piece of K: the
 /// channels under one tap, or zeros where that is padding. With few channels it is a whole row of
 /// taps, so that a first layer still has long inner loops. Only the runs that cross the edge are

@@ -3,6 +3,7 @@
 #include "graph/op_classes.hpp"
 #include "graph/window.hpp"
 #include "kernels/rows/region.hpp"
+#include "kernels/rows/rows_kernel.hpp"
 #include "kernels/simd/resampling.hpp"
 
 namespace graft {
@@ -52,7 +53,7 @@ resampling_t resampling_of(const op_t &op, int64_t inputs, int64_t outputs) {
 
 /// A line is a row of the image, with all its channels if the source has those last, and else with
 /// one. For each line of the result the source's lines around it are blended into one, and that is
-/// resampled into a tile for the epilogue.
+/// resampled into the result, or into a tile for the epilogue.
 class interpolation_kernel_t final : public kernel_base_t {
 public:
     explicit interpolation_kernel_t(indices_t nodes) : nodes_(std::move(nodes)) {}
@@ -65,6 +66,10 @@ private:
         int64_t outputs;
         int64_t source_stride;
         std::optional<resampling_t> resampling; ///< Unless it keeps its size.
+
+        int64_t first_offset(int64_t at) const {
+            return (resampling ? resampling->first[at] : at) * source_stride;
+        }
     };
 
     /// The part of each line that a tile has.
@@ -82,21 +87,20 @@ private:
         const bool has_pixels = given.strides[order.back()] == 1 && dims[order.back()] > 1;
         if (!has_pixels) order = permuted(order, channels_first(given.rank()));
 
-        program_builder_t builder(context.machine);
-        if (const refusal_t refusal =
-                add_followers(context, builder, context.graph.nodes[node].outputs[0],
-                              builder.tile(0, dims), span_of(nodes_).subspan(1)))
-            return refusal;
-        if (const refusal_t refusal = builder.build(epilogue_, dims, order)) return refusal;
-        will_access(epilogue_.reads(), epilogue_.writes());
         will_read(given);
 
         // Both are [axes of the lines..., width, channels].
-        source_ = given.transposed(order);
-        dims_t result = permuted(dims, order);
-        if (!has_pixels) {
-            source_ = source_.unsqueezed(source_.rank());
-            result.push_back(1);
+        const auto by_lines = [&](const tensor_t &tensor) {
+            const tensor_t view = tensor.transposed(order);
+            return has_pixels ? view : view.unsqueezed(view.rank());
+        };
+        source_ = by_lines(given);
+        dims_t result = by_lines(context.output(node)).dims;
+        if (nodes_.size() == 1 && writes_directly(op, by_lines(context.output(node)))) {
+            will_write(context.output(node));
+            result.back() = source_.dim(-1);
+        } else if (const refusal_t refusal = compile_epilogue(context, order)) {
+            return refusal;
         }
         for (int64_t axis = 0; axis < source_.rank() - 2; ++axis) {
             axes_.push_back({result[axis], source_.strides[axis]});
@@ -110,6 +114,36 @@ private:
         converter_ = simd::converter_for(source_.type);
         share_out(context.machine);
         return nullptr;
+    }
+
+    /// Whether the lines can go straight into the result. If elements only have to be picked,
+    /// narrow ones then do so as words.
+    bool writes_directly(const op_t &op, tensor_t result) {
+        if (result.type != source_.type) return false;
+        tensor_t source = source_;
+        const std::optional<tensor_t> source_words = as_words(source, source.rank() - 1);
+        const std::optional<tensor_t> result_words = as_words(result, result.rank() - 1);
+        if (op.get<std::string>(attr_t::mode) == "nearest" && source_words && result_words) {
+            source = *source_words;
+            result = *result_words;
+        }
+        const int64_t line = result.dim(-2) * result.dim(-1);
+        const std::optional<tensor_t> lines = result.reshaped({result.size() / line, line});
+        if (bits_of(result.type) != 32 || !lines || lines->stride(1) != 1) return false;
+        source_ = source;
+        direct_result_ = lines;
+        return true;
+    }
+
+    refusal_t compile_epilogue(const context_t &context, const dims_t &order) {
+        const int value = context.graph.nodes[nodes_[0]].outputs[0];
+        const dims_t &dims = context.tensors[value].dims;
+        program_builder_t builder(context.machine);
+        refusal_t refusal = add_followers(context, builder, value, builder.tile(0, dims),
+                                          span_of(nodes_).subspan(1));
+        if (!refusal) refusal = builder.build(epilogue_, dims, order);
+        will_access(epilogue_.reads(), epilogue_.writes());
+        return refusal;
     }
 
     void share_out(const machine_t &machine) {
@@ -132,8 +166,7 @@ private:
         task_tiles_ = ceil_div(tiles_, tasks_for(workers));
         split_ = will_run(name(), loop_t::of_items(tiles_, task_tiles_, cycles, workers));
         const int64_t tile_floats = tile_lines_ * tile_pixels_ * channels_;
-        tile_ =
-            reserve_private(bytes_of(dnnl_f32, tile_floats + simd::resampling_overrun), workers);
+        tile_ = reserve_private(bytes_of(dnnl_f32, tile_floats), workers);
         lines_scratch_ =
             reserve_private(bytes_of(dnnl_f32, (std::ssize(axes_) + 1) * line_floats_), workers);
         epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
@@ -160,37 +193,41 @@ private:
 
     void run_tile(const frame_t &frame, range_t lines, const segment_t &segment, int worker) const {
         const auto [outputs, inputs] = segment;
-        auto *results = tile_.in<float>(frame.scratch, worker);
+        tile_t tile{tile_.in<float>(frame.scratch, worker), outputs.size * channels_};
+        if (direct_result_) {
+            tile.stride = direct_result_->stride(0);
+            tile.data = reinterpret_cast<float *>(frame.at(*direct_result_)) +
+                        lines.begin * tile.stride + outputs.begin * channels_;
+        }
         auto *scratch = lines_scratch_.in<float>(frame.scratch, worker);
+        const float *shares = along_width_.share_of_second.data() + outputs.begin;
+        simd::line_job_t job{.origin = inputs.begin,
+                             .source_pixels = inputs.size,
+                             .first = along_width_.first.data() + outputs.begin,
+                             .second = along_width_.second.data() + outputs.begin,
+                             .share_of_second = along_width_.blends ? shares : nullptr,
+                             .pixels = outputs.size,
+                             .channels = channels_,
+                             .grows = width_ >= source_.dim(-2),
+                             .result = tile.data};
+
         dims_t at(axes_.size());
         for (int64_t axis = std::ssize(at) - 1, rest = lines.begin; axis >= 0; --axis)
             at[axis] = std::exchange(rest, rest / axes_[axis].outputs) % axes_[axis].outputs;
-
         const int64_t corner = inputs.begin * source_.stride(-2);
-        for (int64_t line = 0; line < lines.size; ++line) {
-            const float *shares = along_width_.share_of_second.data() + outputs.begin;
-            resamplers_.resample_line(
-                {.source = line_at(frame, at, 0, corner, inputs.size, scratch),
-                 .origin = inputs.begin,
-                 .source_pixels = inputs.size,
-                 .first = along_width_.first.data() + outputs.begin,
-                 .second = along_width_.second.data() + outputs.begin,
-                 .share_of_second = along_width_.blends ? shares : nullptr,
-                 .pixels = outputs.size,
-                 .channels = channels_,
-                 .grows = width_ >= source_.dim(-2),
-                 .result = results + line * outputs.size * channels_});
+        for (int64_t line = 0; line < lines.size; ++line, job.result += tile.stride) {
+            job.source = line_at(frame, at, 0, corner, inputs.size, scratch);
+            resamplers_.resample_line(job);
             for (size_t axis = at.size(); axis-- > 0 && ++at[axis] == axes_[axis].outputs;)
                 at[axis] = 0;
         }
+        if (direct_result_) return;
 
         std::byte *workspace = epilogue_scratch_.in(frame.scratch, worker);
-        if (channels_ == 1)
-            return epilogue_.run(frame, workspace, lines, outputs,
-                                 std::array{tile_t{results, outputs.size}});
+        if (channels_ == 1) return epilogue_.run(frame, workspace, lines, outputs, {&tile, 1});
         const range_t pixels = {lines.begin * width_ + outputs.begin, lines.size * outputs.size};
         epilogue_.run(frame, workspace, pixels, {0, channels_},
-                      std::array{tile_t{results, channels_}});
+                      std::array{tile_t{tile.data, channels_}});
     }
 
     /// The source, from `offset` on, interpolated at `at` along the axes from `axis` on. That is a
@@ -199,8 +236,7 @@ private:
                          int64_t pixels, float *scratch) const {
         for (; axis < axes_.size(); ++axis) {
             const auto &[outputs, stride, resampling] = axes_[axis];
-            const int64_t first =
-                offset + (resampling ? resampling->first[at[axis]] : at[axis]) * stride;
+            const int64_t first = offset + axes_[axis].first_offset(at[axis]);
             if (resampling && resampling->blends) {
                 const int64_t second = offset + resampling->second[at[axis]] * stride;
                 const float *lower = line_at(frame, at, axis + 1, first, pixels, scratch);
@@ -214,7 +250,7 @@ private:
         }
         std::byte *data = frame.at(source_) + bytes_of(source_.type, offset);
         const int64_t pixel_stride = source_.stride(-2);
-        if (source_.type == dnnl_f32 && pixel_stride == channels_)
+        if (bits_of(source_.type) == 32 && pixel_stride == channels_)
             return reinterpret_cast<const float *>(data);
         const bool is_plane = channels_ == 1;
         converter_.load({.data = data,
@@ -237,6 +273,7 @@ private:
     simd::converter_t converter_{};
     simd::resamplers_t resamplers_ = simd::resamplers();
     row_program_t epilogue_;
+    std::optional<tensor_t> direct_result_; ///< In its place: the result, with a row for each line.
 
     int64_t tile_pixels_ = 0; ///< Of one line.
     int64_t tile_lines_ = 0;

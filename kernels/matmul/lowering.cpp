@@ -118,7 +118,13 @@ bool runs_transposed(const context_t &context, const match_t &match) {
     // Weights that other shapes pack may have been handed over.
     if (cols > most_cols || is_worth_packing(weights) || weights.empty()) return false;
     constexpr int64_t least_rows = 16;
-    return source.dim(-2) >= std::max(least_rows, 2 * cols) &&
+    const bool has_many_rows = source.dim(-2) >= std::max(least_rows, 2 * cols);
+    // Unless both sides are contiguous along it, one of them is copied, and that had best be the
+    // narrow one.
+    constexpr int64_t least_depth = 1024;
+    const bool has_long_strided_depth = cols <= 4 && source.dim(-1) >= least_depth &&
+                                        (source.stride(-1) != 1 || weights.stride(-2) != 1);
+    return (has_many_rows || has_long_strided_depth) &&
            (has_contiguous_columns || source.stride(-1) == 1);
 }
 

@@ -29,7 +29,7 @@ private:
         b_strides_ = b_.batches().broadcast_to(batches_).strides;
         merge_axes(batches_, std::array{&a_strides_, &b_strides_});
 
-        // Each multiply-add of a vector needs a broadcast of its own.
+        // About a cycle for each multiply-add of a vector, and some to copy B and to store C.
         const int64_t rows = a_.dim(-2);
         const int64_t vectors = ceil_div(b_.dim(-1), panel_cols() / 2);
         const auto cycles =
@@ -101,11 +101,8 @@ private:
 /// Whether a GEMM would spend more on setting each product up than on its arithmetic.
 bool are_many_and_tiny(const tensor_t &a, const tensor_t &b) {
     constexpr int64_t least_matrices = 16;
-    constexpr int64_t most_vector_terms = 512;
+    constexpr int64_t most_vector_terms = 8192;
     const int64_t vector_terms = a.dim(-2) * a.dim(-1) * ceil_div(b.dim(-1), panel_cols() / 2);
-    // It gathers a transposed B element by element.
-    constexpr int64_t most_gathered = 256;
-    if (b.stride(-1) != 1 && b.dim(-2) * b.dim(-1) > most_gathered) return false;
     return !a.empty() && !b.empty() && b.batches().size() >= least_matrices &&
            a.dim(-1) <= simd::small_products_t::max_depth && vector_terms <= most_vector_terms;
 }

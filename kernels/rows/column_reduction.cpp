@@ -2,6 +2,7 @@
 
 #include "graph/op_definition.hpp"
 #include "graph/shapes.hpp"
+#include "kernels/rows/few_rows_reduction.hpp"
 #include "kernels/rows/program_builder.hpp"
 
 namespace graft {
@@ -64,7 +65,12 @@ std::optional<matrices_t> matrices_of(const axes_reduction_t &problem) {
     const int64_t rows = along_fastest.rows;
     const bool is_large = rows * along_fastest.source.dim(-1) >= least_matrix;
     if (!keeps_fastest && rows >= least_row) return std::nullopt;
-    if (is_large) return along_fastest;
+    // A few rows are reduced many matrices at a time, which pays from half a vector on.
+    constexpr int64_t least_cols = 4;
+    const bool has_few_rows =
+        keeps_fastest && reduced.size() == 1 && rows <= simd::few_rows_t::max_rows;
+    if (is_large || (has_few_rows && along_fastest.source.dim(-1) >= least_cols))
+        return along_fastest;
     const auto longest =
         std::ranges::max_element(kept, {}, [&](int64_t axis) { return dims[axis]; });
     const matrices_t along_longest = matrices_along(problem, kept, reduced, longest - kept.begin());
@@ -261,8 +267,10 @@ refusal_t emit_column_reduction(const context_t &context, kernel_list_t &kernels
         return "its source is no plain tensor of floats";
     std::optional<matrices_t> matrices = matrices_of(problem);
     if (!matrices) return "it reduces a long axis that is contiguous";
-    join_short_rows(*matrices);
     const simd::reducer_t &reducer = *simd::find_operation(problem.operation)->reducer;
+    if (!emit_few_rows_reduction(context, kernels, reducer, matrices->source, matrices->result))
+        return nullptr;
+    join_short_rows(*matrices);
     return emit<column_reduction_kernel_t>(context, kernels, std::move(*matrices), reducer);
 }
 

@@ -45,18 +45,23 @@ void row_program_t::run(const frame_t &frame, std::byte *scratch, range_t rows, 
                         std::span<const tile_t> tiles) const {
     GRAFT_ASSERT(rows.end() <= rows_ && cols.end() <= cols_);
     GRAFT_ASSERT(!whole_rows_ || cols.size == cols_);
+    GRAFT_ASSERT(rows.begin % interleaved_ == 0 && rows.size % interleaved_ == 0);
+    if (interleaved_ > 1) rows = {rows.begin / interleaved_, rows.size / interleaved_};
     const workspace_t workspace = workspace_in(scratch);
     const int64_t max_width = std::min(cols.size, block_cols_);
     const int64_t max_height = rows.size == 1 ? 1 : block_floats_ / max_width;
     for (int64_t row = 0; row < rows.size;) {
         position_t at = position_of(rows.begin + row, 0);
         const int64_t height = std::min({max_height, rows.size - row, inner_rows_ - at.row});
-        clear_totals(workspace);
-        for (int64_t col = 0; col < cols.size; col += max_width) {
-            const int64_t width = std::min(max_width, cols.size - col);
-            at.col = cols.begin + col;
-            locate_values(frame, workspace, at, {row, height}, {col, width}, tiles);
-            run_block(frame, workspace, at, height, width);
+        at.outer *= interleaved_;
+        for (const int64_t end = at.outer + interleaved_; at.outer < end; ++at.outer) {
+            clear_totals(workspace);
+            for (int64_t col = 0; col < cols.size; col += max_width) {
+                const int64_t width = std::min(max_width, cols.size - col);
+                at.col = cols.begin + col;
+                locate_values(frame, workspace, at, {row, height}, {col, width}, tiles);
+                run_block(frame, workspace, at, height, width);
+            }
         }
         row += height;
     }

@@ -25,8 +25,10 @@ public:
     int64_t rows() const { return rows_; }
     int64_t cols() const { return cols_; }
     /// A range of columns for `run` starts at a multiple of this.
-    int64_t col_unit() const { return whole_rows_ ? cols_ : block_cols_; }
-    /// Whether such a range has to begin on a block of a rounded source, even on tiles.
+    int64_t col_unit() const { return col_unit_; }
+    /// A range of rows begins and ends at multiples of this.
+    int64_t row_unit() const { return interleaved_; }
+    /// Whether a range of columns has to begin on a block of a rounded source, even on tiles.
     bool stores_blocks() const { return stores_blocks_; }
     int64_t scratch_bytes() const;
     /// A rough figure, for deciding how many threads to wake.
@@ -125,11 +127,15 @@ private:
     // Rows are `outer_dims_` by `inner_rows_`, and a block stays within one outer index.
     dims_t outer_dims_;
     int64_t inner_rows_ = 1;
+    /// If more than one, the last outer axis has this size and in truth lies inside the inner rows.
+    /// Each block then runs for all its indices, while the lines that they share are in L1.
+    int64_t interleaved_ = 1;
     int64_t rows_ = 1;
     int64_t cols_ = 1;
     bool whole_rows_ = false;
     bool can_share_rows_ = false;
     bool stores_blocks_ = false;
+    int64_t col_unit_ = 1;
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;
     int registers_ = 0;

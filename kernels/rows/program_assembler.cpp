@@ -41,6 +41,7 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     joins_rows_ = walk == walk_t::any_way && !program_.stores_blocks_ &&
                   program_.cols_ < short_row && program_.inner_rows_ >= short_row;
     choose_block();
+    program_.col_unit_ = program_.whole_rows_ ? program_.cols_ : program_.block_cols_;
     fuse_terms(terms_, stored_terms, walk == walk_t::tiles);
 
     program_.locations_.resize(terms_.size());
@@ -94,9 +95,10 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
     merge();
     // A block stays within one outer index. Rather than be tiny, it takes a longer axis for its
     // rows.
-    constexpr int64_t tiny_block = 32;
+    constexpr int64_t tiny_block = 64;
     if (walk == walk_t::any_way && outer.size() > 1 && program_.cols_ * outer.back() < tiny_block &&
         outer.end()[-2] > tiny_block) {
+        program_.interleaved_ = outer.back();
         std::swap(outer.end()[-2], outer.back());
         for (dims_t *strides : stride_lists)
             std::swap(strides->end()[-2], strides->back());
@@ -130,6 +132,12 @@ bool program_assembler_t::can_reduce_in_blocks() const {
     return true;
 }
 
+bool program_assembler_t::transposes() const {
+    return std::ranges::any_of(program_.arrays_, [](const array_t &array) {
+        return array.col_stride > 1 && array.row_stride == 1;
+    });
+}
+
 void program_assembler_t::choose_block() {
     // A few registers of this size, and the arrays' share of a block, fit in L1. A power of two
     // divides the usual lengths of rows.
@@ -148,19 +156,24 @@ void program_assembler_t::choose_block() {
         return;
     }
 
-    const bool transposes = std::ranges::any_of(program_.arrays_, [](const array_t &array) {
-        return array.col_stride > 1 && array.row_stride == 1;
-    });
-    const int64_t max_cols = transposes ? transposed_cols : usual_floats;
+    // A block that is transposed is about square, as far as it has the rows for that.
+    const int64_t max_cols = transposes()
+                                 ? std::max(transposed_cols, usual_floats / program_.inner_rows_)
+                                 : usual_floats;
     program_.block_cols_ =
         program_.whole_rows_ ? cols : std::min(cols, even_block(cols, max_cols, transposed_cols));
     // To transpose whole rows, a block has a cache line of each column, as far as L2 allows.
     constexpr int64_t line_rows = cache_line / sizeof(float);
     const int64_t tall_floats = std::min(line_rows * cols, source_.machine_.l2_block_floats());
     const int64_t floats =
-        transposes && program_.whole_rows_ ? std::max(wanted_floats, tall_floats) : wanted_floats;
+        transposes() && program_.whole_rows_ ? std::max(wanted_floats, tall_floats) : wanted_floats;
+    const int64_t all_floats = program_.inner_rows_ * program_.block_cols_;
+    // A few rows are not cut for the sake of a few more floats.
+    const bool takes_all_rows = transposes() && all_floats <= 2 * floats;
     program_.block_floats_ =
-        std::max(program_.block_cols_, std::min(floats, program_.inner_rows_ * cols));
+        takes_all_rows
+            ? all_floats
+            : std::max(program_.block_cols_, std::min(floats, program_.inner_rows_ * cols));
 }
 
 program_assembler_t::location_t program_assembler_t::location_in(int array) const {

@@ -34,6 +34,7 @@ private:
     // Choosing how to walk the tensors.
     void lay_out_arrays(const dims_t &dims, const dims_t &order, walk_t walk);
     bool can_reduce_in_blocks() const;
+    bool transposes() const;
     void choose_block();
     location_t location_in(int array) const;
     bool is_direct(int array) const;
@@ -46,6 +47,7 @@ private:
     int emit_copy(int from, location_t to);
 
     // Passes over the instructions, in program_passes.cpp.
+    bool is_one_stream() const;
     void allocate_registers();
     void find_inplace_pairs();
     prefetch_host_t *best_prefetch_host();

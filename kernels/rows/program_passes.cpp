@@ -6,6 +6,9 @@
 namespace graft {
 namespace {
 
+/// For each element, from which on an instruction has a polynomial or a division.
+constexpr double costly_cycles = 1;
+
 template <class Visit>
 void for_each_location(const simd::operands_t &operands, const Visit &visit) {
     for (const int location : {operands.inputs[0], operands.inputs[1], operands.inputs[2],
@@ -23,6 +26,19 @@ int64_t register_stride(int64_t floats) {
 }
 
 } // namespace
+
+/// Whether a single cheap instruction goes from memory to memory. Nothing then has to stay in L1,
+/// and there is no arithmetic for prefetches to hide behind.
+bool program_assembler_t::is_one_stream() const {
+    const auto is_wide = [](const instruction_t &instruction) { return !instruction.one_col; };
+    const auto is_cheap = [](const prefetch_host_t &host) { return host.cycles < costly_cycles; };
+    const auto reads_rows_twice = [](const program_builder_t::definition_t &term) {
+        return term.reads_whole_rows() && term.operation->reducer == nullptr;
+    };
+    return std::ranges::count_if(program_.instructions_, is_wide) == 1 &&
+           std::ranges::all_of(prefetch_hosts_, is_cheap) &&
+           std::ranges::none_of(terms_, reads_rows_twice);
+}
 
 /// A linear scan: a register is free again after the last instruction that uses its value.
 void program_assembler_t::allocate_registers() {
@@ -67,6 +83,13 @@ void program_assembler_t::allocate_registers() {
         });
     }
 
+    if (is_one_stream() && !has_wide_registers && !transposes()) {
+        // With fewer blocks, the time to set each one up no longer shows.
+        constexpr int64_t growth = 4;
+        program_.block_cols_ = std::min(program_.cols_, growth * program_.block_cols_);
+        program_.block_floats_ =
+            reduces_in_blocks_ ? program_.block_cols_ : growth * program_.block_floats_;
+    }
     const bool holds_one_value_per_row = program_.whole_rows_ && !has_wide_registers;
     const int64_t block_rows = program_.block_floats_ / program_.block_cols_;
     program_.register_floats_ =
@@ -131,6 +154,7 @@ program_assembler_t::prefetch_host_t *program_assembler_t::best_prefetch_host() 
 /// afterwards. So its instructions fetch the next block of each array that is too large to be in L2
 /// already.
 void program_assembler_t::assign_prefetches() {
+    if (is_one_stream()) return;
     for (int array = 0; array < std::ssize(program_.arrays_); ++array) {
         const auto &external = source_.externals_[array];
         const bool is_contiguous_memory = external.kind == array_t::kind_t::memory &&
@@ -142,9 +166,8 @@ void program_assembler_t::assign_prefetches() {
         if (host == nullptr) return;
         // The hardware follows a stream of loads by itself. Asking too gains only where there is a
         // polynomial to hide behind, and costs a norm up to a tenth of its time.
-        constexpr double least_cycles_for_inputs = 1;
         const bool is_input = external.stored == program_builder_t::no_term;
-        if (is_input && host->cycles < least_cycles_for_inputs) continue;
+        if (is_input && host->cycles < costly_cycles) continue;
         const int next_block = static_cast<int>(program_.locations_.size());
         program_.locations_.push_back({.array = array, .is_prefetch = true});
         program_.instructions_[host->instruction].operands.ahead[host->prefetches] = next_block;

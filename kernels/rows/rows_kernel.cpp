@@ -7,6 +7,25 @@
 
 namespace graft {
 
+std::optional<tensor_t> as_words(tensor_t tensor, int64_t axis) {
+    const int64_t bits = bits_of(tensor.type);
+    // A shorter run may be copied word by word, which would have to be aligned.
+    constexpr int64_t least_bits = 8 * cache_line;
+    if (bits >= 32 || tensor.strides[axis] != 1 || tensor.dims[axis] * bits < least_bits)
+        return std::nullopt;
+    bool is_whole = true;
+    const auto count_words = [&](int64_t &elements) {
+        is_whole &= elements * bits % 32 == 0;
+        elements = elements * bits / 32;
+    };
+    count_words(tensor.offset);
+    for (int64_t each = 0; each < tensor.rank(); ++each)
+        if (tensor.dims[each] > 1)
+            count_words(each == axis ? tensor.dims[each] : tensor.strides[each]);
+    tensor.type = dnnl_s32;
+    return is_whole ? std::optional(tensor) : std::nullopt;
+}
+
 refusal_t rows_kernel_t::compile_impl(const context_t &context) {
     // The builder is the caller's, and need not outlive the compile.
     const program_builder_t *builder = std::exchange(builder_, nullptr);
@@ -34,7 +53,8 @@ void rows_kernel_t::share_out_blocks(double cycles, int workers) {
     // Whole groups of rows keep the blocks of a transposing copy full.
     constexpr int64_t row_group = 8;
     const bool has_many_rows = rows >= 2 * row_group * wanted_tasks;
-    task_rows_ = round_up(ceil_div(rows, wanted_tasks), has_many_rows ? row_group : 1);
+    task_rows_ = round_up(ceil_div(rows, wanted_tasks),
+                          (has_many_rows ? row_group : 1) * program_.row_unit());
     const int64_t row_tasks = ceil_div(rows, task_rows_);
 
     const int64_t wanted_per_row = std::max<int64_t>(wanted_tasks / row_tasks, 1);
@@ -115,6 +135,14 @@ refusal_t emit_copy(const context_t &context, kernel_list_t &kernels, const tens
         from.type != to.type && (to.type == dnnl_s32 || to.type == dnnl_boolean);
     if (to.type == dnnl_s64 || converts_to_integer)
         return emit_integer_cast(context, kernels, from, to);
+
+    if (from.type == to.type && from.dims == to.dims) {
+        for (int64_t axis = 0; axis < to.rank(); ++axis) {
+            const std::optional<tensor_t> from_words = as_words(from, axis);
+            const std::optional<tensor_t> to_words = as_words(to, axis);
+            if (from_words && to_words) return emit_copy(context, kernels, *from_words, *to_words);
+        }
+    }
 
     program_builder_t builder(context.machine);
     builder.store(builder.load(from), to);

@@ -47,4 +47,8 @@ refusal_t lower_rows(context_t &context, const match_t &match, kernel_list_t &ke
 refusal_t emit_copy(const context_t &context, kernel_list_t &kernels, const tensor_t &from,
                     const tensor_t &to);
 
+/// Narrow elements as 32-bit words, if they make whole ones along this axis. Copying those needs no
+/// conversion.
+std::optional<tensor_t> as_words(tensor_t tensor, int64_t axis);
+
 } // namespace graft

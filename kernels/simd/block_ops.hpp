@@ -45,6 +45,21 @@ struct operands_t {
 
 using block_op_t = void (*)(const operands_t &, const block_t *blocks, int64_t rows, int64_t cols);
 
+/// Evenly spaced matrices with contiguous rows, in f32 or bf16.
+struct few_rows_t {
+    /// Beyond this, a walk down the rows has more streams than the hardware follows.
+    static constexpr int64_t max_rows = 64;
+
+    const void *data;
+    bool is_bf16;
+    int64_t matrices;
+    int64_t matrix_stride;
+    int64_t rows;
+    int64_t row_stride;
+    int64_t cols;
+    float *results; ///< For each column of each matrix, with room for a vector after the last.
+};
+
 /// A reduction in steps, for elements that arrive a block at a time.
 struct reducer_t {
     double identity;
@@ -56,6 +71,8 @@ struct reducer_t {
     void (*combine)(double *totals, const double *others, int64_t count);
     /// Each total is that of so many `terms`.
     void (*finish)(const double *totals, float *results, int64_t count, int64_t terms);
+    /// All of it at once, for each column. Null if even a few terms may leave the range of f32.
+    void (*reduce_few_rows)(const few_rows_t &);
 };
 
 /// What an instruction does, on this CPU's SIMD target.

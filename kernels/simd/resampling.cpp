@@ -23,23 +23,30 @@ void blend_lines(const float *first, const float *second, float share, int64_t c
               to + i);
 }
 
-/// The vectors run across the channels. A ragged one spills into the next pixel.
+/// The vectors run across the channels. A ragged one spills into the next pixel, if there is one.
 template <bool Blends>
 HWY_INLINE void resample_pixels(const line_job_t &job) {
     const int64_t channels = job.channels;
     float *to = job.result;
     for (int64_t x = 0; x < job.pixels; ++x, to += channels) {
-        const auto load_at = [&](int64_t pixel, int64_t channel) GRAFT_LAMBDA {
-            const int64_t at = (pixel - job.origin) * channels + channel;
+        const int64_t first = (job.first[x] - job.origin) * channels;
+        const int64_t second = (job.second[x] - job.origin) * channels;
+        const vector_t share = splat(Blends ? job.share_of_second[x] : 0);
+        const auto value_at = [&](int64_t channel, const auto &load_at) GRAFT_LAMBDA {
+            const vector_t value = load_at(first + channel);
+            return Blends ? blend(value, load_at(second + channel), share) : value;
+        };
+        const auto whole = [&](int64_t at) GRAFT_LAMBDA { return load(job.source + at); };
+        const auto ragged = [&](int64_t at) GRAFT_LAMBDA {
             return load_up_to(job.source + at, job.source_pixels * channels - at);
         };
-        const int64_t first = job.first[x];
-        const int64_t second = job.second[x];
-        const vector_t share = splat(Blends ? job.share_of_second[x] : 0);
-        for (int64_t channel = 0; channel < channels; channel += lanes) {
-            const vector_t value = load_at(first, channel);
-            store(Blends ? blend(value, load_at(second, channel), share) : value, to + channel);
-        }
+        int64_t channel = 0;
+#pragma GCC unroll 2
+        for (; channel + lanes <= channels; channel += lanes)
+            store(value_at(channel, whole), to + channel);
+        if (channel < channels)
+            store_up_to(value_at(channel, ragged), to + channel,
+                        (job.pixels - x) * channels - channel);
     }
 }
 
@@ -59,8 +66,8 @@ HWY_INLINE void resample_plane(const line_job_t &job) {
             return hn::GatherIndex(f32s, job.source + least, hn::Min(wanted, last));
         };
         const vector_t value = pick(job.first);
-        store(Blends ? blend(value, pick(job.second), load(job.share_of_second + x)) : value,
-              job.result + x);
+        store_up_to(Blends ? blend(value, pick(job.second), load(job.share_of_second + x)) : value,
+                    job.result + x, job.pixels - x);
     }
 }
 

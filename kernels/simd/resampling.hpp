@@ -5,7 +5,7 @@
 
 namespace graft::simd {
 
-/// Results, and the lists of a job, have room for so many more elements.
+/// Blended lines, and the lists of a job, have room for so many more elements.
 inline constexpr int64_t resampling_overrun = 16;
 
 /// Result pixel x is source pixel `first[x]`, or its blend with `second[x]`.

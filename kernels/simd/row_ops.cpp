@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/row_ops.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/rows-inl.hpp"
+#include "kernels/simd/columns-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
@@ -96,14 +96,6 @@ HWY_INLINE float row_extreme(const float *row, int64_t cols) {
     return Largest ? hn::ReduceMax(f32s, best) : hn::ReduceMin(f32s, best);
 }
 
-enum class reduction_t : uint8_t { sum, mean, mean_square, l1, l2, max, min, product };
-
-template <reduction_t Reduction>
-constexpr double identity_of = Reduction == reduction_t::max       ? -HUGE_VAL
-                               : Reduction == reduction_t::min     ? HUGE_VAL
-                               : Reduction == reduction_t::product ? 1.0
-                                                                   : 0.0;
-
 template <reduction_t Reduction>
 HWY_INLINE double combine(double first, double second) {
     switch (Reduction) {
@@ -129,82 +121,6 @@ HWY_INLINE double absorb(double total, const float *row, int64_t cols) {
     default:
         return std::transform_reduce(row, row + cols, total, std::multiplies<double>(),
                                      [](float x) { return double{x}; });
-    }
-}
-
-template <reduction_t Reduction>
-HWY_INLINE float finish(double total, int64_t cols) {
-    if (Reduction == reduction_t::mean || Reduction == reduction_t::mean_square)
-        total *= 1 / static_cast<double>(cols);
-    return static_cast<float>(Reduction == reduction_t::l2 ? std::sqrt(total) : total);
-}
-
-inline constexpr hn::Repartition<double, decltype(f32s)> f64s;
-
-template <reduction_t Reduction, class V>
-HWY_INLINE V combine_lanes(V first, V second) {
-    if constexpr (Reduction == reduction_t::max || Reduction == reduction_t::min) {
-        const V best =
-            Reduction == reduction_t::max ? hn::Max(first, second) : hn::Min(first, second);
-        return hn::Or(best, hn::VecFromMask(hn::DFromV<V>(), hn::IsEitherNaN(first, second)));
-    } else {
-        return Reduction == reduction_t::product ? first * second : first + second;
-    }
-}
-
-/// What an element adds to a total.
-template <reduction_t Reduction, class V>
-HWY_INLINE V term_of(V x) {
-    if (Reduction == reduction_t::mean_square || Reduction == reduction_t::l2) return x * x;
-    return Reduction == reduction_t::l1 ? hn::Abs(x) : x;
-}
-
-/// Takes a vector into the totals of its columns.
-template <reduction_t Reduction, bool IsTerm>
-HWY_INLINE void absorb_vector(double *totals, vector_t x) {
-    const hn::Vec<decltype(f64s)> halves[] = {hn::PromoteLowerTo(f64s, x),
-                                              hn::PromoteUpperTo(f64s, x)};
-    GRAFT_UNROLLED(i, 2) {
-        double *own = totals + i * lanes / 2;
-        const auto term = IsTerm ? halves[i] : term_of<Reduction>(halves[i]);
-        hn::StoreU(combine_lanes<Reduction>(hn::LoadU(f64s, own), term), f64s, own);
-    }
-}
-
-/// The totals have room for whole vectors. A few rows are folded in f32 first, where that is safe.
-template <reduction_t Reduction>
-void absorb_columns(double *totals, const float *block, int64_t stride, int64_t rows,
-                    int64_t cols) {
-    // As many streams as the hardware prefetches well.
-    constexpr int64_t band = 8;
-    constexpr bool keeps_range = Reduction != reduction_t::product &&
-                                 Reduction != reduction_t::l2 &&
-                                 Reduction != reduction_t::mean_square;
-    for (; rows > 0; rows -= band, block += band * stride) {
-        const int64_t count = std::min(rows, band);
-        for (int64_t col = 0; col < cols; col += lanes) {
-            const auto row_at = [&](int64_t row) GRAFT_LAMBDA {
-                return load_up_to(block + row * stride + col, cols - col);
-            };
-            if constexpr (keeps_range) {
-                vector_t folded = term_of<Reduction>(row_at(0));
-                const auto fold = [&](int64_t row) GRAFT_LAMBDA {
-                    folded = combine_lanes<Reduction>(folded, term_of<Reduction>(row_at(row)));
-                };
-                if (count == band && col + lanes <= cols)
-                    GRAFT_UNROLLED(row, band - 1)
-                        fold(row + 1);
-                else
-                    for (int64_t row = 1; row < count; ++row)
-                        fold(row);
-                if (HWY_LIKELY(hn::AllTrue(f32s, hn::IsFinite(folded)))) {
-                    absorb_vector<Reduction, true>(totals + col, folded);
-                    continue;
-                }
-            }
-            for (int64_t row = 0; row < count; ++row)
-                absorb_vector<Reduction, false>(totals + col, row_at(row));
-        }
     }
 }
 
@@ -382,9 +298,10 @@ void norm_block(const operands_t &operands, const block_t *blocks, int64_t rows,
 }
 
 template <reduction_t Reduction>
-constexpr reducer_t reducer = {identity_of<Reduction>, &absorb<Reduction>,
-                               &absorb_columns<Reduction>, &combine_each<Reduction>,
-                               &finish_each<Reduction>};
+constexpr reducer_t reducer = {
+    identity_of<Reduction>,     &absorb<Reduction>,
+    &absorb_columns<Reduction>, &combine_each<Reduction>,
+    &finish_each<Reduction>,    keeps_range<Reduction> ? &reduce_few_rows<Reduction> : nullptr};
 
 /// Cycles for each element: of one or two passes over a row, and of passes with an exponential.
 constexpr double plain_cycles = 0.6;

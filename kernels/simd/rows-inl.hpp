@@ -77,8 +77,11 @@ HWY_INLINE void map_row(float *result, int64_t cols, follower_t follower, const 
         vector_t values[batch];
         GRAFT_UNROLLED(i, batch)
             values[i] = function(load(inputs.next() + i * lanes)...);
-        GRAFT_UNROLLED(i, batch)
+        // GCC would shuffle the stores, which costs a stream to memory a tenth of its speed.
+        GRAFT_UNROLLED(i, batch) {
             store(values[i], result + i * lanes);
+            HWY_FENCE;
+        }
         (inputs.advance(batch * lanes), ...);
     }
     for (; cols > 0; cols -= lanes, result += lanes) {

@@ -14,7 +14,7 @@ struct strided_matrices_t {
 };
 
 struct small_products_t {
-    static constexpr int64_t max_depth = 64;
+    static constexpr int64_t max_depth = 128;
 
     strided_matrices_t a;
     strided_matrices_t b;

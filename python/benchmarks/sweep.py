@@ -42,7 +42,8 @@ def on_graft(case: Case) -> Call | None:
 
 def fastest_seconds(call: Call, budget: float) -> float:
     times: list[float] = []
-    while len(times) < 2 or sum(times) < budget:
+    deadline = time.perf_counter() + budget
+    while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

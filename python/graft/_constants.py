@@ -46,6 +46,8 @@ def stamps_of(weights: Sequence[torch.Tensor]) -> tuple[list[Any], ...]:
 
     This runs in every call, so no Python code runs for each weight.
     """
+    if not weights:
+        return ()
     counted = itertools.filterfalse(torch.Tensor.is_inference, weights)
     # A released weight would refuse.
     with torch._C.DisableTorchFunctionSubclass():

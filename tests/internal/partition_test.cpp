@@ -50,8 +50,9 @@ TEST(Partitions, AMixedGraphGivesWhatStockAloneGives) {
 
 TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     builder_t g;
-    const size_t y = g.windowed(ConvTranspose, {g.input({1, 3, 4}), g.input({2, 4, 4})}, 1,
-                                {{attr_t::auto_pad, std::string("VALID")}});
+    const size_t y =
+        g.windowed(ConvTranspose, {g.input({1, 3, 4}), g.input({2, 4, 4})}, 1,
+                   {{attr_t::auto_pad, std::string("VALID")}, {attr_t::dilations, shape_t{1}}});
     g.op(Add, {y, g.input({1, 4, 4})});
     EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=ConvTranspose:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");

@@ -1,4 +1,4 @@
-// The ops that run as several kernels when stock is not at hand.
+// GroupNorm, Interpolate and ConvTranspose.
 #include "base/failure.hpp"
 #include "graph/names.hpp"
 #include "tests/support/checks.hpp"
@@ -7,84 +7,6 @@ namespace graft::test {
 namespace {
 
 using namespace std::string_literals;
-
-TEST(OtherAxes, ReductionsTakeAnyAxesOfAnyLayout) {
-    for (const shape_t &axes : {shape_t{0}, {1}, {-1, -2}, {0, 2}, {3, 1}, {0, 1, 2, 3}}) {
-        SCOPED_TRACE(testing::PrintToString(axes));
-        builder_t g;
-        const size_t dense = g.input({3, 19, 5, 7});
-        const size_t channels_last = g.input({3, 19, 5, 7}, {700, 1, 140, 20}, dnnl_bf16);
-        for (const kind_t kind :
-             {ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL1, ReduceL2}) {
-            g.op(kind, {dense}, {{attr_t::axes, axes}});
-            g.op(kind, {channels_last}, {{attr_t::axes, axes}, {attr_t::keep_dims, true}});
-        }
-        expect_right_every_way(g, {.may_cancel = true});
-    }
-}
-
-TEST(OtherAxes, ColumnsAreReducedWhereTheyLie) {
-    struct layout_t {
-        shape_t shape, strides, axes;
-    };
-    const layout_t layouts[] = {
-        {{700, 37}, {40, 1}, {0}},            // In parts.
-        {{3, 5, 2500}, {}, {1}},              // In several strips.
-        {{6000, 3}, {}, {0}},                 // Short rows are joined,
-        {{6007, 3}, {}, {0}},                 // unless their number is prime.
-        {{1500, 5}, {}, {1}},                 // Along a short axis.
-        {{600, 3, 2}, {}, {1}},               // Tiny matrices.
-        {{9, 20, 33}, {1000, 40, 1}, {0, 1}}, // Rows that are unevenly spaced.
-        {{40, 50}, {1, 40}, {-1}},            // The last axis, but strided.
-        {{11, 30, 70}, {}, {0, 2}},           // In two stages.
-    };
-    for (const auto &[shape, strides, axes] : layouts) {
-        SCOPED_TRACE(testing::PrintToString(shape));
-        for (const data_type_t type : {dnnl_f32, dnnl_bf16}) {
-            builder_t g;
-            const size_t x = g.input(shape, strides, type);
-            for (const kind_t kind : {ReduceSum, ReduceMean, ReduceMax, ReduceL1, ReduceL2})
-                g.op(kind, {x}, {{attr_t::axes, axes}});
-            expect_right_every_way(g, {.may_cancel = true});
-        }
-        builder_t g;
-        g.op(ReduceMin, {g.input(shape, strides)}, {{attr_t::axes, axes}});
-        const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-        EXPECT_THAT(kernels_of(g), HasSubstr("column_reduction"));
-    }
-}
-
-TEST(OtherAxes, ColumnsHoldAtExtremeValues) {
-    builder_t g;
-    const size_t x = g.input({9, 67});
-    for (const kind_t kind : {ReduceMean, ReduceMax, ReduceMin, ReduceL2, ReduceProd})
-        g.op(kind, {x}, {{attr_t::axes, shape_t{0}}});
-    for (const std::vector<double> &values :
-         {extreme_values(), {3e38, 2e38}, {1e-30, 3e-25}, {1, -1, 2, NAN, 0.5}})
-        expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, values); }, true});
-}
-
-TEST(OtherAxes, SoftmaxesRunBetweenElementwiseOpsAndProducts) {
-    for (const int64_t axis : {0, 1, -2}) {
-        builder_t g;
-        const size_t scores = g.op(MatMul, {g.input({3, 17, 8}), g.input({3, 8, 17})});
-        g.op(MatMul, {g.op(SoftMax, {scores}, {{attr_t::axis, axis}}), g.input({3, 17, 4})});
-        const size_t x = g.op(Tanh, {g.input({4, 33, 9}, {1, 40, 4})});
-        g.op(Add, {g.op(LogSoftmax, {x}, {{attr_t::axis, axis}}), x});
-        g.op(SoftMax, {g.input({30, 5, 41})}, {{attr_t::axis, axis}});
-        g.op(SoftMax, {g.input({9000, 9})}, {{attr_t::axis, axis}});
-        expect_right_every_way(g);
-    }
-}
-
-TEST(OtherAxes, ShortSoftmaxesHoldAtExtremeValues) {
-    builder_t g;
-    const size_t x = g.input({3, 301});
-    g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}});
-    g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}, {attr_t::mode, "inf_as_zero"s}});
-    for (const std::vector<double> &values : {extreme_values(), {-INFINITY}, {-INFINITY, 80, 1}})
-        expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, values); }});
-}
 
 TEST(GroupNorm, HoldsInBothFormatsWithStatisticsAndAnEpilogue) {
     for (const int64_t groups : {1, 3, 18}) {
@@ -103,6 +25,17 @@ TEST(GroupNorm, HoldsInBothFormatsWithStatisticsAndAnEpilogue) {
             expect_right_every_way(g);
         }
     }
+}
+
+TEST(GroupNorm, LongRunsAreSummedInParts) {
+    const attributes_t plain = {
+        {attr_t::groups, int64_t{3}}, {attr_t::keep_stats, false}, {attr_t::use_affine, false}};
+    builder_t g;
+    g.op(GroupNorm, {g.input({1, 5003, 6})}, plain);
+    g.op(GroupNorm, {g.input({2, 5003, 3}, {16000, 1, 5003}, dnnl_f16)}, plain);
+    // Channels that make no whole vectors in any row that L1 could hold.
+    g.op(GroupNorm, {g.input({2, 70, 3 * 43})}, plain);
+    expect_right_every_way(g);
 }
 
 TEST(GroupNorm, HoldsFarFromZero) {
@@ -127,10 +60,70 @@ TEST(Interpolate, EachModeGrowsAndShrinks) {
                 attributes[attr_t::data_format] = "NCX"s;
                 g.op(Interpolate, {g.input({2, 3, 5, 7}, {250, 80, 15, 2}, dnnl_f16)}, attributes);
             }
-            g.halve(g.input({2, 9, 4}));
             expect_right_every_way(g);
         }
     }
+}
+
+TEST(Interpolate, LinesOfAnyLengthTakeAnEpilogue) {
+    struct case_t {
+        shape_t source, strides, sizes;
+    };
+    const case_t cases[] = {
+        {{2, 1500, 3}, {4500, 1, 1500}, {4001}}, // Planes, in several tiles.
+        {{1, 9001, 2}, {18002, 1, 9001}, {700}},
+        {{1, 3, 50, 70}, {}, {4, 77}}, // Pixels, likewise.
+        {{1, 3, 40, 17}, {2400, 800, 20, 1}, {2, 9}},
+        {{2, 3, 4, 5, 2}, {}, {5, 3, 11}},
+        {{2, 3, 4, 21, 1}, {}, {5, 9, 30}},
+    };
+    for (const auto &[source, strides, sizes] : cases) {
+        SCOPED_TRACE(testing::PrintToString(source));
+        const std::string linear = std::array{"linear", "bilinear", "trilinear"}[sizes.size() - 1];
+        builder_t g;
+        for (const std::string &mode : {"nearest"s, linear}) {
+            const attributes_t attributes = {{attr_t::mode, mode}, {attr_t::sizes, sizes}};
+            g.op(Interpolate, {g.input(source, strides, dnnl_bf16)}, attributes);
+            g.op(Interpolate, {g.input(source, strides)}, attributes);
+            shape_t result = source;
+            std::ranges::copy(sizes, result.begin() + 1);
+            const size_t resized = g.op(Interpolate, {g.input(source, strides)}, attributes);
+            g.op(ReLU, {g.op(Add, {resized, g.input(result)})});
+        }
+        expect_right_every_way(g, {.may_cancel = true});
+    }
+}
+
+TEST(Interpolate, TheNearestElementIsNotTouchedByItsNeighbours) {
+    builder_t g;
+    const size_t x = g.input({1, 13, 5});
+    for (const std::string &format : {"NXC"s, "NCX"s})
+        g.op(Interpolate, {x},
+             {{attr_t::mode, "nearest"s},
+              {attr_t::sizes, shape_t{29}},
+              {attr_t::data_format, format}});
+    expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, extreme_values()); }});
+}
+
+TEST(ImageOps, TheWayUpOfAUNetIsGraftsAndFuses) {
+    builder_t g;
+    const attributes_t doubling = {{attr_t::strides, shape_t{2, 2}},
+                                   {attr_t::dilations, shape_t{1, 1}},
+                                   {attr_t::pads_begin, shape_t{1, 1}},
+                                   {attr_t::pads_end, shape_t{1, 1}}};
+    size_t x = g.windowed(ConvTranspose,
+                          {g.input({1, 9, 13, 24}), g.constant({4, 4, 40, 24}), g.input({40})}, 2,
+                          doubling);
+    x = g.op(ReLU, {g.op(Add, {x, g.input({1, 18, 26, 40})})});
+    x = g.op(GroupNorm, {x, g.input({40}), g.input({40})},
+             {{attr_t::groups, int64_t{8}}, {attr_t::keep_stats, false}});
+    x = g.op(Interpolate, {g.op(Tanh, {x})},
+             {{attr_t::mode, "bilinear"s}, {attr_t::scales, std::vector{2.0F, 2.0F}}});
+    g.op(ReLU, {x});
+    EXPECT_EQ(partitions_of(g), "ConvTranspose+Add+ReLU | GroupNorm+Tanh | Interpolate+ReLU");
+    EXPECT_THAT(kernels_of(g), testing::AllOf(HasSubstr("transposed_convolution"),
+                                              HasSubstr("group_norm"), HasSubstr("interpolation")));
+    expect_right_every_way(g);
 }
 
 TEST(ConvTranspose, EachGeometryHolds) {
@@ -146,6 +139,11 @@ TEST(ConvTranspose, EachGeometryHolds) {
     const case_t cases[] = {{{2, 9, 5, 6}, {9, 19, 4, 4}, 2, 1, 1, 0, 1},
                             {{1, 6, 7, 3}, {6, 5, 3, 2}, 3, 2, 2, 1, 2},
                             {{1, 8, 33}, {8, 1, 16}, 8, 4, 1, 0, 8},
+                            {{2, 8, 4, 5}, {8, 2, 3, 3}, 2, 1, 1, 1, 4}, // Narrow groups.
+                            {{1, 5, 6, 4}, {5, 7, 5, 3}, 4, 3, 6, 0, 1}, // A common divisor.
+                            {{1, 3, 1, 1}, {3, 9, 4, 4}, 4, 2, 1, 0, 1}, // Phases with no pixel.
+                            {{1, 4, 6, 5}, {4, 3, 3, 3}, 1, 2, 1, 0, 1},
+                            {{3, 300, 150}, {300, 70, 7}, 2, 3, 1, 1, 1}, // Many tasks and blocks.
                             {{2, 3, 1, 2, 3}, {3, 4, 2, 1, 2}, 3, 0, 1, 2, 1}};
     for (const auto &[source, weights, stride, padding, dilation, extra, groups] : cases) {
         SCOPED_TRACE(testing::PrintToString(weights));
@@ -186,7 +184,7 @@ TEST(ConvTranspose, SumsOfCodesDoNotSaturateBesideStock) {
     expect_right(g.file(), runner);
 }
 
-TEST(Composites, ShapesThatDoNotFitAreNamed) {
+TEST(ImageOps, ShapesThatDoNotFitAreNamed) {
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
     const auto cause_for = [](kind_t kind, const std::vector<shape_t> &shapes,
                               const attributes_t &attributes) -> std::string {

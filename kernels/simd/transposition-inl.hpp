@@ -1,0 +1,81 @@
+// Copies of matrices whose two sides run different ways.
+#if defined(GRAFT_SIMD_TRANSPOSITION_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_SIMD_TRANSPOSITION_INL
+#undef GRAFT_SIMD_TRANSPOSITION_INL
+#else
+#define GRAFT_SIMD_TRANSPOSITION_INL
+#endif
+
+#include <algorithm>
+
+#include "kernels/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::simd::HWY_NAMESPACE {
+
+/// Any strides on both sides, through a small contiguous buffer.
+template <class From, class To>
+void copy_scattered(const From *from, int64_t from_row, int64_t from_col, To *to, int64_t to_row,
+                    int64_t to_col, int64_t rows, int64_t cols) {
+    From gathered[lanes] = {};
+    To converted[lanes];
+    for (int64_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
+        for (int64_t col = 0; col < cols; col += lanes) {
+            const int64_t count = std::min(lanes, cols - col);
+            if constexpr (std::is_same_v<From, To>) {
+                for (int64_t lane = col; lane < col + count; ++lane)
+                    to[lane * to_col] = from[lane * from_col];
+            } else {
+                for (int64_t lane = 0; lane < count; ++lane)
+                    gathered[lane] = from[(col + lane) * from_col];
+                store(load(gathered), converted);
+                for (int64_t lane = 0; lane < count; ++lane)
+                    to[(col + lane) * to_col] = converted[lane];
+            }
+        }
+    }
+}
+
+/// Four elements for each 128-bit block, the blocks `step` elements apart.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_blocks(D floats, const T *from, int64_t step) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+        return load(from, floats);
+    } else {
+        const hn::Half<D> half;
+        const T *upper = from + hn::MaxLanes(half) / 4 * step;
+        return hn::Combine(floats, load_blocks(half, upper, step), load_blocks(half, from, step));
+    }
+}
+
+/// to[row][col] = from[col][row]. Loads do the part of the transposition that crosses 128 bits.
+template <class From, class To>
+void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
+                     int64_t cols) {
+    // The longer side makes the inner loop.
+    if (rows < 4 || cols < lanes)
+        return rows > cols ? copy_scattered(from, from_stride, 1, to, 1, to_stride, cols, rows)
+                           : copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+    const auto copy_block = [=](const From *corner, To *to_corner) GRAFT_LAMBDA {
+        vector_t block[4];
+        GRAFT_UNROLLED(i, 4)
+            block[i] = load_blocks(f32s, corner + i * from_stride, 4 * from_stride);
+        transpose_blocks(block);
+        GRAFT_UNROLLED(i, 4)
+            store(block[i], to_corner + i * to_stride);
+    };
+    // A last block that would be ragged overlaps the one before it.
+    for (int64_t next_col = 0; next_col < cols; next_col += lanes) {
+        const int64_t col = std::min(next_col, cols - lanes);
+        const From *corner = from + col * from_stride;
+        const From *const last = corner + rows - 4;
+        for (To *to_corner = to + col; corner < last; corner += 4, to_corner += 4 * to_stride)
+            copy_block(corner, to_corner);
+        copy_block(last, to + col + (rows - 4) * to_stride);
+    }
+}
+
+} // namespace graft::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
