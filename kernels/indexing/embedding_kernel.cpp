@@ -66,7 +66,7 @@ private:
     void look_up(const frame_t &frame, const std::byte *packed, int64_t row, int worker) const {
         float *values = row_.in<float>(frame.scratch, worker);
         const std::optional<int64_t> position =
-            indices_.position_at(frame, offset_of(row, rows_.dims, indices_.tensor().strides));
+            indices_.in(frame).position_at(offset_of(row, rows_.dims, indices_.tensor().strides));
         if (position)
             reader_.read(frame, packed, *position, values,
                          reader_scratch_.in(frame.scratch, worker));

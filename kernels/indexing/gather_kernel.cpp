@@ -53,19 +53,27 @@ private:
     void copy(const frame_t &frame, const strided_walk_t::runs_t &runs, int64_t count) const {
         const int64_t size = bytes_of(result_.type, 1);
         // The row of an embedding goes in one piece, and anything else an element at a time.
-        const bool is_one_piece =
-            runs[indices].stride == 0 && runs[source].stride == 1 && runs[result].stride == 1;
-        const int64_t piece = is_one_piece ? count : 1;
-        for (int64_t i = 0; i < count; i += piece) {
-            std::byte *to = frame.at(result_) + runs[result].at(i) * size;
-            const std::optional<int64_t> position =
-                indices_.position_at(frame, runs[indices].at(i));
-            if (!position) {
-                std::memset(to, 0, piece * size);
-                continue;
-            }
-            const int64_t from = runs[source].at(i) + *position * source_.strides[axis_];
-            std::memcpy(to, frame.at(source_) + from * size, piece * size);
+        if (runs[indices].stride == 0 && runs[source].stride == 1 && runs[result].stride == 1)
+            return copy_pieces(frame, runs, 1, count * size);
+        // For the usual size, the compiler makes each copy one move.
+        if (size == sizeof(float)) return copy_pieces(frame, runs, count, sizeof(float));
+        copy_pieces(frame, runs, count, size);
+    }
+
+    [[gnu::always_inline]] void copy_pieces(const frame_t &frame, strided_walk_t::runs_t runs,
+                                            int64_t pieces, int64_t piece_bytes) const {
+        const int64_t size = bytes_of(result_.type, 1);
+        const int64_t axis_stride = source_.strides[axis_];
+        const std::byte *from = frame.at(source_);
+        std::byte *to = frame.at(result_);
+        const index_list_t::reader_t list = indices_.in(frame);
+        for (int64_t i = 0; i < pieces; ++i) {
+            std::byte *piece = to + runs[result].at(i) * size;
+            if (const std::optional<int64_t> position = list.position_at(runs[indices].at(i)))
+                std::memcpy(piece, from + (runs[source].at(i) + *position * axis_stride) * size,
+                            piece_bytes);
+            else
+                std::memset(piece, 0, piece_bytes);
         }
     }
 

@@ -10,10 +10,12 @@
 namespace graft {
 
 /// One element of a tensor of s32 or s64.
+inline int64_t index_at(const std::byte *data, bool is_s64, int64_t offset) {
+    return is_s64 ? reinterpret_cast<const int64_t *>(data)[offset]
+                  : reinterpret_cast<const int32_t *>(data)[offset];
+}
 inline int64_t index_at(const frame_t &frame, const tensor_t &indices, int64_t offset) {
-    const std::byte *data = frame.at(indices);
-    return indices.type == dnnl_s64 ? reinterpret_cast<const int64_t *>(data)[offset]
-                                    : reinterpret_cast<const int32_t *>(data)[offset];
+    return index_at(frame.at(indices), indices.type == dnnl_s64, offset);
 }
 
 /// The indices of a Gather, into an axis of some length.
@@ -28,18 +30,29 @@ public:
 
     const tensor_t &tensor() const { return indices_; }
 
-    /// From the start of the axis. None if the index is out of range.
-    std::optional<int64_t> position_at(const frame_t &frame, int64_t offset) const {
-        const int64_t index = index_at(frame, indices_, offset);
-        if (index < least_ || index >= length_) return std::nullopt;
-        return index < 0 ? index + length_ : index;
+    /// The list in one execute, as a value that a loop can keep in registers.
+    struct reader_t {
+        const std::byte *data;
+        bool is_s64;
+        int64_t least;
+        int64_t length;
+
+        /// From the start of the axis. None if the index is out of range.
+        std::optional<int64_t> position_at(int64_t offset) const {
+            const int64_t index = index_at(data, is_s64, offset);
+            if (index < least || index >= length) return std::nullopt;
+            return index < 0 ? index + length : index;
+        }
+    };
+    reader_t in(const frame_t &frame) const {
+        return {frame.at(indices_), indices_.type == dnnl_s64, least_, length_};
     }
 
     /// Fails if any index is out of range.
     void check(const frame_t &frame) const {
         walk_.for_each_run(0, INT64_MAX, [&](const auto &runs, int64_t count) {
             for (int64_t i = 0; i < count; ++i)
-                require(position_at(frame, runs[0].at(i)).has_value(), "Gather has the index ",
+                require(in(frame).position_at(runs[0].at(i)).has_value(), "Gather has the index ",
                         index_at(frame, indices_, runs[0].at(i)), " for an axis of length ",
                         length_);
         });

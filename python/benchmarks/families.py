@@ -209,7 +209,12 @@ def decoder(draw: Draw) -> Case:
         x = draw.image(channels, axes, int(MOST_ELEMENTS / channels / scale**axes), 2)
         resize = getattr(torch.ops.aten, f"upsample_{mode}{axes}d").vec
         corners = [] if mode == "nearest" else [False]
-        return Case(f"{mode}*{scale}", lambda x: resize(x, None, *corners, [scale] * axes), [x], is_composite=True)
+        return Case(
+            f"{mode}*{scale}",
+            lambda x: resize(x, None, *corners, [scale] * axes),
+            [x],
+            is_composite=True,
+        )
     if kind == "norm":
         x, affine = draw.image(channels, axes, 1 << 20, 2), [draw.tensor(channels) for _ in "gb"]
         return Case("group_norm", lambda x, *each: F.silu(F.group_norm(x, 8, *each)), [x], affine)

@@ -24,6 +24,7 @@ from turns import Call, in_turns, median_ratio, seconds_of, warm_seconds_of
 import graft
 
 TOLERANCE = 1e-4
+RELAXED_TOLERANCE = 3e-2
 
 
 def error_of(actual: Any, expected: Any) -> float:
@@ -62,11 +63,17 @@ def time_network(name: str, rounds: int) -> None:
         first["Inductor"] = seconds_of(calls["Inductor"])
         calls |= peer_calls(model, inputs[0])
 
+    if name == "resnet":
+        # Only convolutions gain from it without narrower types: they may use Winograd's algorithm.
+        relaxed = graft.compile(model, fpmath="any")
+        calls["Graft, any"] = lambda: relaxed(*inputs)
+        relaxed(*inputs)
+
     calls_before = graft.statistics().region_calls
     fast(*inputs)
     print(f"\n{name}: {graft.statistics().region_calls - calls_before} region(s)")
     for side, error in print_table(calls, model(*inputs), rounds, first).items():
-        if not error <= TOLERANCE:
+        if not error <= (RELAXED_TOLERANCE if side == "Graft, any" else TOLERANCE):
             raise SystemExit(f"{name} on {side} differs from eager")
 
 

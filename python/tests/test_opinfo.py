@@ -89,7 +89,7 @@ class InterpolationRecorder(TorchFunctionMode):
 def on_graft(op, args, kwargs, constants=()):
     """The op's results, or its first alone. None if Graft leaves it to PyTorch.
 
-    The arguments at the positions `constants` are weights.
+    The arguments at the positions `constants` are weights. A `range` stands for an `arange`.
     """
     graph, mode, inputs = Graph(), FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True), []
 
@@ -106,7 +106,11 @@ def on_graft(op, args, kwargs, constants=()):
         with mode:
             return add(graph.call_function(target, args, kwargs), target(*fake_args, **fake_kwargs))
 
-    node = call(op, *tree_map_only(torch.Tensor, placeholder, (tuple(args), kwargs)))
+    args, kwargs = tree_map_only(torch.Tensor, placeholder, (tuple(args), kwargs))
+    args = tree_map_only(
+        range, lambda r: call(aten.arange.start_step, (r.start, r.stop, r.step), {}), args
+    )
+    node = call(op, args, kwargs)
     results = [node]
     if not torch.is_tensor(node.meta["val"]):
         count = len(node.meta["val"]) if TABLE[op].has_all_results else 1
@@ -141,6 +145,7 @@ def check(op, args, kwargs, constants=()):
         return
     assert graft.statistics().region_calls == calls + 1
     ran[op] += 1
+    args = tree_map_only(range, torch.tensor, args)
     expected = in_float64(op, args, kwargs, tree_leaves(op(*args, **kwargs)))
     for value, wanted in zip(actual, expected, strict=False):
         finite = wanted.double().nan_to_num(0, 0, 0).abs().max().clamp(min=1).item()
@@ -212,6 +217,13 @@ def test_overloads_that_no_sample_reaches_match_eager():
         (aten.where.ScalarOther, x > 0, ids, 9),
         (torch.ops.prims.convert_element_type.default, x, torch.bfloat16),
     ]
+    for mode in (0, 1):
+        bags = (x[:, 0], torch.randint(3, (12,)), range(0, 12, 4), False, mode, False, None, False)
+        calls += [
+            (aten._embedding_bag.default, *bags),
+            (aten._embedding_bag_forward_only.default, *bags),
+            (aten.embedding_bag.padding_idx, *bags, None),
+        ]
     packets = (aten.add, aten.sub, aten.div, aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
     for op in (*(each.Scalar for each in packets), aten.clamp_min.default, aten.clamp_max.default):
         calls += [(op, tensor, number) for tensor in (x, x.bfloat16(), ids) for number in (1, 0.5)]

@@ -176,6 +176,23 @@ def test_a_bad_index_raises_pytorchs_error(index):
     assert_close(fast(torch.tensor([3, 9]), table), table[[3, 9]].tanh())
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_bags_of_one_size_run_on_graft_and_others_are_still_right(mode):
+    table, ids = torch.randn(50, 19), torch.randint(50, (33, 3))
+
+    def even(ids, table):
+        return F.embedding_bag(ids, table, mode=mode).tanh()
+
+    def uneven(ids, table):
+        ragged = F.embedding_bag(ids.flatten(), table, torch.arange(0, 99, 4), mode=mode)
+        return torch.cat([ragged, F.embedding_bag(ids, table, mode=mode, padding_idx=-1)]).tanh()
+
+    assert "embedding_bag" not in str(graft.explain(even, ids, table))
+    assert "its bags may differ in size" in str(graft.explain(uneven, ids, table))
+    for function in (even, uneven):
+        assert_close(compiled(function)(ids, table), function(ids, table))
+
+
 def test_too_little_between_two_ops_of_pytorch_stays_there():
     def function(x):
         return x.cumsum(0).relu().cumsum(1)

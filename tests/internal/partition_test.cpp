@@ -56,7 +56,7 @@ TEST(Partitions, AStockFusionThatGraftCannotRunInFullStaysWhole) {
     g.op(Add, {y, g.input({1, 4, 4})});
     EXPECT_THAT(log_of(g), HasSubstr("backend=stock ops=ConvTranspose:0,Add:1"));
     const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-    EXPECT_EQ(partitions_of(g), "!ConvTranspose | Add");
+    EXPECT_EQ(partitions_of(g), "!ConvTranspose | !Add");
 }
 
 TEST(Partitions, PolicyDebugIsOneOpEach) {

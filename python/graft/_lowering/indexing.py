@@ -11,10 +11,15 @@ from torch.fx import Node
 
 from graft._lowering.builder import Builder, Value
 from graft._lowering.elementwise import where
+from graft._lowering.norms import reduce
 from graft._lowering.products import quantized
 from graft._lowering.table import Work, lowers, need
-from graft._nodes import FLOATS, Dim, aten, shape_of
+from graft._nodes import FLOATS, Dim, aten, is_static, maker_of, shape_of
 from graft._weights import Role
+
+BAG_REDUCTIONS = {0: "ReduceSum", 1: "ReduceMean"}
+LONGEST_BAG = 16
+"""The rows are gathered before they are added up, which PyTorch does in one pass."""
 
 
 def positions(b: Builder, length: Dim) -> Value:
@@ -99,6 +104,28 @@ def embedding(b: Builder, table: Node, indices: Node, *_: Any) -> Value:
     is_packed = b.context.options.release_weights and b.dtype in FLOATS
     values = b.weight(table, b.dtype) if is_packed else b.read(table)
     return take(b, values, 0, b.read(indices), "unsigned")
+
+
+@lowers(
+    aten._embedding_bag.default,
+    aten._embedding_bag_forward_only.default,
+    aten.embedding_bag.padding_idx,
+)
+def embedding_bag(b: Builder, table: Node, indices: Node, offsets: Node, *options: Any) -> Value:
+    """For bags of one size, as those are that come as the rows of a matrix."""
+    _scales_gradient, mode, _is_sparse, factors, has_last_offset, padding_index = options
+    need(offsets.target is aten.arange.start_step, "its bags may differ in size")
+    start, _end, size = map(b.size, offsets.args[:3])
+    bags = b.shape[0]
+    is_even = start == 0 and shape_of(indices) == (bags * size,) and not has_last_offset
+    need(is_even, "its bags may differ in size")
+    need(is_static([size]) and size <= LONGEST_BAG, "its bags are long")
+    # To the public op, -1 is the last row.
+    no_padding = None if maker_of(b.node).target is aten.embedding_bag.padding_idx else -1
+    is_plain = mode in BAG_REDUCTIONS and factors is None and padding_index == no_padding
+    need(is_plain, "it is no plain sum or mean")
+    rows = take(b, b.floats(table), 0, b.reshape(b.read(indices), (bags, size)), "unsigned")
+    return reduce(b, BAG_REDUCTIONS[mode], rows, [1], keeps_axes=False)
 
 
 @lowers(aten.index_select.default, work=Work.COPY)
