@@ -75,6 +75,7 @@ TEST(OtherAxes, SoftmaxesRunBetweenElementwiseOpsAndProducts) {
         const size_t x = g.op(Tanh, {g.input({4, 33, 9}, {1, 40, 4})});
         g.op(Add, {g.op(LogSoftmax, {x}, {{attr_t::axis, axis}}), x});
         g.op(SoftMax, {g.input({30, 5, 41})}, {{attr_t::axis, axis}});
+        g.op(SoftMax, {g.typed(dnnl_bf16, {40, 700, 3})}, {{attr_t::axis, axis}});
         g.op(SoftMax, {g.input({9000, 9})}, {{attr_t::axis, axis}});
         expect_right_every_way(g);
     }
@@ -84,6 +85,7 @@ TEST(OtherAxes, ShortSoftmaxesHoldAtExtremeValues) {
     builder_t g;
     const size_t x = g.input({3, 301});
     g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}});
+    g.op(LogSoftmax, {x}, {{attr_t::axis, int64_t{0}}});
     g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}, {attr_t::mode, "inf_as_zero"s}});
     for (const std::vector<double> &values : {extreme_values(), {-INFINITY}, {-INFINITY, 80, 1}})
         expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, values); }});

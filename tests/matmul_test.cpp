@@ -101,9 +101,17 @@ TEST(MatMul, ALongDepthWithFewRowsAndColumns) {
     for (const int64_t rows : {1, 3, 14}) {
         builder_t g;
         matmul(g, {g.input({rows, 5003}), g.input({5003, 2})});
+        matmul(g, {g.input({rows, 5003}), g.input({5003, 83})});
         matmul(g, {g.input({5003, rows}), g.constant({3, 5003})}, true, true);
         expect_right_every_way(g);
     }
+}
+
+TEST(MatMul, AShallowProductTakesWideTiles) {
+    builder_t g;
+    matmul(g, {g.input({301, 5}), g.constant({5, 601}), g.input({601})});
+    matmul(g, {g.input({1001, 32}), g.input({32, 21})});
+    expect_right_every_way(g);
 }
 
 TEST(MatMul, ManyTinyProductsShareATask) {

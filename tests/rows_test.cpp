@@ -60,7 +60,8 @@ TEST(Rows, ResultsHoldAtExtremeValues) {
             SCOPED_TRACE(testing::Message()
                          << name_of(kind) << " of " << testing::PrintToString(values));
             builder_t g;
-            const size_t x = g.input({2, 50});
+            // Four short rows take their statistics together, and the other two each their own.
+            const size_t x = g.input({6, 50});
             row_op(g, kind, x, 50);
             expect_right_every_way(
                 g, {.prepare = [&](const runner_t &runner) { runner.set(x, values); }});
@@ -69,7 +70,7 @@ TEST(Rows, ResultsHoldAtExtremeValues) {
 
 TEST(Rows, ProductAndNormsWithoutAffineParameters) {
     builder_t g;
-    const size_t x = g.input({3, 21});
+    const size_t x = g.input({23, 21});
     g.reduce(ReduceProd, x);
     g.op(LayerNorm, {x},
          {{attr_t::use_affine, false}, {attr_t::keep_stats, false}, {attr_t::epsilon, 0.5F}});

@@ -48,6 +48,9 @@ struct gemm_job_t {
 
 class gemm_t {
 public:
+    /// Up to this depth, a product takes longer to store than to compute.
+    static constexpr int64_t shallow_depth = 32;
+
     /// The fastest way for jobs of so many rows, on a B that is not packed.
     static gemm_route_t direct_route(const gemm_problem_t &problem, int64_t rows,
                                      const machine_t &machine);
@@ -60,6 +63,7 @@ public:
     /// For a packed B, in even blocks that are about so wide.
     static gemm_t blocked(const gemm_problem_t &problem, int64_t nc, const machine_t &machine);
 
+    gemm_route_t route() const { return route_; }
     const simd::dot_t &dot() const { return *dot_; }
     /// Of a packed B.
     const panel_layout_t &layout() const { return layout_; }

@@ -139,6 +139,7 @@ void gemm_t::block_floats(int64_t rows, const machine_t &machine) {
     // The block is in L2 twice: as it came, and packed.
     if (!is_packed && b_.col_stride == 1)
         return take(machine.l2_block_floats() / 2 / long_run * dot_->kr, long_run);
+    if (b_.depth <= shallow_depth) return take(b_.depth, long_run);
     // Few rows wait for memory, and start sooner after a shorter first block.
     if (rows <= few_rows) return take(usual_kc(machine) * 2 / 3, usual_nc);
     // A is staged anew for each block, so one that is short for its room is twice as wide.

@@ -1,5 +1,6 @@
 // The compile half of matmul_kernel_t.
 #include <algorithm>
+#include <bit>
 
 #include "graph/shapes.hpp"
 #include "kernels/matmul/epilogue.hpp"
@@ -185,6 +186,14 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
         work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }
     work.best_cols = variant.gemms[0].block_cols();
+    // Its tiles stay in L1 on their way to the result.
+    if (depth_ <= gemm_t::shallow_depth)
+        work.most_rows = std::max(machine.l1_floats() * 3 / 4 / work.best_cols, 2 * mr);
+    // Parts of short rows would make broken streams, so those are shared out along K.
+    constexpr int64_t short_row = 512;
+    if (variant.gemms[0].route() == gemm_route_t::rows_in_place && may_split_k &&
+        cols_ <= std::min(short_row, work.best_cols) && depth_ >= machine.cores * short_row)
+        work.col_unit = std::max<int64_t>(work.col_unit, std::bit_ceil<uint64_t>(cols_));
     machine_t own_share = machine;
     if (problem_->sibling) own_share.cores = problem_->sibling->cores;
     variant.tiling = tiling_t(work, own_share);

@@ -23,7 +23,8 @@ class tiling_search_t {
 public:
     tiling_search_t(const product_work_t &work, const machine_t &machine) : work_(work) {
         // Each block of rows reads all of B again, but its tile of C has to stay in L2 beside B.
-        const int64_t max_rows = machine.l2_block_floats() * 3 / 8 / usual_nc;
+        const int64_t max_rows =
+            std::min(machine.l2_block_floats() * 3 / 8 / usual_nc, work.most_rows);
         largest_ = {.rows = std::min(work.rows, even_block(work.rows, max_rows, mr)),
                     .cols = cols_for(ceil_div(work.cols, work.best_cols)),
                     .depth = work.depth};

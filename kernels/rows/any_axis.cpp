@@ -3,6 +3,7 @@
 #include "graph/op_classes.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/rows/column_reduction.hpp"
+#include "kernels/rows/column_softmax.hpp"
 #include "kernels/rows/rows_kernel.hpp"
 
 namespace graft {
@@ -98,7 +99,8 @@ bool has_tiles(const tensor_t &rows, const machine_t &machine) {
     return false;
 }
 
-/// In four passes, each with its vectors along the axes that stay.
+/// For an axis that is too long for anything else. In four passes, each with its vectors along the
+/// axes that stay.
 refusal_t emit_spelled_softmax(context_t &context, kernel_list_t &kernels, int node, int64_t axis) {
     // Copies, since a new temporary moves the context's tensors.
     const tensor_t source = context.input(node, 0);
@@ -132,7 +134,7 @@ refusal_t emit_spelled_softmax(context_t &context, kernel_list_t &kernels, int n
     return refusal ? refusal : emit<rows_kernel_t>(context, kernels, "rows", shares);
 }
 
-/// A row program transposes its blocks on the way in and out, which pays for rows of some length.
+/// By columns if it can be. Otherwise a row program transposes its blocks on the way in and out.
 refusal_t emit_softmax(context_t &context, kernel_list_t &kernels, int node) {
     constexpr int64_t least_row = 16;
     const op_t &op = context.op(node);
@@ -142,8 +144,11 @@ refusal_t emit_softmax(context_t &context, kernel_list_t &kernels, int node) {
     const tensor_t rows = source.transposed(order);
     const bool inf_as_zero =
         op.kind == ops::SoftMax && op.get<std::string>(attr_t::mode) == "inf_as_zero";
-    if (!inf_as_zero && (rows.dim(-1) < least_row || !has_tiles(rows, context.machine)))
-        return emit_spelled_softmax(context, kernels, node, axis);
+    if (!inf_as_zero && (rows.dim(-1) < least_row || rows.stride(-1) != 1)) {
+        if (emit_column_softmax(context, kernels, node, axis) == nullptr) return nullptr;
+        if (!has_tiles(rows, context.machine))
+            return emit_spelled_softmax(context, kernels, node, axis);
+    }
 
     program_builder_t builder(context.machine);
     builder.store(builder.apply(find_definition(op.kind)->function.name, {builder.load(rows)},

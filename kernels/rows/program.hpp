@@ -26,8 +26,8 @@ public:
     int64_t cols() const { return cols_; }
     /// A range of columns for `run` starts at a multiple of this.
     int64_t col_unit() const { return col_unit_; }
-    /// A range of rows begins and ends at multiples of this.
-    int64_t row_unit() const { return interleaved_; }
+    /// A range of rows is cut at multiples of this, which also keeps transposed blocks full.
+    int64_t row_unit() const { return row_unit_; }
     /// Whether a range of columns has to begin on a block of a rounded source, even on tiles.
     bool stores_blocks() const { return stores_blocks_; }
     int64_t scratch_bytes() const;
@@ -135,6 +135,7 @@ private:
     bool whole_rows_ = false;
     bool can_share_rows_ = false;
     bool stores_blocks_ = false;
+    int64_t row_unit_ = 1;
     int64_t col_unit_ = 1;
     int64_t block_cols_ = 1;
     int64_t block_floats_ = 1;

@@ -42,6 +42,9 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
                   program_.cols_ < short_row && program_.inner_rows_ >= short_row;
     choose_block();
     program_.col_unit_ = program_.whole_rows_ ? program_.cols_ : program_.block_cols_;
+    const int64_t block_rows =
+        std::min(program_.block_floats_ / program_.block_cols_, program_.inner_rows_);
+    program_.row_unit_ = program_.interleaved_ * (transposes() ? block_rows : 1);
     fuse_terms(terms_, stored_terms, walk == walk_t::tiles);
 
     program_.locations_.resize(terms_.size());

@@ -50,11 +50,7 @@ void rows_kernel_t::share_out_blocks(double cycles, int workers) {
     const int64_t cols = program_.cols();
     const int64_t wanted_tasks = tasks_for(workers);
 
-    // Whole groups of rows keep the blocks of a transposing copy full.
-    constexpr int64_t row_group = 8;
-    const bool has_many_rows = rows >= 2 * row_group * wanted_tasks;
-    task_rows_ = round_up(ceil_div(rows, wanted_tasks),
-                          (has_many_rows ? row_group : 1) * program_.row_unit());
+    task_rows_ = round_up(ceil_div(rows, wanted_tasks), program_.row_unit());
     const int64_t row_tasks = ceil_div(rows, task_rows_);
 
     const int64_t wanted_per_row = std::max<int64_t>(wanted_tasks / row_tasks, 1);

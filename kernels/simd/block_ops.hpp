@@ -84,6 +84,10 @@ struct operation_t {
     const reducer_t *reducer = nullptr; ///< Set if it yields one value for each row.
 };
 
+/// Down each column of a block, in place. Its rows have room for whole vectors.
+using column_softmax_t = void (*)(float *block, int64_t stride, int64_t rows, int64_t cols);
+column_softmax_t column_softmax(bool is_log);
+
 std::span<const operation_t> elementwise_operations();
 std::span<const operation_t> row_operations();
 

@@ -17,6 +17,12 @@ namespace graft::simd::HWY_NAMESPACE {
 template <class From, class To>
 void copy_scattered(const From *from, int64_t from_row, int64_t from_col, To *to, int64_t to_row,
                     int64_t to_col, int64_t rows, int64_t cols) {
+    // Short rows would be all loop overhead, so the longer side makes the inner loop.
+    if (cols < lanes && rows > cols) {
+        std::swap(rows, cols);
+        std::swap(from_row, from_col);
+        std::swap(to_row, to_col);
+    }
     From gathered[lanes] = {};
     To converted[lanes];
     for (int64_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
@@ -48,31 +54,41 @@ HWY_INLINE hn::Vec<D> load_blocks(D floats, const T *from, int64_t step) {
     }
 }
 
-/// to[row][col] = from[col][row]. Loads do the part of the transposition that crosses 128 bits.
-template <class From, class To>
-void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
-                     int64_t cols) {
-    // The longer side makes the inner loop.
-    if (rows < 4 || cols < lanes)
-        return rows > cols ? copy_scattered(from, from_stride, 1, to, 1, to_stride, cols, rows)
-                           : copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+/// In blocks of four rows and `Width` columns, of which there is at least one. Loads do the part of
+/// the transposition that crosses 128 bits.
+template <int64_t Width, class From, class To>
+HWY_INLINE void transpose_in_blocks(const From *from, int64_t from_stride, To *to,
+                                    int64_t to_stride, int64_t rows, int64_t cols) {
     const auto copy_block = [=](const From *corner, To *to_corner) GRAFT_LAMBDA {
         vector_t block[4];
         GRAFT_UNROLLED(i, 4)
-            block[i] = load_blocks(f32s, corner + i * from_stride, 4 * from_stride);
+            block[i] =
+                load_blocks(f32s, corner + i * from_stride, Width == lanes ? 4 * from_stride : 0);
         transpose_blocks(block);
         GRAFT_UNROLLED(i, 4)
-            store(block[i], to_corner + i * to_stride);
+            store_up_to(block[i], to_corner + i * to_stride, Width);
     };
     // A last block that would be ragged overlaps the one before it.
-    for (int64_t next_col = 0; next_col < cols; next_col += lanes) {
-        const int64_t col = std::min(next_col, cols - lanes);
+    for (int64_t next_col = 0; next_col < cols; next_col += Width) {
+        const int64_t col = std::min(next_col, cols - Width);
         const From *corner = from + col * from_stride;
         const From *const last = corner + rows - 4;
         for (To *to_corner = to + col; corner < last; corner += 4, to_corner += 4 * to_stride)
             copy_block(corner, to_corner);
         copy_block(last, to + col + (rows - 4) * to_stride);
     }
+}
+
+/// to[row][col] = from[col][row]
+template <class From, class To>
+void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
+                     int64_t cols) {
+    if (rows < 4 || cols < 4)
+        copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
+    else if (cols < lanes)
+        transpose_in_blocks<4>(from, from_stride, to, to_stride, rows, cols);
+    else
+        transpose_in_blocks<lanes>(from, from_stride, to, to_stride, rows, cols);
 }
 
 } // namespace graft::simd::HWY_NAMESPACE

@@ -11,6 +11,7 @@ from unittest import mock
 
 from graft import _native
 
+UNKNOWN = -(1 << 63)
 HEADINGS = "workload\tmode\tlimit\tshare\tspeed_up\n"
 ATTRIBUTE_TYPES = {bool: "bool", int: "s64", float: "f32", str: "string", list: "s64[]"}
 
@@ -42,8 +43,8 @@ def tensor_of(number: int, layout: _native.Layout) -> dict[str, Any]:
     return {
         "id": number,
         "dtype": layout.type,
-        "shape": layout.dims,
-        "stride": layout.strides or [-1] * len(layout.dims or ()),
+        "shape": [UNKNOWN if dim < 0 else dim for dim in layout.dims or ()],
+        "stride": layout.strides or [UNKNOWN] * len(layout.dims or ()),
         "layout_type": "undef" if layout.strides is None else "strided",
         "property_type": "constant" if layout.is_constant else "undef",
     }
@@ -60,6 +61,8 @@ def node_of(number: int, op: _native.Op, tensors: list[dict[str, Any]]) -> dict[
                 "value": int(value) if isinstance(value, bool) else value,
             }
             for name, value in op.attributes.items()
+            # Stock's lacks them, and those of PyTorch's are ones.
+            if (op.kind, name) != ("AvgPool", "dilations")
         },
         "inputs": [tensors[each] for each in op.inputs],
         "outputs": [tensors[op.output]],

@@ -127,6 +127,7 @@ def main() -> None:
     graphs = {row.number: files[0] for row, files in ran if files}
     if arguments.graft and graphs:
         stock = times_beside_stock(arguments.graft, graphs, arguments.seconds)
+        print(f"{len(ran) - len(stock)} do not run on stock")
         for row, _ in ran:
             if row.number in stock:
                 seconds, ratio = stock[row.number]
