@@ -63,8 +63,10 @@ TEST(Views, ManyTinyMatricesAndLongThinOnesAreTransposed) {
     builder_t g;
     g.op(Reorder, {g.input({2, 3001, 6, 3}, {60000, 18, 1, 6})});
     g.op(Add, {g.input({3001, 4, 5}), g.input({3001, 4, 5}, {20, 1, 4})});
-    for (const int64_t rows : {2, 3, 7})
+    for (const int64_t rows : {2, 3, 7}) {
         g.op(Add, {g.input({rows, 5003}), g.input({rows, 5003}, {1, rows})});
+        g.op(Add, {g.input({5003, rows}), g.input({5003, rows}, {1, 5003})});
+    }
     expect_right_every_way(g);
 }
 

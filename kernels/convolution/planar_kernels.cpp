@@ -15,7 +15,7 @@ double cycles_across_channels(const tensor_t &source, const tensor_t &result, in
     // With the write and the read of its temporary.
     constexpr double cycles_to_transpose = 2;
     constexpr double cycles_to_move = 0.3;
-    // To find a tap's address.
+    // To find a tap's address, in a table or not.
     constexpr double cycles_per_tap = 1.5;
     const auto cycles_to_access = [&](const tensor_t &image) {
         const bool is_reordered = image.stride(-1) != 1 && image.dim(-1) > 1;

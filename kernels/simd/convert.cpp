@@ -80,7 +80,7 @@ void load_matrix(const transfer_t &job) {
         copy_rows(from, row_stride, floats, floats_stride, rows, cols);
     else if (col_stride == 0 && cols > 1)
         load_spread(from, row_stride, floats, floats_stride, rows, cols);
-    else if (col_stride == 2 && (row_stride != 1 || rows < 4) && cols > lanes)
+    else if (col_stride == 2 && (row_stride != 1 || rows == 1) && cols > lanes)
         load_alternate(from, row_stride, floats, floats_stride, rows, cols);
     else if (row_stride == 1)
         copy_transposed(from, col_stride, floats, floats_stride, rows, cols);

@@ -106,20 +106,6 @@ void map_block(const operands_t &operands, const block_t *blocks, int64_t rows, 
     const parameters_t parameters{operands.a, operands.b};
     const auto function = [parameters](auto... x)
                               GRAFT_LAMBDA { return Function()(parameters, x...); };
-    if (cols < batch * lanes) {
-        // Setting up each of such short rows would take longer than its work.
-        for (int64_t col = 0; col < cols; col += lanes) {
-            const int64_t count = cols - col;
-            const auto value_of = [&](const block_t &input, int64_t row) GRAFT_LAMBDA {
-                return input.narrow ? splat(*input.row(row))
-                                    : load_up_to(input.row(row) + col, count);
-            };
-            for (int64_t row = 0; row < rows; ++row)
-                store_up_to(function(value_of(inputs[Input], row)...), result.row(row) + col,
-                            count);
-        }
-        return;
-    }
     HWY_ALIGN float copies[sizeof...(Input)][batch * lanes];
     for (int64_t row = 0; row < rows; ++row)
         map_row(result.row(row), cols, {operands, blocks, row}, function,

@@ -220,8 +220,22 @@ HWY_INLINE bool normalize_short_rows(const operands_t &operands, const block_t *
     for (int64_t i = 0; i < count / quad; ++i)
         scale_quad<Centered>(rows_of(i), cols, operands.a, norms[i]);
     if (std::ranges::any_of(norms, &quad_norm_t::needs_f64)) return false;
-    for (int64_t i = 0; i < count / quad; ++i)
-        normalize_quad<Centered>(operands, blocks, first + i * quad, cols, norms[i]);
+    for (int64_t i = 0; i < count / quad; ++i) {
+        const quad_norm_t &norm = norms[i];
+        if (cols < batch * lanes) {
+            normalize_quad<Centered>(operands, blocks, first + i * quad, cols, norm);
+            continue;
+        }
+        // Rows of several lines are stored faster one after the other.
+        for (int64_t row = 0; row < quad; ++row)
+            normalize_row<Centered>(
+                operands, blocks, first + i * quad + row, cols,
+                {.center = norm.center[row],
+                 .offset = norm.offset[row],
+                 .scale = norm.scale[row],
+                 .statistics = {norm.center[row] + norm.offset[row], norm.variance[row]},
+                 .needs_f64 = false});
+    }
     return true;
 }
 

@@ -23,15 +23,16 @@ void copy_scattered(const From *from, int64_t from_row, int64_t from_col, To *to
         std::swap(from_row, from_col);
         std::swap(to_row, to_col);
     }
-    From gathered[lanes] = {};
-    To converted[lanes];
     for (int64_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
-        for (int64_t col = 0; col < cols; col += lanes) {
-            const int64_t count = std::min(lanes, cols - col);
-            if constexpr (std::is_same_v<From, To>) {
-                for (int64_t lane = col; lane < col + count; ++lane)
-                    to[lane * to_col] = from[lane * from_col];
-            } else {
+        if constexpr (std::is_same_v<From, To>) {
+#pragma GCC unroll 4
+            for (int64_t col = 0; col < cols; ++col)
+                to[col * to_col] = from[col * from_col];
+        } else {
+            From gathered[lanes] = {};
+            To converted[lanes];
+            for (int64_t col = 0; col < cols; col += lanes) {
+                const int64_t count = std::min(lanes, cols - col);
                 for (int64_t lane = 0; lane < count; ++lane)
                     gathered[lane] = from[(col + lane) * from_col];
                 store(load(gathered), converted);
@@ -79,10 +80,48 @@ HWY_INLINE void transpose_in_blocks(const From *from, int64_t from_stride, To *t
     }
 }
 
+/// Two or three planes, each of at least a vector, become gapless pixels.
+HWY_INLINE void interleave(const float *planes, int64_t stride, int64_t channels, float *pixels,
+                           int64_t count) {
+    for (int64_t next = 0; next < count; next += lanes) {
+        const int64_t at = std::min(next, count - lanes);
+        const vector_t first = load(planes + at);
+        const vector_t second = load(planes + stride + at);
+        if (channels == 2)
+            hn::StoreInterleaved2(first, second, f32s, pixels + 2 * at);
+        else
+            hn::StoreInterleaved3(first, second, load(planes + 2 * stride + at), f32s,
+                                  pixels + 3 * at);
+    }
+}
+
+/// The other way.
+HWY_INLINE void deinterleave(const float *pixels, int64_t channels, float *planes, int64_t stride,
+                             int64_t count) {
+    for (int64_t next = 0; next < count; next += lanes) {
+        const int64_t at = std::min(next, count - lanes);
+        vector_t values[3];
+        if (channels == 2) {
+            hn::LoadInterleaved2(f32s, pixels + 2 * at, values[0], values[1]);
+        } else {
+            hn::LoadInterleaved3(f32s, pixels + 3 * at, values[0], values[1], values[2]);
+            store(values[2], planes + 2 * stride + at);
+        }
+        store(values[0], planes + at);
+        store(values[1], planes + stride + at);
+    }
+}
+
 /// to[row][col] = from[col][row]
 template <class From, class To>
 void copy_transposed(const From *from, int64_t from_stride, To *to, int64_t to_stride, int64_t rows,
                      int64_t cols) {
+    if constexpr (std::is_same_v<From, To>) {
+        if ((cols == 2 || cols == 3) && to_stride == cols && rows >= lanes)
+            return interleave(from, from_stride, cols, to, rows);
+        if ((rows == 2 || rows == 3) && from_stride == rows && cols >= lanes)
+            return deinterleave(from, rows, to, to_stride, cols);
+    }
     if (rows < 4 || cols < 4)
         copy_scattered(from, 1, from_stride, to, to_stride, 1, rows, cols);
     else if (cols < lanes)
