@@ -14,8 +14,9 @@ bool has_shape_in_a_tensor(const op_t &op) {
 }
 
 /// Whether the pattern `any_axis` takes an op that does not run along the last axis alone.
-bool runs_along_any_axis(const op_t &op) {
-    if (ops::softmaxes.has(op.kind)) return op.outputs.size() == 1;
+bool runs_along_any_axis(const graph_t &graph, const op_t &op) {
+    // Stock's softmax is about as fast. Its reductions are often a hundred times slower.
+    if (ops::softmaxes.has(op.kind)) return op.outputs.size() == 1 && !graph.settings.has_stock;
     return ops::reductions.has(op.kind) && op.inputs.size() == 1 && op.has(attr_t::axes) &&
            !op.get<integers_t>(attr_t::axes).empty();
 }
@@ -54,7 +55,7 @@ refusal_t why_unsupported(const graph_t &graph, int index,
     if (!definition->knows_attributes(op)) return "it has an attribute that Graft does not know";
 
     if (ops::along_rows.has(op.kind) && !runs_along_last_axis(op, facts_of(node.inputs[0]).rank) &&
-        (graph.settings.has_stock || !runs_along_any_axis(op)))
+        !runs_along_any_axis(graph, op))
         return "it does not run along the last axis alone";
     if (has_shape_in_a_tensor(op)) return "the shape of its result comes in a tensor";
     if (op.kind == ops::AvgPool && !op.get<bool>(attr_t::exclude_pad) &&

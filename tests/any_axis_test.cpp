@@ -50,7 +50,6 @@ TEST(OtherAxes, ColumnsAreReducedWhereTheyLie) {
         }
         builder_t g;
         g.op(ReduceMin, {g.input(shape, strides)}, {{attr_t::axes, axes}});
-        const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
         EXPECT_THAT(kernels_of(g), HasSubstr("column_reduction"));
     }
 }
@@ -87,7 +86,7 @@ TEST(OtherAxes, ShortSoftmaxesHoldAtExtremeValues) {
     g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}});
     g.op(LogSoftmax, {x}, {{attr_t::axis, int64_t{0}}});
     g.op(SoftMax, {x}, {{attr_t::axis, int64_t{0}}, {attr_t::mode, "inf_as_zero"s}});
-    for (const std::vector<double> &values : {extreme_values(), {-INFINITY}, {-INFINITY, 80, 1}})
+    for (const std::vector<double> &values : {extreme_values(), {-HUGE_VAL}, {-HUGE_VAL, 80, 1}})
         expect_right_every_way(g, {[&](const runner_t &own) { own.set(x, values); }});
 }
 

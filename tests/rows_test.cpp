@@ -135,7 +135,7 @@ TEST(Rows, SumOverAllAxesHasRankZeroAndNoOtherShape) {
     }
 }
 
-TEST(Rows, OtherAxesStayWithStock) {
+TEST(Rows, ASoftmaxAlongAnotherAxisStaysWithStock) {
     builder_t g;
     g.op(SoftMax, {g.input({2, 5, 7})});
     EXPECT_THAT(log_of(g), testing::AllOf(HasSubstr("does not run along the last axis alone"),

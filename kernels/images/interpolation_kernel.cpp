@@ -218,8 +218,7 @@ private:
         for (int64_t line = 0; line < lines.size; ++line, job.result += tile.stride) {
             job.source = line_at(frame, at, 0, corner, inputs.size, scratch);
             resamplers_.resample_line(job);
-            for (size_t axis = at.size(); axis-- > 0 && ++at[axis] == axes_[axis].outputs;)
-                at[axis] = 0;
+            advance(at);
         }
         if (direct_result_) return;
 
@@ -228,6 +227,14 @@ private:
         const range_t pixels = {lines.begin * width_ + outputs.begin, lines.size * outputs.size};
         epilogue_.run(frame, workspace, pixels, {0, channels_},
                       std::array{tile_t{tile.data, channels_}});
+    }
+
+    /// To the next line.
+    void advance(dims_t &at) const {
+        for (int64_t axis = std::ssize(at) - 1; axis >= 0; --axis) {
+            if (++at[axis] < axes_[axis].outputs) return;
+            at[axis] = 0;
+        }
     }
 
     /// The source, from `offset` on, interpolated at `at` along the axes from `axis` on. That is a

@@ -193,7 +193,8 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
     constexpr int64_t short_row = 512;
     if (variant.gemms[0].route() == gemm_route_t::rows_in_place && may_split_k &&
         cols_ <= std::min(short_row, work.best_cols) && depth_ >= machine.cores * short_row)
-        work.col_unit = std::max<int64_t>(work.col_unit, std::bit_ceil<uint64_t>(cols_));
+        work.col_unit =
+            std::max(work.col_unit, static_cast<int64_t>(std::bit_ceil<uint64_t>(cols_)));
     machine_t own_share = machine;
     if (problem_->sibling) own_share.cores = problem_->sibling->cores;
     variant.tiling = tiling_t(work, own_share);

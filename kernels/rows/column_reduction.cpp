@@ -61,7 +61,7 @@ std::optional<matrices_t> matrices_of(const axes_reduction_t &problem) {
     // Fewer elements than this do not pay for the set-up of a matrix, or of a row.
     constexpr int64_t least_matrix = 256;
     constexpr int64_t least_row = 32;
-    const matrices_t along_fastest = matrices_along(problem, kept, reduced, std::ssize(kept) - 1);
+    matrices_t along_fastest = matrices_along(problem, kept, reduced, std::ssize(kept) - 1);
     const int64_t rows = along_fastest.rows;
     const bool is_large = rows * along_fastest.source.dim(-1) >= least_matrix;
     if (!keeps_fastest && rows >= least_row) return std::nullopt;
@@ -73,7 +73,7 @@ std::optional<matrices_t> matrices_of(const axes_reduction_t &problem) {
         return along_fastest;
     const auto longest =
         std::ranges::max_element(kept, {}, [&](int64_t axis) { return dims[axis]; });
-    const matrices_t along_longest = matrices_along(problem, kept, reduced, longest - kept.begin());
+    matrices_t along_longest = matrices_along(problem, kept, reduced, longest - kept.begin());
     if (rows * along_longest.source.dim(-1) >= least_matrix) return along_longest;
     return keeps_fastest ? std::optional(along_fastest) : std::nullopt;
 }

@@ -174,7 +174,7 @@ HWY_INLINE void store(vector_t value, T *to) {
 
 /// Stores fewer elements than the vector has, in halves, quarters and so on.
 template <class D>
-HWY_INLINE void store_pieces(D tag, hn::Vec<D> value, hn::TFromD<D> *to, int64_t count) {
+HWY_INLINE void store_pieces(D /*tag*/, hn::Vec<D> value, hn::TFromD<D> *to, int64_t count) {
     if constexpr (hn::MaxLanes(D()) > 1) {
         const hn::Half<D> half;
         constexpr auto half_lanes = static_cast<int64_t>(hn::MaxLanes(half));

@@ -94,9 +94,8 @@ def report(rows: list[Row], worst: int) -> None:
             print(f"{family:16} {summary(own)}")
     print(f"{'all':16} {summary(lowest)}\n")
     for row in sorted(lowest)[:worst][::-1]:
-        print(
-            f"{row.ratio:5.2f}x {row.peer} {1e3 * row.peer_seconds:7.2f} ms {row.number:4} {row.description}"
-        )
+        peer = f"{row.peer} {1e3 * row.peer_seconds:7.2f} ms"
+        print(f"{row.ratio:5.2f}x {peer} {row.number:4} {row.description}")
 
 
 @torch.no_grad()
@@ -120,9 +119,7 @@ def main() -> None:
             results.append(measure(family, number, arguments.seed, arguments.seconds))
     ran = [each for each in results if each is not None]
     rows = [row for row, _ in ran if row.peer_seconds >= LEAST_SECONDS]
-    print(
-        f"{len(results) - len(ran)} stay in PyTorch, and {len(ran) - len(rows)} are too short for it"
-    )
+    print(f"{len(results) - len(ran)} stay in PyTorch, and {len(ran) - len(rows)} are too short")
 
     graphs = {row.number: files[0] for row, files in ran if files}
     if arguments.graft and graphs:
