@@ -33,8 +33,8 @@ dims_t outputs_last(const op_t &op, int64_t rank);
 
 /// Takes the op's own dims, and no weights for pooling. Fails with `invalid_shape`.
 window_t window_of(const op_t &op, const dims_t &source, const dims_t &weights = {});
-/// Its axes work the other way: input `i` adds to the outputs `i * stride - pad_begin + k *
-/// dilation`.
+/// Its axes work the other way: tap k adds input i to the output
+/// `i * stride - pad_begin + k * dilation`.
 window_t window_of_transposed(const op_t &op, const dims_t &source, const dims_t &weights);
 dims_t windowed_shape(const op_t &op, const dims_t &source, const dims_t &weights = {});
 

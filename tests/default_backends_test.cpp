@@ -194,6 +194,13 @@ TEST_F(DefaultBackends, SixteenBitProductsWithAResidual) {
         }
 }
 
+TEST_F(DefaultBackends, ATransposedConvolutionInBf16) {
+    builder_t g;
+    g.windowed(ConvTranspose, {g.typed(dnnl_bf16, {1, 5, 8}), g.typed(dnnl_bf16, {4, 8, 8})}, 1,
+               {{attr_t::strides, shape_t{2}}, {attr_t::dilations, shape_t{1}}});
+    expect_right_result(g);
+}
+
 TEST_F(DefaultBackends, ProductsThatMayRoundToBf16) {
     for (const layer_t &layer : layers()) {
         SCOPED_TRACE(layer.name);

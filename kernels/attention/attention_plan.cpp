@@ -144,9 +144,7 @@ dims_t attention_kernel_t::arrange_rows() {
 /// scores, and storing the results.
 refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
     const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
-        program_builder_t builder(context.machine);
-        builder.store(builder.tile(0, tensor.dims), tensor);
-        return builder.build(program, tensor.dims, order);
+        return build_tile_store(program, tensor, order, context.machine);
     };
     const auto scaled = [&](program_builder_t &builder, program_builder_t::term_t term) {
         if (problem_->scaling == no_node) return term;

@@ -16,7 +16,7 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     : source_type_(source), group_inputs_(filter.inputs()),
       group_outputs_(filter.outputs() / filter.groups), first_k_(first_tap * group_inputs_),
       depth_(window.taps() * group_inputs_), window_(window),
-      microkernels_(simd::convolution_microkernels(source)) {
+      depthwise_(simd::depthwise_microkernel(source)) {
     if (filter.is_depthwise()) form_ = form_t::depthwise;
     if (filter.has_narrow_groups()) form_ = form_t::narrow_groups;
 
@@ -114,7 +114,7 @@ void convolver_t::run_depthwise(const image_t &image, range_t pixels, range_t co
         auto next = rows.begin();
         for_each_window_row(window_, own_channels, bytes_of(source_type_, 1), line,
                             [&](const std::byte *row) { *next++ = row; });
-        microkernels_.depthwise(job, finish.from(done, 0));
+        depthwise_(job, finish.from(done, 0));
     }
 }
 

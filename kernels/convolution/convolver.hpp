@@ -5,6 +5,7 @@
 #include "kernels/convolution/window_table.hpp"
 #include "kernels/matmul/gemm.hpp"
 #include "kernels/matmul/tiling.hpp"
+#include "kernels/simd/depthwise.hpp"
 
 namespace graft {
 
@@ -49,7 +50,8 @@ private:
     window_t window_;
     window_table_t table_; ///< A depthwise filter has no use for it.
     gemm_t gemm_;
-    simd::convolution_microkernels_t microkernels_{};
+    simd::convolution_microkernels_t microkernels_ = simd::convolution_microkernels();
+    simd::depthwise_microkernel_t depthwise_ = nullptr;
 };
 
 } // namespace graft

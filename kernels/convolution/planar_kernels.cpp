@@ -124,10 +124,8 @@ public:
 
 private:
     refusal_t compile_impl(const context_t &context) override {
-        program_builder_t builder(context.machine);
-        builder.store(builder.tile(0, result_.dims), result_);
         if (const refusal_t refusal =
-                builder.build(store_, result_.dims, channels_first(result_.rank())))
+                build_tile_store(store_, result_, channels_first(result_.rank()), context.machine))
             return refusal;
         will_read(source_);
         will_write(result_);

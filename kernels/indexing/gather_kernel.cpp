@@ -9,6 +9,14 @@
 namespace graft {
 namespace {
 
+struct gather_t {
+    tensor_t source;
+    tensor_t indices;
+    tensor_t result;
+    int64_t axis;
+    bool is_signed = false; ///< A negative index counts from the end, and is no error.
+};
+
 /// Walks the result. Along the axes of the indices the source stands still, and each index moves it
 /// along the gathered axis.
 class gather_kernel_t final : public kernel_base_t {
@@ -87,20 +95,17 @@ private:
 
 } // namespace
 
-refusal_t emit_gather(const context_t &context, kernel_list_t &kernels, const gather_t &problem) {
-    return emit<gather_kernel_t>(context, kernels, problem);
-}
-
 refusal_t lower_gather(context_t &context, const match_t &match, kernel_list_t &kernels) {
     const int node = match.nodes[0];
     const op_t &op = context.op(node);
     const tensor_t &source = context.input(node, 0);
-    return emit_gather(context, kernels,
-                       {.source = source,
-                        .indices = context.input(node, 1),
-                        .result = context.output(node),
-                        .axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank()),
-                        .is_signed = op.get<std::string>(attr_t::mode) == "signed"});
+    return emit<gather_kernel_t>(
+        context, kernels,
+        gather_t{.source = source,
+                 .indices = context.input(node, 1),
+                 .result = context.output(node),
+                 .axis = resolve_axis(op, op.get<int64_t>(attr_t::axis), source.rank()),
+                 .is_signed = op.get<std::string>(attr_t::mode) == "signed"});
 }
 
 } // namespace graft

@@ -114,10 +114,8 @@ private:
         row_dims_.assign(source.dims.begin(), source.dims.end() - 1);
         row_strides_.assign(source.strides.begin(), source.strides.end() - 1);
         merge_axes(row_dims_, std::array{&row_strides_});
-        program_builder_t storer(context.machine);
-        storer.store(storer.tile(0, result.dims), result);
         if (const refusal_t refusal =
-                storer.build(store_, result.dims, identity_order(result.rank())))
+                build_tile_store(store_, result, identity_order(result.rank()), context.machine))
             return refusal;
         will_read(source);
         will_write(result);

@@ -17,10 +17,8 @@ public:
 
 private:
     refusal_t compile_impl(const context_t &context) override {
-        program_builder_t storer(context.machine);
-        storer.store(storer.tile(0, result_.dims), result_);
         if (const refusal_t refusal =
-                storer.build(store_, result_.dims, identity_order(result_.rank())))
+                build_tile_store(store_, result_, identity_order(result_.rank()), context.machine))
             return refusal;
         will_read(source_);
         will_write(result_);

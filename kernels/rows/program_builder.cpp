@@ -128,4 +128,11 @@ refusal_t program_builder_t::build(row_program_t &program, const dims_t &dims,
         .assemble(dims, order, program_assembler_t::walk_t::tiles);
 }
 
+refusal_t build_tile_store(row_program_t &program, const tensor_t &tensor, const dims_t &order,
+                           const machine_t &machine) {
+    program_builder_t builder(machine);
+    builder.store(builder.tile(0, tensor.dims), tensor);
+    return builder.build(program, tensor.dims, order);
+}
+
 } // namespace graft

@@ -77,4 +77,8 @@ private:
     terms_t terms_;
 };
 
+/// A program on tiles that just stores them in the tensor. `order` is as for `build`.
+refusal_t build_tile_store(row_program_t &program, const tensor_t &tensor, const dims_t &order,
+                           const machine_t &machine);
+
 } // namespace graft

@@ -1,9 +1,6 @@
-// The innermost loops of direct convolution.
+// The innermost loops of direct convolution, where an output sums over several channels.
 #pragma once
 
-#include <span>
-
-#include "base/window_axis.hpp"
 #include "kernels/simd/finish.hpp"
 #include "kernels/simd/narrow_finish.hpp"
 #include "kernels/simd/source_forms.hpp"
@@ -22,30 +19,14 @@ struct narrow_groups_t {
     range_t cols; ///< Output channels, counted through all groups.
 };
 
-/// Some pixels of one line of the result, with a filter for each channel. Taps that lie in the
-/// padding are left out.
-struct depthwise_t {
-    /// For each row of the window, the source's row at the first channel, or null outside it.
-    std::span<const std::byte *const> rows;
-    int64_t pixel_stride;
-    window_axis_t width;
-    tensor_scale_t codes; ///< If the source is codes.
-    const float *weights; ///< Panels with a row for each tap.
-    int64_t panel_stride;
-    range_t outputs; ///< Along the width.
-    int64_t channels;
-};
-
 struct convolution_microkernels_t {
     /// One block of a product with f32 panels. The first starts from the bias and the last is
     /// finished, so the product's C only carries the sums in between. Its A is not used.
     void (*gathered)(const product_t &, const gathered_t &, const finish_t &, bool is_last);
-    void (*depthwise)(const depthwise_t &, const finish_t &);
     /// A run is a tap, with all the input channels.
     void (*narrow_groups)(const narrow_groups_t &, const gathered_t &, const finish_t &);
 };
 
-/// Only the depthwise one reads a source in bf16, s8 or u8.
-convolution_microkernels_t convolution_microkernels(dnnl_data_type_t source);
+convolution_microkernels_t convolution_microkernels();
 
 } // namespace graft::simd
