@@ -16,7 +16,8 @@ struct literal_t {
     std::shared_ptr<const void> data;
 };
 
-/// A value that products read in rounded blocks. A row program that computes it stores it so too.
+/// A value that products read in rounded blocks, or in bf16. A row program that computes it stores
+/// it so too.
 struct rounded_source_t {
     int value;
     simd::source_form_t form;

@@ -347,8 +347,8 @@ TEST(Blocks, APlainChainKeepsItsPartitionsAndAResidualBlockIsOne) {
     for (const bool projects : {false, true}) {
         builder_t g;
         const size_t x = g.input({1, 8, 8, 32});
-        y = g.op(ReLU, {batch_norm(g, g.convolution(x, 32, 8, 1), 8)});
-        y = g.convolution(g.op(ReLU, {g.convolution(y, 8, 8, 3)}), 8, 32, 1);
+        y = g.op(ReLU, {batch_norm(g, g.convolution(x, 32, 16, 1), 16)});
+        y = g.convolution(g.op(ReLU, {g.convolution(y, 16, 16, 3)}), 16, 32, 1);
         g.op(ReLU, {g.op(Add, {y, projects ? g.convolution(x, 32, 32, 1) : x})});
         expect_kernels(g,
                        text("convolution,convolution,convolution", projects ? ",convolution" : ""));

@@ -93,6 +93,41 @@ TEST(NarrowConvolution, Bf16WithABatchNormAndAResidual) {
     }
 }
 
+// A matrix unit reads these from a padded copy, which has to get every edge right.
+TEST(NarrowConvolution, WholeCacheLinesOfChannelsUnderEveryKindOfWindow) {
+    struct case_t {
+        shape_t source, kernel, strides, dilations, pads_begin, pads_end;
+        int64_t groups = 1;
+    };
+    const case_t cases[] = {{{2, 19, 17, 64}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+                            {{1, 7, 31, 128}, {5, 5}, {2, 2}, {1, 1}, {2, 1}, {0, 2}, 2},
+                            {{1, 6, 30, 64}, {3, 3}, {1, 1}, {2, 2}, {4, 0}, {0, 3}},
+                            {{1, 3, 15, 512}, {2, 3}, {1, 1}, {1, 1}, {0, 4}, {0, 0}},
+                            {{3, 300, 64}, {7}, {2}, {3}, {1}, {12}}};
+    for (const case_t &each : cases) {
+        SCOPED_TRACE(testing::PrintToString(each.source));
+        shape_t weights = each.kernel;
+        weights.insert(weights.end(), {each.source.back() / each.groups, 32 * each.groups});
+        builder_t g;
+        g.settings.fpmath = dnnl_fpmath_mode_bf16;
+        const auto convolve = [&](size_t x, size_t filter) {
+            return g.windowed(Convolution, {x, filter}, std::ssize(each.kernel),
+                              {{attr_t::strides, each.strides},
+                               {attr_t::dilations, each.dilations},
+                               {attr_t::pads_begin, each.pads_begin},
+                               {attr_t::pads_end, each.pads_end},
+                               {attr_t::groups, each.groups}});
+        };
+        const bool is_odd = (&each - cases) % 2 == 1;
+        const data_type_t floats = is_odd ? dnnl_f32 : dnnl_bf16;
+        g.op(Tanh, {convolve(g.typed(floats, each.source), g.constant(weights, {}, floats))});
+        const size_t codes = g.typed(is_odd ? dnnl_s8 : dnnl_u8, each.source);
+        convolve(g.per_tensor(Dequantize, codes, dnnl_f32, 0.02F, 99),
+                 g.per_tensor(Dequantize, g.constant(weights, {}, dnnl_s8), dnnl_f32, 0.01F));
+        expect_right_on_this_target(g, {.may_cancel = true});
+    }
+}
+
 TEST(NarrowConvolution, AnyOtherEpilogueIsARowProgram) {
     const narrow_layer_t &layer = narrow_layers[2];
     builder_t int8, relaxed;

@@ -55,27 +55,39 @@ int dequantizer_of(const graph_t &graph, int value) {
     return node != no_node && ops::dequantizers.has(graph.nodes[node].kind()) ? node : no_node;
 }
 
-/// Null unless stock multiplies with AMX. Graft's own microkernels for AMX have never been timed,
-/// so stock's are presumed to be faster.
+/// Whether it is a convolution whose filter may cover more than one pixel.
+bool may_have_window(const graph_t &graph, const node_t &node) {
+    const op_t &op = *node.op;
+    if (op.kind != kind_t::Convolution) return false;
+    // A program need not declare the shape of dequantized weights.
+    const int maker = graph.values[node.inputs[1]].producer;
+    const bool are_codes = maker != no_node && ops::dequantizers.has(graph.nodes[maker].kind());
+    const logical_tensor_t &weights = are_codes ? graph.nodes[maker].op->inputs[0] : op.inputs[1];
+    if (weights.ndims < 2) return true;
+    const int first_axis = op.get<std::string>(attr_t::weights_format) == "OIX" ? 2 : 0;
+    const std::span sizes(weights.dims + first_axis, weights.ndims - 2);
+    return std::ranges::any_of(sizes, [](int64_t size) { return size != 1; });
+}
+
+/// Null unless stock is the faster on AMX. Graft has no kernel for its f16, and takes up to twice
+/// as long over a window in bf16 or in 8 bits.
 refusal_t why_stock_multiplies_faster(const cpu_t &cpu, const graph_t &graph,
                                       const indices_t &nodes, int product) {
     if (!cpu.has_amx) return nullptr;
     const node_t &node = graph.nodes[product];
     const int source_maker = dequantizer_of(graph, node.inputs[0]);
     const int weights_maker = dequantizer_of(graph, node.inputs[1]);
+    const bool has_window = may_have_window(graph, node);
     if (weights_maker != no_node) {
         // Unless stock fuses both sides, the weights count as compressed.
         const bool fuses_both = contains(nodes, source_maker) && contains(nodes, weights_maker);
-        return fuses_both ? "stock multiplies 8-bit values with AMX on this CPU" : nullptr;
+        return fuses_both && has_window ? "stock convolves 8-bit values faster on this CPU"
+                                        : nullptr;
     }
 
     const data_type_t type = node.op->inputs[0].data_type;
-    const dnnl_fpmath_mode_t fpmath = graph.settings.fpmath;
-    const bool may_round_to_bf16 =
-        type == dnnl_f32 && (fpmath == dnnl_fpmath_mode_bf16 || fpmath == dnnl_fpmath_mode_any);
-    const bool has_instructions =
-        type == dnnl_bf16 || may_round_to_bf16 || (type == dnnl_f16 && cpu.has_amx_fp16);
-    return has_instructions ? "stock multiplies 16-bit values with AMX on this CPU" : nullptr;
+    if (type == dnnl_f16 && cpu.has_amx_fp16) return "stock multiplies f16 with AMX on this CPU";
+    return type == dnnl_bf16 && has_window ? "stock convolves bf16 faster on this CPU" : nullptr;
 }
 
 /// Stock goes first if the ops are dense products, each faster on stock, with ordinary post-ops.

@@ -20,7 +20,7 @@ struct route_t {
 };
 
 /// For the ops of one of stock's partitions. Graft's kernel is the default. Stock gets the ops that
-/// Graft lacks, and plain dense products that it can run on AMX. It gets no attention, compressed
+/// Graft lacks, and the dense products that it runs faster on AMX. It gets no attention, compressed
 /// weights, BatchNorm or pooling that Graft can run.
 route_t route_of(const cpu_t &cpu, const graph_t &graph, const indices_t &nodes);
 

@@ -112,8 +112,8 @@ void attention_kernel_t::attend(const frame_t &frame, int64_t index, int worker)
     std::fill_n(task.state.weighted, rows.size * task.state.stride, 0.0F);
 
     strips_t strips;
-    for (int64_t row = 0; row < rows.size; row += strip_rows) {
-        const range_t own = {row, std::min(strip_rows, rows.size - row)};
+    for (int64_t row = 0; row < rows.size; row += strip_rows_) {
+        const range_t own = {row, std::min(strip_rows_, rows.size - row)};
         const bool starts_unmasked = only_masks_ && mask_has_one_edge_ &&
                                      is_unmasked(task, own, std::min(panel_cols_, key_count_));
         strips.push_back({own, starts_unmasked});
@@ -229,7 +229,7 @@ range_t attention_kernel_t::live_range(const task_t &task, range_t strip, range_
 void attention_kernel_t::score(const task_t &task, range_t strip, block_t &block,
                                const live_keys_t &live, const simd::lookahead_t &ahead) const {
     const range_t keys = live.range;
-    GRAFT_ASSERT(strip.size <= strip_rows && keys.size <= block_keys_);
+    GRAFT_ASSERT(strip.size <= strip_rows_ && keys.size <= block_keys_);
     const source_rows_t queries{.data = task.queries + strip.begin * head_size_,
                                 .stride = bytes_of(dnnl_f32, head_size_)};
     keys_.multiply(task.frame, block.keys, {block.keys.group, block.keys.depth, keys},

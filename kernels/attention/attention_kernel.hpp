@@ -4,7 +4,7 @@
 
 #include "kernels/attention/operand.hpp"
 #include "kernels/attention/problem.hpp"
-#include "kernels/rows/program.hpp"
+#include "kernels/rows/program_builder.hpp"
 #include "kernels/simd/online_softmax.hpp"
 
 namespace graft {
@@ -25,10 +25,10 @@ public:
     const char *name() const override { return "attention"; }
 
 private:
-    /// Two tiles of the microkernel, MR rows each.
-    static constexpr int64_t strip_rows = 2 * mr;
+    /// Two tiles of the usual microkernel, MR rows each.
+    static constexpr int64_t least_strip_rows = 2 * mr;
     /// Bounds the list of a task's strips, so that it can live on the stack.
-    static constexpr int64_t max_task_rows = 32 * strip_rows;
+    static constexpr int64_t max_task_rows = 32 * least_strip_rows;
 
     struct task_t;
     struct block_t;
@@ -38,12 +38,14 @@ private:
         bool starts_unmasked;     ///< Its mask has one edge, and lets the very first keys through.
         bool is_finished = false; ///< It needs no further keys.
     };
-    using strips_t = boost::container::static_vector<strip_t, max_task_rows / strip_rows>;
+    using strips_t = boost::container::static_vector<strip_t, max_task_rows / least_strip_rows>;
 
     refusal_t compile_impl(const context_t &context) override;
     void execute_impl(const call_t &call) const override;
 
     dims_t arrange_rows();
+    program_builder_t::term_t scaled(const context_t &context, program_builder_t &builder,
+                                     program_builder_t::term_t term) const;
     refusal_t compile_programs(const context_t &context, const dims_t &order);
     refusal_t compile_modifiers(const context_t &context, const dims_t &order);
     double cycles_of(int64_t rows, int64_t keys) const;
@@ -100,6 +102,7 @@ private:
 
     bool packs_ = false;     ///< Blocks of keys and values are packed, rather than read in place.
     int64_t panel_cols_ = 0; ///< The width of a packed panel.
+    int64_t strip_rows_ = least_strip_rows;
     int64_t task_rows_ = 0;
     int64_t row_tasks_per_group_ = 0;
     int64_t block_keys_ = 0; ///< The keys of one step of the online softmax.

@@ -10,7 +10,7 @@
 namespace graft {
 namespace {
 
-/// With more keys, the scores of a strip would no longer stay in L1.
+/// With more keys, the scores of two usual tiles would no longer stay in L1.
 constexpr int64_t l1_floats_per_block_key = 16;
 /// Longer blocks gain nothing, and make a causal mask waste more of the last one.
 constexpr int64_t longest_block = 512;
@@ -73,9 +73,10 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     // A MatMul has operands of one type, so the probabilities have that of the values.
     const dot_operands_t of_values =
         operands_with(context, problem_->values.type, problem_->values);
+    strip_rows_ = std::max(least_strip_rows, choose_dot(of_scores).mr);
     // Scaled, queries in bf16 would be rounded a second time.
     scales_scores_ = problem_->scaling != no_node && problem_->queries.type == dnnl_bf16 &&
-                     group_rows_ > strip_rows &&
+                     group_rows_ > least_strip_rows &&
                      choose_dot(of_scores).arithmetic == simd::arithmetic_t::bf16;
     if (const refusal_t refusal = compile_programs(context, order)) return refusal;
     if (const refusal_t refusal = compile_modifiers(context, order)) return refusal;
@@ -94,7 +95,7 @@ refusal_t attention_kernel_t::compile_impl(const context_t &context) {
     key_scratch_ = reserve_private(keys_.scratch_bytes(), split_.workers);
     value_scratch_ = reserve_private(values_.scratch_bytes(), split_.workers);
     queries_ = reserve_private(bytes_of(dnnl_f32, task_rows_ * head_size_), split_.workers);
-    scores_ = reserve_private(bytes_of(dnnl_f32, strip_rows * (block_keys_ + panel_cols_)),
+    scores_ = reserve_private(bytes_of(dnnl_f32, strip_rows_ * (block_keys_ + panel_cols_)),
                               split_.workers);
     // A row's state is its weighted values, its peak and its sum.
     const int64_t state_floats_per_row = round_up(value_size_, panel_cols_) + 2;
@@ -140,21 +141,23 @@ dims_t attention_kernel_t::arrange_rows() {
     return order;
 }
 
+program_builder_t::term_t attention_kernel_t::scaled(const context_t &context,
+                                                     program_builder_t &builder,
+                                                     program_builder_t::term_t term) const {
+    if (problem_->scaling == no_node) return term;
+    const bool divides = context.op(problem_->scaling).kind == kind_t::Divide;
+    return builder.apply(divides ? "divide" : "multiply", {term, builder.load(problem_->scale)});
+}
+
 /// Builds the elementwise work around the two products: loading the queries, scaling them or the
 /// scores, and storing the results.
 refusal_t attention_kernel_t::compile_programs(const context_t &context, const dims_t &order) {
     const auto build_store = [&](row_program_t &program, const tensor_t &tensor) {
         return build_tile_store(program, tensor, order, context.machine);
     };
-    const auto scaled = [&](program_builder_t &builder, program_builder_t::term_t term) {
-        if (problem_->scaling == no_node) return term;
-        const bool divides = context.op(problem_->scaling).kind == kind_t::Divide;
-        return builder.apply(divides ? "divide" : "multiply",
-                             {term, builder.load(problem_->scale)});
-    };
     program_builder_t queries(context.machine);
     const program_builder_t::term_t loaded = queries.load(problem_->queries);
-    queries.store_in_tile(scales_scores_ ? loaded : scaled(queries, loaded),
+    queries.store_in_tile(scales_scores_ ? loaded : scaled(context, queries, loaded),
                           problem_->queries.dims);
     for (const refusal_t refusal :
          {queries.build(load_queries_, problem_->queries.dims, order),
@@ -164,7 +167,8 @@ refusal_t attention_kernel_t::compile_programs(const context_t &context, const d
     if (!scales_scores_) return nullptr;
 
     program_builder_t scores(context.machine);
-    scores.store_in_tile(scaled(scores, scores.tile(0, problem_->scores)), problem_->scores);
+    scores.store_in_tile(scaled(context, scores, scores.tile(0, problem_->scores)),
+                         problem_->scores);
     return scores.build(scale_scores_, problem_->scores, order);
 }
 
@@ -173,12 +177,18 @@ refusal_t attention_kernel_t::compile_modifiers(const context_t &context, const 
     if (!modifies_scores_) return nullptr;
     program_builder_t builder(context.machine);
     region_t region(context, builder);
-    region.define(problem_->raw, builder.tile(0, problem_->scores));
-    bool selects = false;
+    const bool selects = std::ranges::any_of(
+        problem_->modifiers, [&](int node) { return context.op(node).kind == kind_t::Select; });
+    program_builder_t::term_t raw = builder.tile(0, problem_->scores);
+    // Without a mask to skip, the modifiers see every score, and can scale it in the same pass.
+    if (scales_scores_ && !selects) {
+        raw = scaled(context, builder, raw);
+        scales_scores_ = false;
+    }
+    region.define(problem_->raw, raw);
     bool compares_scores = false;
     for (const int node : problem_->modifiers) {
         if (const refusal_t refusal = region.add(node)) return refusal;
-        selects |= context.op(node).kind == kind_t::Select;
         compares_scores |=
             ops::comparisons.has(context.op(node).kind) && is_float(context.input(node, 0).type);
     }
@@ -214,16 +224,16 @@ void attention_kernel_t::split_work(const machine_t &machine) {
     const int64_t wanted_tasks = workers == 1 ? 1 : tasks_per_worker * workers;
     const int64_t wanted_rows = std::min(rows_in_l2 * 3 / 2, groups * group_rows_ / wanted_tasks);
     const int64_t most_rows = std::clamp(wanted_rows, efficient_task_rows, max_task_rows);
-    task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows));
+    task_rows_ = std::min(group_rows_, even_block(group_rows_, most_rows, strip_rows_));
     // Smaller tasks are still better than idle workers.
     const int64_t workers_per_group = workers / groups;
     if (ceil_div(group_rows_, task_rows_) < workers_per_group) {
         const int64_t rows_per_worker = ceil_div(group_rows_, workers_per_group);
-        task_rows_ = std::min(task_rows_, std::max(rows_per_worker, strip_rows));
+        task_rows_ = std::min(task_rows_, std::max(rows_per_worker, strip_rows_));
     }
     row_tasks_per_group_ = ceil_div(group_rows_, task_rows_);
     // Packing pays only if more than one strip reads the block.
-    packs_ = task_rows_ > strip_rows;
+    packs_ = task_rows_ > least_strip_rows;
 
     const int64_t row_tasks = groups * row_tasks_per_group_;
     split_keys(row_tasks, workers);

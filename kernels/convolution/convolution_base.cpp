@@ -54,12 +54,6 @@ refusal_t convolution_base_t::will_run_epilogue(const context_t &context,
     return nullptr;
 }
 
-inplace_pairs_t convolution_base_t::pairs_of(const finishing_t &finishing) const {
-    const std::optional<tensor_t> &residual = finishing.residual;
-    if (!residual || residual->constant || !residual->same_layout(finishing.result)) return {};
-    return unshared({{residual->buffer, finishing.result.buffer}});
-}
-
 void convolution_base_t::prepare_filters(const call_t &call, bool fetched) const {
     call.once([this, fetched](frame_t &frame, const threads_t &) {
         // Without a fetch, `packed` means nothing, and must not be taken for cached weights.

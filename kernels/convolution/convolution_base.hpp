@@ -1,7 +1,7 @@
 // What the kernels of convolution share: getting their filters ready, with or without the cache.
 #pragma once
 
-#include "kernels/convolution/finishing.hpp"
+#include "kernels/convolution/problem.hpp"
 
 namespace graft {
 
@@ -22,8 +22,6 @@ protected:
     /// In its place: compiles the epilogue as a program on a tile of sums, and declares it.
     refusal_t will_run_epilogue(const context_t &context, const convolution_t &problem,
                                 row_program_t &epilogue);
-    /// A residual may be overwritten unless the kernel reads it for another purpose too.
-    inplace_pairs_t pairs_of(const finishing_t &finishing) const;
 
     /// For execute_impl: the steps after which `weights` and `bias` hold. What the cache does not
     /// have is packed into scratch.

@@ -3,7 +3,7 @@
 namespace graft {
 
 refusal_t direct_kernel_t::compile_impl(const context_t &context) {
-    finishing_ = narrow_finishing_of(context, problem_);
+    finishing_ = narrow_finishing_of(context, problem_.followed_sums());
     if (finishing_)
         will_finish(*finishing_);
     else if (const refusal_t refusal = will_run_epilogue(context, problem_, epilogue_))
@@ -30,7 +30,7 @@ refusal_t direct_kernel_t::compile_impl(const context_t &context) {
 }
 
 inplace_pairs_t direct_kernel_t::prepare_inplace_pairs_impl() const {
-    return finishing_ ? pairs_of(*finishing_) : unshared(epilogue_.inplace_pairs());
+    return unshared(finishing_ ? finishing_->inplace_pairs() : epilogue_.inplace_pairs());
 }
 
 void direct_kernel_t::execute_impl(const call_t &call) const {

@@ -18,7 +18,7 @@ refusal_t inverted_residual_kernel_t::compile_impl(const context_t &context) {
         return "the middle convolution is not depthwise in two dimensions";
     for (const stage_t stage : {expand, depthwise, project}) {
         const convolution_t &problem = problems_[stage];
-        const std::optional<finishing_t> finishing = finishing_of(context, problem);
+        const std::optional<finishing_t> finishing = finishing_of(context, problem.followed_sums());
         if (stage != depthwise && (!problem.window.is_pointwise() || problem.filter.groups != 1))
             return "an outer convolution is not pointwise";
         if (problem.order != middle.order || problem.filter.weights.rank() != 3)

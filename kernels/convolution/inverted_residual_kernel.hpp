@@ -21,7 +21,7 @@ public:
 private:
     refusal_t compile_impl(const context_t &context) override;
     inplace_pairs_t prepare_inplace_pairs_impl() const override {
-        return pairs_of(finishings_[project]);
+        return unshared(finishings_[project].inplace_pairs());
     }
     void execute_impl(const call_t &call) const override;
     /// Chooses the tasks, or refuses if three separate convolutions would do as well.

@@ -82,7 +82,7 @@ data_type_t type_for_f32_kernels(const context_t &context, const operand_origin_
 /// and the epilogue is a kernel of its own.
 refusal_t emit_winograd(context_t &context, kernel_list_t &kernels, const convolution_t &problem,
                         int64_t tile) {
-    if (const std::optional<finishing_t> finishing = finishing_of(context, problem))
+    if (const std::optional<finishing_t> finishing = finishing_of(context, problem.followed_sums()))
         return emit<winograd_kernel_t>(context, kernels, problem, *finishing, tile);
 
     const tensor_t sums =
@@ -107,9 +107,11 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     convolution_t problem;
     if (const refusal_t refusal = describe_convolution(context, match.nodes, node, problem))
         return refusal;
-    // Winograd saves more than bf16 does, but only a source in f32 is worth taking that way.
-    const int64_t tile = winograd_kernel_t::best_tile(context, problem);
     std::optional<dot_operands_t> narrow = narrow_operands_of(context, match.nodes, node, problem);
+    // Winograd saves more than bf16 does on vectors, but only a source in f32 is worth taking that
+    // way.
+    const bool has_matrix_unit = narrow && choose_dot(*narrow).is_matrix_unit();
+    const int64_t tile = has_matrix_unit ? 0 : winograd_kernel_t::best_tile(context, problem);
     if (tile != 0 && problem.source.type == dnnl_f32) narrow.reset();
 
     const operand_origin_t origin = trace_source(context.graph, match.nodes, node);

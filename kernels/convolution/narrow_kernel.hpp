@@ -2,15 +2,16 @@
 #pragma once
 
 #include "kernels/convolution/convolution_base.hpp"
-#include "kernels/convolution/window_table.hpp"
+#include "kernels/convolution/padded_image.hpp"
 #include "kernels/matmul/gemm.hpp"
 #include "kernels/matmul/tiling.hpp"
 
 namespace graft {
 
 /// A GEMM whose A is the windows. They are gathered into L1 a few at a time, so any row of the dot
-/// table serves, with any number of channels. The sums stay exact, or in f32, until one pass
-/// applies the filter's factors and stores the result in its type.
+/// table serves, with any number of channels. A matrix unit rather reads a padded copy. The sums
+/// stay exact, or in f32, until one pass applies the filter's factors and stores the result in its
+/// type.
 class narrow_convolution_kernel_t final : public convolution_base_t {
 public:
     /// The source has contiguous channels, and the type that the operands say.
@@ -32,17 +33,17 @@ private:
     dot_operands_t operands_;
     int64_t depth_ = 0; ///< K: the taps times the inputs of a group.
     int64_t cols_ = 0;  ///< N: the outputs of a group.
-    /// The source as [pixels, channels], if its windows are just that. Otherwise the table has
-    /// them.
-    std::optional<tensor_t> pixel_rows_;
     image_t image_;
+    // The windows come from the first of these that is set.
+    std::optional<tensor_t> pixel_rows_; ///< The source as [pixels, channels].
+    std::optional<padded_image_t> padded_;
     window_table_t table_;
     gemm_t gemm_;
     tiling_t tiling_;
     std::optional<finishing_t> finishing_; ///< If the epilogue is done in that same pass.
     row_program_t epilogue_;               ///< Otherwise.
 
-    private_scratch_t table_scratch_;
+    private_scratch_t window_scratch_;
     private_scratch_t gemm_scratch_;
     private_scratch_t factors_; ///< Of one task's channels, and then their zero points.
     private_scratch_t tile_;    ///< What `epilogue_` reads.

@@ -3,6 +3,7 @@
 
 #include "graph/window.hpp"
 #include "kernels/convolution/filter.hpp"
+#include "kernels/matmul/finishing.hpp"
 
 namespace graft {
 
@@ -18,6 +19,7 @@ struct convolution_t {
     indices_t epilogue; ///< The elementwise ops after that.
 
     int64_t pixels() const { return source.dim(0) * window.pixels(); }
+    followed_sums_t followed_sums() const { return {sum, epilogue, order}; }
     /// Of `filter.weights`, if there are so many.
     dims_t filter_shape(int64_t weights) const {
         const int64_t inputs = source.dim(-1) / filter.groups;

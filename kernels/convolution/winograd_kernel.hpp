@@ -22,7 +22,9 @@ public:
 
 private:
     refusal_t compile_impl(const context_t &context) override;
-    inplace_pairs_t prepare_inplace_pairs_impl() const override { return pairs_of(finishing_); }
+    inplace_pairs_t prepare_inplace_pairs_impl() const override {
+        return unshared(finishing_.inplace_pairs());
+    }
     void execute_impl(const call_t &call) const override;
     /// Sets the size of a task.
     loop_t split_work(const machine_t &machine);

@@ -19,11 +19,13 @@ bool has_same_weights(const simd::dot_t &dot, data_type_t weights) {
 }
 
 bool is_allowed(const simd::dot_t &dot, const dot_operands_t &operands) {
-    const auto &[source, weights, fpmath, groups_hold_blocks, layout] = operands;
+    const auto &[source, weights, fpmath, groups_hold_blocks, layout, is_worth_decoding] = operands;
     switch (dot.arithmetic) {
     case simd::arithmetic_t::f32: return has_same_weights(dot, weights);
     case simd::arithmetic_t::bf16:
-        return may_be_bf16(source, fpmath) && may_be_bf16(weights, fpmath);
+        if (!may_be_bf16(source, fpmath)) return false;
+        if (is_float(dot.weights)) return may_be_bf16(weights, fpmath);
+        return is_worth_decoding && has_same_weights(dot, weights);
     case simd::arithmetic_t::int8: return !is_float(source);
     case simd::arithmetic_t::blocks:
         return fpmath == dnnl_fpmath_mode_any && groups_hold_blocks && is_float(source) &&

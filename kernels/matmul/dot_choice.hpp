@@ -17,12 +17,21 @@ struct dot_operands_t {
     /// For codes: whether each block of a rounded A lies within one of their groups.
     bool groups_hold_blocks = false;
     layout_t layout = layout_t::panels;
+    /// For codes: whether enough rows read them to pay for decoding them into tiles.
+    bool is_worth_decoding = false;
 };
 
 /// For `dot_operands_t`, given how many values of K share a scale.
 constexpr bool groups_hold_blocks(int64_t depth, int64_t group) {
     return depth >= simd::source_block_depth &&
            (group >= depth || group % simd::source_block_depth == 0);
+}
+
+/// Likewise. The layout of packed codes is then the same for any number of rows.
+constexpr bool is_worth_decoding(int64_t rows, int64_t depth, int64_t group) {
+    constexpr int64_t least_rows = 12;
+    return rows >= least_rows && depth % simd::source_block_depth == 0 &&
+           groups_hold_blocks(depth, group);
 }
 
 /// The fastest row that this CPU has, and that the operands and the fpmath mode allow. Whatever the

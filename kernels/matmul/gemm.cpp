@@ -174,11 +174,14 @@ void gemm_t::run_in_bands(void (*microkernel)(const simd::product_t &),
     simd::code_sums_t code_sums{};
     if (has_exact_sums()) code_sums = sum_columns(block);
 
+    // Bands of equal height, except that a matrix unit has to be set up anew for another.
+    const int64_t unit = dot_->is_matrix_unit() ? dot_->mr : 1;
     const int64_t bands = ceil_div(job.rows, band_rows_);
     int64_t row = 0;
     for (int64_t band = 0; band < bands; ++band) {
         simd::product_t product = block.product;
-        product.rows = ceil_div(job.rows - row, bands - band);
+        product.rows =
+            std::min(round_up(ceil_div(job.rows - row, bands - band), unit), job.rows - row);
         product.ahead = product.ahead.part(band, bands);
         if (job.finish == nullptr) {
             product.c += row * product.c_stride;
@@ -189,21 +192,32 @@ void gemm_t::run_in_bands(void (*microkernel)(const simd::product_t &),
         }
         int32_t *const own_row_sums = sums_rows_ ? row_sums + row : nullptr;
         stager_.stage(job.a, row, block.k, product, block.scratch + scratch_.band, own_row_sums);
-        microkernel(product);
 
         if (job.finish != nullptr && is_last) {
             code_sums.of_rows = own_row_sums;
-            finisher_({.data = product.c,
-                       .stride = nc_,
-                       .first_row = row,
-                       .first_col = block.col,
-                       .rows = product.rows,
-                       .cols = product.cols,
-                       .codes = has_exact_sums() ? &code_sums : nullptr},
-                      *job.finish);
+            run_and_finish(microkernel, product,
+                           {.data = product.c,
+                            .stride = nc_,
+                            .first_row = row,
+                            .first_col = block.col,
+                            .rows = product.rows,
+                            .cols = product.cols,
+                            .codes = has_exact_sums() ? &code_sums : nullptr},
+                           *job.finish);
+        } else {
+            microkernel(product);
         }
         row += product.rows;
     }
+}
+
+void gemm_t::run_and_finish(void (*microkernel)(const simd::product_t &),
+                            const simd::product_t &product, const simd::sums_t &sums,
+                            const simd::narrow_finish_t &finish) const {
+    if (dot_->finishing != nullptr && product.cols % panel_cols_ == 0)
+        return dot_->finishing(product, sums, finish);
+    microkernel(product);
+    finisher_(sums, finish);
 }
 
 } // namespace graft

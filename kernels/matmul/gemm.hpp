@@ -28,6 +28,7 @@ struct gemm_problem_t {
     bool has_zero_points = false; ///< Of a B in exact sums.
     bool gathers = false;         ///< A comes as windows.
     bool finishes = false;        ///< Jobs have a `finish` in place of C. Exact sums need one.
+    bool has_steps = false;       ///< A comes in the form that a matrix unit reads, with its steps.
 };
 
 struct gemm_job_t {
@@ -54,6 +55,12 @@ public:
     /// The fastest way for jobs of so many rows, on a B that is not packed.
     static gemm_route_t direct_route(const gemm_problem_t &problem, int64_t rows,
                                      const machine_t &machine);
+
+    /// Exact sums do, unless the zero point of B is zero in its panels.
+    static bool needs_row_sums(const simd::dot_t &dot, data_type_t weights, bool has_zero_points) {
+        return dot.arithmetic == simd::arithmetic_t::int8 &&
+               (has_zero_points || weights != dot.weights);
+    }
 
     gemm_t() = default;
     /// In the blocks that suit jobs of so many rows.
@@ -111,6 +118,7 @@ private:
     explicit gemm_t(const gemm_problem_t &problem);
     void block_floats(int64_t rows, const machine_t &machine);
     void block_codes(int64_t rows, const machine_t &machine);
+    void block_tiles(const machine_t &machine);
     int64_t usual_kc(const machine_t &machine) const;
     void plan_staging(const gemm_problem_t &problem, int64_t rows, const machine_t &machine);
 
@@ -123,6 +131,9 @@ private:
     simd::codes_t codes_of(const block_t &block) const;
     simd::code_sums_t sum_columns(const block_t &block) const;
     void run_microkernel(void (*microkernel)(const simd::product_t &), block_t &block) const;
+    void run_and_finish(void (*microkernel)(const simd::product_t &),
+                        const simd::product_t &product, const simd::sums_t &sums,
+                        const simd::narrow_finish_t &finish) const;
     void run_in_bands(void (*microkernel)(const simd::product_t &), const block_t &block) const;
 
     gemm_route_t route_ = gemm_route_t::repack;

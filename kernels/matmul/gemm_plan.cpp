@@ -9,7 +9,7 @@ namespace {
 /// Up to so many rows, a block of B is not used often enough to pay for packing it.
 constexpr int64_t few_rows = 2 * mr;
 
-/// KC where a block of codes is decoded into panels of f32.
+/// KC where a block of codes is decoded into panels of floats.
 constexpr int64_t decoded_kc = 512;
 
 /// Whether all of B, gaps included, fits in half of L1.
@@ -82,7 +82,10 @@ gemm_t::gemm_t(const gemm_problem_t &problem)
 
 gemm_t::gemm_t(const gemm_problem_t &problem, int64_t rows, const machine_t &machine)
     : gemm_t(problem) {
-    if (parameters_)
+    const bool has_many_packed_rows = route_ == gemm_route_t::packed && rows > few_rows;
+    if (dot_->is_matrix_unit() && (parameters_ || has_many_packed_rows))
+        block_tiles(machine);
+    else if (parameters_)
         block_codes(rows, machine);
     else
         block_floats(rows, machine);
@@ -107,9 +110,19 @@ gemm_t gemm_t::blocked(const gemm_problem_t &problem, int64_t nc, const machine_
 /// MR rows of A stay in L1 while the panels of B pass through the rest of it. That block of B stays
 /// in L2, and leaves a quarter of its room to the tile of C.
 int64_t gemm_t::usual_kc(const machine_t &machine) const {
+    // A matrix unit reads both from L2 in any case. Longer blocks only make the first one late.
+    constexpr int64_t matrix_unit_bytes = 2048;
+    if (dot_->is_matrix_unit()) return matrix_unit_bytes * 8 / simd::source_bits(dot_->source);
     const int64_t by_l1 = machine.l1_floats() * 9 / 16 / mr * 32 / simd::source_bits(dot_->source);
     const int64_t by_l2 = machine.l2_block_floats() * 3 / 4 / usual_nc * dot_->kr;
     return std::min(by_l1, by_l2);
+}
+
+/// For a matrix unit. A panel of codes is decoded into L1.
+void gemm_t::block_tiles(const machine_t &machine) {
+    kc_ = even_block(b_.depth, parameters_ ? decoded_kc : usual_kc(machine), kc_unit_of(*dot_));
+    nc_ = std::min(nc_, matrix_unit_nc);
+    prefetches_next_block_ = true;
 }
 
 /// For all rows that apply no parameters themselves.
@@ -190,9 +203,10 @@ void gemm_t::block_codes(int64_t rows, const machine_t &machine) {
 void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const machine_t &machine) {
     const bool is_packed = route_ == gemm_route_t::packed;
     const bool reads_words_of_a = dot_->arithmetic == simd::arithmetic_t::bf16 || has_exact_sums();
-    sums_rows_ = has_exact_sums() && (problem.has_zero_points || b_.type != dot_->weights);
+    sums_rows_ = needs_row_sums(*dot_, b_.type, problem.has_zero_points);
     stager_ = source_stager_t(dot_->source,
                               {.type = source_type_,
+                               .has_steps = problem.has_steps,
                                .gathers = problem.gathers,
                                .pads = reads_words_of_a && b_.depth % dot_->kr != 0,
                                .sums_rows = sums_rows_},
@@ -205,6 +219,11 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const mac
         const bool reads_b_once =
             route_ == gemm_route_t::dot_products || route_ == gemm_route_t::rows_in_place;
         band_rows_ = std::max(strips * dot_->mr, reads_b_once ? few_rows : dot_->mr);
+        // A matrix unit finishes its sums a tile at a time, and gains from a long run of tiles.
+        if (dot_->is_matrix_unit() && stager_.stages())
+            band_rows_ = round_up(machine.l1_bytes / 2 / stager_.row_bytes() + 1, dot_->mr);
+        else if (dot_->is_matrix_unit())
+            band_rows_ = INT32_MAX;
     }
 
     int64_t panel_bytes = 0;
@@ -219,6 +238,8 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const mac
         // Only few rows have deeper blocks than can be decoded.
         const int64_t prepared_rows = 2 * simd::codes_t::few_rows * round_up(kc_, cache_line);
         decoded_floats = std::max(prepared_rows, kc_ <= decoded_kc ? kc_ * nc_ : 0);
+    } else if (parameters_ && dot_->is_matrix_unit()) {
+        decoded_floats = kc_ / 2 * panel_cols_;
     } else if (parameters_ && dot_->weights == dnnl_u4 && rows >= simd::codes_t::many_rows) {
         decoded_floats = kc_ * nc_ / int64_t{sizeof(float)};
     }

@@ -35,6 +35,7 @@ dot_operands_t operands_of_product(const context_t &context, const indices_t &no
     if (group == depth && has_exact_sums(context, source, weights, depth))
         operands.source = context.tensors[source.value].type;
     operands.groups_hold_blocks = groups_hold_blocks(depth, group);
+    operands.is_worth_decoding = is_worth_decoding(floats.size() / depth, depth, group);
     return operands;
 }
 
@@ -71,8 +72,16 @@ refusal_t stage_rows(context_t &context, kernel_list_t &kernels, data_type_t typ
     return emit_copy(context, kernels, given, matrices);
 }
 
+/// Otherwise each block of columns rounds it anew, which takes a matrix unit as long as the
+/// product.
+bool is_rounded_once_to_bf16(const dot_operands_t &operands, const tensor_t &source) {
+    const simd::dot_t &dot = choose_dot(operands);
+    return operands.source == dnnl_f32 && dot.is_matrix_unit() && !source.empty() &&
+           source.size() / source.dim(-1) > 2 * mr;
+}
+
 /// Appends the kernels that bring the source into the form that the products read, and fills in the
-/// rest of the problem. `rounded` is set if that form is blocks.
+/// rest of the problem. `rounded` is set if a kernel rounds it into that form.
 refusal_t stage_source(context_t &context, kernel_list_t &kernels, matmul_problem_t &problem,
                        std::optional<rounded_source_t> &rounded) {
     const indices_t products = products_among(context.graph, problem.nodes);
@@ -97,7 +106,11 @@ refusal_t stage_source(context_t &context, kernel_list_t &kernels, matmul_proble
     }
 
     const tensor_t source = problem.source;
-    if (simd::is_in_blocks(form)) {
+    const bool rounds_to_bf16 = is_rounded_once_to_bf16(problem.operands[0], source);
+    if (rounds_to_bf16)
+        for (dot_operands_t &operands : problem.operands)
+            operands.source = dnnl_bf16;
+    if (simd::is_in_blocks(form) || rounds_to_bf16) {
         rounded = rounded_source_of(context, products[0], source, form);
         problem.source = blocks_of(*rounded, source.dims);
         return emit_rounding(context, kernels, source, *rounded);

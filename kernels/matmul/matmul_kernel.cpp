@@ -124,7 +124,9 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
                                  .next_b = next_b,
                                  .ahead = next_kernel,
                                  .place = {.frame = &frame, .first_col = range.cols.begin}};
-            if (source_quantization_) return multiply_exactly(variant, i, job, worker);
+            if (finishes())
+                return multiply_and_finish(variant, i, job, range.batch * rows_ + range.rows.begin,
+                                           worker);
             variant.gemms[i].multiply(job, gemm_scratch_.in(frame.scratch, worker));
         };
         multiply_run(k_range.begin, tiles[i]);
@@ -134,22 +136,36 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
             add_tile(term, tiles[i], range.rows.size, range.cols.size);
         }
     }
-    if (!splits_k) run_epilogue(frame, worker, range, tiles);
+    if (!splits_k && !finishing_) run_epilogue(frame, worker, range, tiles);
 }
 
-/// Multiplies codes by codes, and leaves in the job's C the numbers that their sums stand for.
-void matmul_kernel_t::multiply_exactly(const variant_t &variant, size_t index, gemm_job_t job,
-                                       int worker) const {
+/// Takes the sums to the result, or without `finishing_` to the numbers that they stand for, in the
+/// job's C. `first_row` counts through the batches.
+void matmul_kernel_t::multiply_and_finish(const variant_t &variant, size_t index, gemm_job_t job,
+                                          int64_t first_row, int worker) const {
     const frame_t &frame = *job.place.frame;
-    // There is one group, so the panels of its parameters are plain vectors.
-    const simd::codes_t columns = weights_[index].parameters->staged(
-        job.place, {0, depth_}, {0, job.cols}, column_parameters_.in(frame.scratch, worker));
-    simd::narrow_finish_t finish{.scales = reinterpret_cast<const float *>(columns.scales.data),
-                                 .zero_points =
-                                     reinterpret_cast<const float *>(columns.zero_points.data),
-                                 .source = load_tensor_scale(frame, *source_quantization_),
-                                 .out = {.data = reinterpret_cast<std::byte *>(job.c),
+    simd::narrow_finish_t finish{.out = {.data = reinterpret_cast<std::byte *>(job.c),
                                          .stride = bytes_of(dnnl_f32, job.c_stride)}};
+    if (source_quantization_) {
+        // There is one group, so the panels of its parameters are plain vectors.
+        const simd::codes_t columns = weights_[index].parameters->staged(
+            job.place, {0, depth_}, {0, job.cols}, column_parameters_.in(frame.scratch, worker));
+        finish.scales = reinterpret_cast<const float *>(columns.scales.data);
+        finish.zero_points = reinterpret_cast<const float *>(columns.zero_points.data);
+        finish.source = load_tensor_scale(frame, *source_quantization_);
+    }
+    if (finishing_) finishing_->describe(frame, first_row, job.place.first_col, finish);
+    if (finishing_ && finishing_->bias) {
+        const tensor_t &given = *finishing_->bias;
+        auto *bias = bias_.in<float>(frame.scratch, worker);
+        bias_converter_.load(
+            {.data = frame.at(given) + bytes_of(given.type, job.place.first_col * given.stride(0)),
+             .col_stride = given.stride(0),
+             .floats = bias,
+             .rows = 1,
+             .cols = job.cols});
+        finish.bias = bias;
+    }
     job.finish = &finish;
     variant.gemms[index].multiply(job, gemm_scratch_.in(frame.scratch, worker));
 }

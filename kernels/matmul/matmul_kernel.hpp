@@ -1,6 +1,7 @@
 // MatMuls that share a source, and the elementwise ops that follow them.
 #pragma once
 
+#include "kernels/matmul/finishing.hpp"
 #include "kernels/matmul/gemm.hpp"
 #include "kernels/matmul/tiling.hpp"
 #include "kernels/rows/program.hpp"
@@ -82,10 +83,15 @@ private:
     inplace_pairs_t prepare_inplace_pairs_impl() const override;
     refusal_t add_weights(const context_t &context, int product, const operand_origin_t &source,
                           matrices_t &matrices);
+    void plan_finishing(const context_t &context, int product, const indices_t &followers,
+                        const matrix_t &weights);
     void fold_batches(const matrices_t &matrices);
     gemm_problem_t gemm_problem(size_t index, const matrix_t &matrix) const;
     variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);
     void reserve_buffers(int least_workers);
+
+    /// Whether the gemms take the sums further, rather than leave them in a tile.
+    bool finishes() const { return source_quantization_ || finishing_; }
 
     // Executing.
     void execute_impl(const call_t &call) const override;
@@ -96,7 +102,8 @@ private:
                                                     const turn_t &turn);
     void multiply(const variant_t &variant, const frame_t &frame, int64_t task,
                   const turn_t &turn) const;
-    void multiply_exactly(const variant_t &variant, size_t index, gemm_job_t job, int worker) const;
+    void multiply_and_finish(const variant_t &variant, size_t index, gemm_job_t job,
+                             int64_t first_row, int worker) const;
     void add_up_parts(const variant_t &variant, const frame_t &frame, int64_t tile,
                       int worker) const;
     void run_epilogue(const frame_t &frame, int worker, const tiling_t::tile_range_t &range,
@@ -120,6 +127,9 @@ private:
     int64_t cols_ = 0;
     int64_t depth_ = 0;
     bool has_several_results_ = false;
+    /// Set if the pass that follows the sums stores the result. There is then no `epilogue_`.
+    std::unique_ptr<const finishing_t> finishing_;
+    simd::converter_t bias_converter_{};
     row_program_t epilogue_;
     variant_t direct_;
     variant_t cached_; ///< Without gemms unless the weights may be packed.
@@ -129,6 +139,7 @@ private:
     private_scratch_t run_tile_;
     private_scratch_t gemm_scratch_;
     private_scratch_t column_parameters_; ///< Of a tile with exact sums.
+    private_scratch_t bias_;              ///< Of a tile with `finishing_`, in f32.
     private_scratch_t epilogue_scratch_;
 };
 

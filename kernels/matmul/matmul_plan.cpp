@@ -48,17 +48,20 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     source_element_bytes_ = bytes_of(problem_->source.type, 1);
     depth_ = problem_->source.dim(-1);
     cols_ = matrices[0].dim(-1);
+    fold_batches(matrices);
+    if (products.size() == 1)
+        plan_finishing(context, products[0], epilogue, matrix_t::of(matrices[0]));
     const bool is_swapped = problem_->swapped_source.has_value();
-    if (const refusal_t refusal =
-            compile_epilogue(context, {problem_->nodes, products, epilogue, is_swapped}, epilogue_))
-        return refusal;
+    if (!finishing_)
+        if (const refusal_t refusal = compile_epilogue(
+                context, {problem_->nodes, products, epilogue, is_swapped}, epilogue_))
+            return refusal;
     const auto is_result = [&](int node) {
         return context.graph.escapes(context.graph.nodes[node].outputs[0],
                                      span_of(problem_->nodes));
     };
     has_several_results_ =
         products.size() > 1 && std::ranges::count_if(problem_->nodes, is_result) > 1;
-    fold_batches(matrices);
 
     will_read(problem_->source);
     if (const std::optional<quantization_t> &quantization = problem_->source_quantization) {
@@ -116,6 +119,35 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
     return nullptr;
 }
 
+/// Exact sums need a pass of their own in any case, and a matrix unit runs one beside its products.
+void matmul_kernel_t::plan_finishing(const context_t &context, int product,
+                                     const indices_t &followers, const matrix_t &weights) {
+    const bool is_on_matrix_unit = !weights.is_quantized() && rows_ > 2 * mr &&
+                                   weights.cols >= panel_cols() && depth_ <= max_single_run &&
+                                   choose_dot(problem_->operands[0]).is_matrix_unit();
+    if (!problem_->source_quantization && !is_on_matrix_unit) return;
+    if (context.input(product, 1).rank() == 1) return;
+
+    const int result =
+        context.graph.nodes[followers.empty() ? product : followers.back()].outputs[0];
+    // Only a row program stores it in that form too.
+    if (std::ranges::count(context.rounded_sources, result, &rounded_source_t::value) > 0) return;
+    const std::optional<finishing_t> finishing =
+        narrow_finishing_of(context, {.sums = context.graph.nodes[product].outputs[0],
+                                      .followers = followers,
+                                      .order = identity_order(context.output(product).rank()),
+                                      .takes_bias = true});
+    if (!finishing) return;
+
+    finishing_ = std::make_unique<finishing_t>(*finishing);
+    if (finishing->bias) {
+        bias_converter_ = simd::converter_for(finishing->bias->type);
+        will_read(*finishing->bias);
+    }
+    if (finishing->residual) will_read(*finishing->residual);
+    will_write(finishing->result);
+}
+
 /// Batch axes that only the source has become more rows, where its strides allow.
 void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
     // To begin with, the rows are one more batch axis, along which the weights stand still.
@@ -154,20 +186,19 @@ void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
 
 gemm_problem_t matmul_kernel_t::gemm_problem(size_t index, const matrix_t &matrix) const {
     gemm_problem_t problem{.b = matrix, .operands = problem_->operands[index]};
-    if (source_quantization_) {
+    problem.finishes = finishes();
+    if (source_quantization_)
         problem.has_zero_points = weights_[index].parameters->has_zero_points();
-        problem.finishes = true;
-    } else {
+    else
         problem.parameters = weights_[index].parameters;
-    }
     return problem;
 }
 
 matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matrices, bool is_packed,
                                                          const machine_t &machine) {
     variant_t variant{.is_packed = is_packed};
-    // Exact sums lose their zero points all at once, and siblings have only the one loop.
-    const bool may_split_k = !source_quantization_ && !problem_->sibling;
+    // Only whole sums can be finished, and siblings have only the one loop.
+    const bool may_split_k = !finishes() && !problem_->sibling;
     product_work_t work{.batches = batches_ ? product(batches_->dims) : 1,
                         .rows = rows_,
                         .cols = cols_,
@@ -176,18 +207,22 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
                         .depth_unit = may_split_k ? split_k_unit : 0,
                         .cycles_per_source =
                             static_cast<double>(source_element_bytes_) * cycles_per_byte,
-                        .cycles_per_result = epilogue_.cycles_per_element()};
+                        .cycles_per_result = finishing_ ? finishing_t::cycles_per_result
+                                                        : epilogue_.cycles_per_element()};
     for (size_t i = 0; i < matrices.size(); ++i) {
         const matrix_t matrix = matrix_t::of(matrices[i]);
         gemm_problem_t problem = gemm_problem(i, matrix);
-        if (!is_packed) problem.route = gemm_t::direct_route(problem, rows_, machine);
+        if (!is_packed)
+            problem.route =
+                finishes() ? gemm_route_t::repack : gemm_t::direct_route(problem, rows_, machine);
         const simd::dot_t &dot = variant.gemms.emplace_back(problem, rows_, machine).dot();
         work.cycles_per_term += cycles_per_multiply_add / dot.rate;
         work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }
     work.best_cols = variant.gemms[0].block_cols();
+    work.row_unit = variant.gemms[0].dot().row_unit();
     // Its tiles stay in L1 on their way to the result.
-    if (depth_ <= gemm_t::shallow_depth)
+    if (depth_ <= gemm_t::shallow_depth && !finishing_)
         work.most_rows = std::max(machine.l1_floats() * 3 / 4 / work.best_cols, 2 * mr);
     // Parts of short rows would make broken streams, so those are shared out along K.
     constexpr int64_t short_row = 512;
@@ -222,6 +257,9 @@ void matmul_kernel_t::reserve_buffers(int least_workers) {
         for (const gemm_t &gemm : variant->gemms)
             gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes(tiling.tile_rows()));
     }
+    if (finishing_) tile_bytes = 0;
+    if (finishing_ && finishing_->bias)
+        bias_ = reserve_private(bytes_of(dnnl_f32, tile_cols), workers);
     tiles_ = reserve_private(tile_bytes * std::ssize(weights_), workers);
     partial_tiles_ = reserve_shared(tile_bytes * std::ssize(weights_), partial_sums);
     if (depth_ > max_single_run) run_tile_ = reserve_private(tile_bytes, workers);
@@ -233,7 +271,7 @@ void matmul_kernel_t::reserve_buffers(int least_workers) {
 }
 
 inplace_pairs_t matmul_kernel_t::prepare_inplace_pairs_impl() const {
-    return unshared(epilogue_.inplace_pairs());
+    return unshared(finishing_ ? finishing_->inplace_pairs() : epilogue_.inplace_pairs());
 }
 
 } // namespace graft

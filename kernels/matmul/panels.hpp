@@ -36,6 +36,9 @@ inline constexpr int64_t mr = simd::max_tile_rows;
 /// this wide can be deep, so that C is seldom read again.
 inline constexpr int64_t usual_nc = 64;
 
+/// The same for a matrix unit, where four tiles of B share each strip of A.
+inline constexpr int64_t matrix_unit_nc = 128;
+
 /// The columns of one panel of packed weights, on this CPU.
 inline int64_t panel_cols() {
     return simd::panel_width();

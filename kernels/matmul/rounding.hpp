@@ -1,5 +1,6 @@
-// Under fpmath `any`, codes are multiplied by a source that is rounded to integers in blocks. That
-// is done once for all its readers, and if possible by the kernel that computes it.
+// Under fpmath `any`, codes are multiplied by a source that is rounded to integers in blocks, and a
+// matrix unit takes one that is rounded to bf16. Either is done once for all its readers, and if
+// possible by the kernel that computes it.
 #pragma once
 
 #include "kernels/kernel_base.hpp"

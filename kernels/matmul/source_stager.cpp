@@ -20,7 +20,9 @@ bool source_stager_t::is_read_as_it_is(data_type_t type, source_form_t form) {
 }
 
 source_stager_t::source_stager_t(source_form_t form, const needs_t &needs, int64_t kc)
-    : value_bits_(simd::is_in_blocks(form) ? simd::source_bits(form) : bits_of(needs.type)) {
+    : value_bits_(simd::source_bits(form)) {
+    if (needs.has_steps || simd::is_in_blocks(form)) return;
+    value_bits_ = bits_of(needs.type);
     // Gathering fills up the last word too.
     const bool converts =
         !is_read_as_it_is(needs.type, form) || needs.sums_rows || (needs.pads && !needs.gathers);

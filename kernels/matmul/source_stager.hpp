@@ -11,6 +11,7 @@ struct source_rows_t {
     const void *data = nullptr; ///< At k = 0.
     int64_t stride = 0;         ///< In bytes.
     const simd::gathered_t *windows = nullptr;
+    const int64_t *steps = nullptr; ///< As in `product_t`, from k = 0 on.
 };
 
 /// A band of rows is staged in L1 and meets a whole block of B there, so this costs a few per cent
@@ -19,8 +20,9 @@ class source_stager_t {
 public:
     struct needs_t {
         data_type_t type;
-        bool gathers; ///< A comes as windows.
-        bool pads;    ///< K ends within a word.
+        bool has_steps; ///< The caller has staged A.
+        bool gathers;   ///< A comes as windows.
+        bool pads;      ///< K ends within a word.
         bool sums_rows;
     };
 
@@ -37,8 +39,12 @@ public:
     /// Points the product at A, from that row and that k on.
     void point_at(const source_rows_t &source, int64_t row, int64_t k,
                   simd::product_t &product) const {
-        product.a = static_cast<const std::byte *>(source.data) + row * source.stride +
-                    (k * value_bits_ >> 3);
+        const int64_t skipped_bytes = k * value_bits_ >> 3;
+        product.a = static_cast<const std::byte *>(source.data) + row * source.stride;
+        if (source.steps == nullptr)
+            product.a += skipped_bytes;
+        else
+            product.a_steps = source.steps + skipped_bytes / cache_line;
         product.a_stride = source.stride;
     }
     /// The same for a copy in scratch. Codes add the sums of their rows to `row_sums`, if given.

@@ -24,8 +24,9 @@ public:
     tiling_search_t(const product_work_t &work, const machine_t &machine) : work_(work) {
         // Each block of rows reads all of B again, but its tile of C has to stay in L2 beside B.
         const int64_t max_rows =
-            std::min(machine.l2_block_floats() * 3 / 8 / usual_nc, work.most_rows);
-        largest_ = {.rows = std::min(work.rows, even_block(work.rows, max_rows, mr)),
+            work.most_rows > 0 ? work.most_rows : machine.l2_block_floats() * 3 / 8 / usual_nc;
+        largest_ = {.rows = std::min(work.rows,
+                                     even_block(work.rows, max_rows, std::max(mr, work.row_unit))),
                     .cols = cols_for(ceil_div(work.cols, work.best_cols)),
                     .depth = work.depth};
         uncut_cycles_ = work.uncut_cycles();
@@ -85,7 +86,8 @@ public:
 private:
     /// The microkernel evens out the height of its strips, so any number from MR up suits it.
     int64_t rows_for(int64_t row_blocks) const {
-        return std::min(work_.rows, std::max(ceil_div(work_.rows, row_blocks), mr));
+        const int64_t rows = round_up(ceil_div(work_.rows, row_blocks), work_.row_unit);
+        return std::min(work_.rows, std::max(rows, mr));
     }
 
     /// The widest microkernel takes four panels, so a tile that has as many has whole fours.

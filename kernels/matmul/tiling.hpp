@@ -10,13 +10,14 @@ namespace graft {
 /// The work to cut, with its costs in the cycles of runtime/loop.hpp.
 struct product_work_t {
     int64_t batches = 1;
-    int64_t rows = 0;              ///< M
-    int64_t cols = 0;              ///< N
-    int64_t depth = 0;             ///< K
-    int64_t best_cols = 0;         ///< NC: the width at which a task is most efficient.
-    int64_t most_rows = INT64_MAX; ///< Of a tile, if that is fewer than L2 allows.
-    int64_t col_unit = 1;          ///< N is cut at multiples of this power of two, and of a panel.
-    int64_t depth_unit = 0;        ///< K may be cut at multiples of this. Zero keeps it whole.
+    int64_t rows = 0;       ///< M
+    int64_t cols = 0;       ///< N
+    int64_t depth = 0;      ///< K
+    int64_t best_cols = 0;  ///< NC: the width at which a task is most efficient.
+    int64_t most_rows = 0;  ///< Of a tile. Zero leaves it to the size of L2.
+    int64_t row_unit = 1;   ///< M is cut at multiples of this.
+    int64_t col_unit = 1;   ///< N is cut at multiples of this power of two, and of a panel.
+    int64_t depth_unit = 0; ///< K may be cut at multiples of this. Zero keeps it whole.
 
     double cycles_per_term = 0;   ///< For one element of C and one k.
     double cycles_per_weight = 0; ///< To bring in one element of B, which each block of rows does.

@@ -29,7 +29,7 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
         if (kind != array_t::kind_t::memory) continue;
         accesses_t &accesses = is_output ? program_.writes_ : program_.reads_;
         access_t &access = accesses.emplace_back(tensor);
-        if (!simd::is_in_blocks(form)) continue;
+        if (form == simd::source_form_t::f32) continue;
         access.bytes =
             rows * round_up(cols, simd::source_block_depth) * simd::source_bits(form) / 8;
         program_.stores_blocks_ = true;
@@ -77,7 +77,7 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
                                    ? dense_strides(outer)
                                    : permuted(tensor.broadcast_to(dims).strides, order);
         const int64_t bits =
-            simd::is_in_blocks(form) ? simd::source_bits(form) : bits_of(tensor.type);
+            form == simd::source_form_t::f32 ? bits_of(tensor.type) : simd::source_bits(form);
         arrays.push_back({kind, tensor.buffer, tensor.offset, bits, strides});
         stride_lists.push_back(&arrays.back().outer_strides);
     }

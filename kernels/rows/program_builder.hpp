@@ -62,10 +62,10 @@ private:
         array_kind_t kind;
         tensor_t tensor; ///< Its buffer is the tile's number, if it is one.
         term_t stored = no_term;
-        /// If it is in blocks, the tensor is what they stand for, and its strides count values.
+        /// If it is rounded, the tensor is what it stands for, and its strides count values.
         simd::source_form_t form = simd::source_form_t::f32;
 
-        bool is_rounded() const { return simd::is_in_blocks(form); }
+        bool is_rounded() const { return form != simd::source_form_t::f32; }
     };
 
     term_t define(definition_t definition);

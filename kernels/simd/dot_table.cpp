@@ -79,14 +79,27 @@ constexpr dot_t amx_row(const char *name, double rate) {
             .mr = amx_mr,
             .nr = panel_cols,
             .panels = &multiply_tiles<Tiles>,
+            .finishing = &multiply_and_finish<Tiles>,
             .spin = &spin_tiles<Tiles>};
+}
+
+template <int Bits>
+constexpr dot_t decoding_amx_row(const char *name, double rate) {
+    dot_t dot = amx_row<tdpbf16ps_t>(name, rate);
+    dot.weights = codes_by_fma_t<Bits>::weights;
+    dot.kr = codes_by_fma_t<Bits>::kr;
+    dot.panels = &multiply_decoded_tiles<Bits>;
+    dot.finishing = nullptr;
+    return dot;
 }
 #endif
 
 constexpr dot_t table[] = {
 #if HWY_TARGET == HWY_AVX3
-    amx_row<tdpbuud_t>("int8 AMX", 32),
-    amx_row<tdpbf16ps_t>("bf16 AMX", 16),
+    amx_row<tdpbusd_t>("int8 AMX", 20),
+    amx_row<tdpbf16ps_t>("bf16 AMX", 10),
+    decoding_amx_row<4>("bf16 AMX, 4-bit weights", 8),
+    decoding_amx_row<8>("bf16 AMX, 8-bit weights", 8),
     row<int8_by_quads_t>("int8 AVX-512 VNNI", avx512_vnni, 4),
     row<blocks4_by_quads_t>("4-bit blocks AVX-512 VNNI", avx512_vnni, 3),
     row<blocks8_by_quads_t>("8-bit blocks AVX-512 VNNI", avx512_vnni, 3),

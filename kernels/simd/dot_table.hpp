@@ -5,14 +5,17 @@
 #include <span>
 
 #include "kernels/simd/cpu_features.hpp"
+#include "kernels/simd/narrow_finish.hpp"
 #include "kernels/simd/product.hpp"
 #include "kernels/simd/source_forms.hpp"
 
 namespace graft::simd {
 
 enum class arithmetic_t : uint8_t {
-    f32,  ///< Narrower weights are widened or dequantized on their way into the FMA.
-    bf16, ///< Exact products of bf16 values, summed in f32. Denormals may count as zero.
+    f32, ///< Narrower weights are widened or dequantized on their way into the FMA.
+    /// Exact products of bf16 values, summed in f32. Denormals may count as zero. Codes are
+    /// dequantized to bf16 first.
+    bf16,
     int8, ///< Codes times codes, summed exactly. C is s32, and the caller applies all scales.
     /// Codes times an A that is rounded to integers a block at a time. A block's sum is exact, and
     /// is then scaled and added to C in f32.
@@ -43,8 +46,15 @@ struct dot_t {
     /// Null, or takes a B whose columns are contiguous. Nothing outside A and B is read. For
     /// codes there is one row, and K and its groups are whole vectors of words.
     void (*columns)(const product_t &);
+    /// Null, or like `panels` for whole panels, but finishes the sums in place of storing them.
+    void (*finishing)(const product_t &, const sums_t &place, const narrow_finish_t &);
     /// Repeats the bare instruction for some milliseconds, and returns the number of operations.
     double (*spin)();
+
+    /// Its instruction multiplies whole tiles, so fast that the caches set its pace.
+    bool is_matrix_unit() const { return mr > max_tile_rows; }
+    /// M is best cut at multiples of this. Other microkernels even out their strips.
+    int64_t row_unit() const { return is_matrix_unit() ? mr / 2 : 1; }
 };
 
 /// The rows of the current SIMD target, from the fastest down. This CPU may lack what some need.

@@ -45,6 +45,16 @@ HWY_INLINE vector_t clamp(vector_t x, float low, float high) {
     return at_most(at_least(x, splat(low)), splat(high));
 }
 
+/// The nearest integer, for a caller that goes on to saturate it to 16 bits or fewer.
+HWY_INLINE integers_t nearest_code(vector_t x) {
+#if HWY_TARGET == HWY_AVX3
+    // All that is out of range becomes the least integer, so only the upper end needs a bound.
+    return integers_t{_mm512_cvtps_epi32(at_most(x, splat(INT16_MAX)).raw)};
+#else
+    return hn::NearestInt(x);
+#endif
+}
+
 HWY_INLINE vector_t maximum(vector_t a, vector_t b) {
     return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
 }

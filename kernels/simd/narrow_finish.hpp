@@ -23,17 +23,24 @@ struct typed_rows_t {
     tensor_scale_t codes;
 };
 
-/// out = clamp(sum * scales + bias + residual). `out` may be the residual itself, and nothing past
-/// the last column is touched in either.
+enum class activation_t : uint8_t { none, gelu_erf, gelu_tanh };
+
+/// out = clamp(activation(sum * scales + bias) + residual). `out` may be the residual itself, and
+/// nothing past the last column is touched in either.
 ///
 /// The vectors have a value for each column, and room up to the end of a panel. Each may be null.
 struct narrow_finish_t {
+    static constexpr int32_t no_row = -1;
+
     const float *scales = nullptr;
     const float *zero_points = nullptr; ///< Of the weights.
     const float *bias = nullptr;
     tensor_scale_t source;
+    activation_t activation = activation_t::none;
     typed_rows_t out;
     typed_rows_t residual;
+    /// If given, it has for each row of the sums its row in those two, or `no_row` to drop it.
+    const int32_t *row_map = nullptr;
     float low = -std::numeric_limits<float>::infinity();
     float high = std::numeric_limits<float>::infinity();
 };

@@ -50,6 +50,9 @@ struct product_t {
     bool accumulate; ///< C += A B, rather than C = A B.
     lookahead_t ahead;
     const codes_t *codes = nullptr; ///< For a microkernel that applies B's scales itself.
+    /// For a matrix unit, whose K is then whole steps: where each step's cache line of a row of A
+    /// lies, in bytes from the row. Null if they follow each other.
+    const int64_t *a_steps = nullptr;
 };
 
 } // namespace graft::simd

@@ -61,16 +61,9 @@ HWY_INLINE void store_as(vector_t values, float *to) {
     store(values, to);
 }
 
+/// On AVX-512, only a CPU that has the instruction reads A as bf16.
 HWY_INLINE void store_as(vector_t values, hwy::bfloat16_t *to) {
-#if HWY_TARGET == HWY_AVX3
-    // On this target, only a CPU that has the instruction reads A as bf16.
-    const hn::Rebind<uint16_t, decltype(f32s)> halves;
-    hn::Vec<decltype(halves)> rounded;
-    asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(values.raw));
-    hn::StoreU(rounded, halves, reinterpret_cast<uint16_t *>(to));
-#else
-    store(values, to);
-#endif
+    store_flushed(values, to);
 }
 
 template <class From, class To>
@@ -81,6 +74,10 @@ void convert_floats(const std::byte *source, int64_t source_stride, const staged
         const auto *from = reinterpret_cast<const From *>(source + row * source_stride);
         auto *to = reinterpret_cast<To *>(data + row * stride);
         int64_t k = 0;
+        if constexpr (std::is_same_v<From, To>)
+            for (; k + 2 * lanes <= depth; k += 2 * lanes)
+                hn::StoreU(hn::LoadU(u8s, reinterpret_cast<const uint8_t *>(from + k)), u8s,
+                           reinterpret_cast<uint8_t *>(to + k));
         for (; k + lanes <= depth; k += lanes)
             store_as(load(from + k), to + k);
         if (k < depth) store_as(load_first(from + k, depth - k), to + k);
@@ -200,6 +197,17 @@ void round_rows(const transfer_t &job) {
     }
 }
 
+void round_to_bf16(const transfer_t &job) {
+    constexpr int64_t value_bytes = sizeof(hwy::bfloat16_t);
+    convert_floats<float, hwy::bfloat16_t>(reinterpret_cast<const std::byte *>(job.floats),
+                                           job.floats_stride * int64_t{sizeof(float)},
+                                           {.data = static_cast<std::byte *>(job.data),
+                                            .stride = job.row_stride * value_bytes,
+                                            .rows = job.rows,
+                                            .depth = job.cols},
+                                           nullptr);
+}
+
 template <source_form_t Form>
 source_stagers_t code_stagers(dnnl_data_type_t type) {
     return {&gather, type == dnnl_s8 ? &convert_codes<true, Form> : &convert_codes<false, Form>};
@@ -214,6 +222,7 @@ source_stagers_t select_source_stagers(dnnl_data_type_t type, source_form_t form
 }
 
 rounder_t select_rounder(source_form_t form) {
+    if (form == source_form_t::bf16) return &round_to_bf16;
     if (form == source_form_t::s8_blocks) return &round_rows<source_form_t::s8_blocks>;
     if (form == source_form_t::split_s8_blocks) return &round_rows<source_form_t::split_s8_blocks>;
     return &round_rows<source_form_t::split_s16_blocks>;

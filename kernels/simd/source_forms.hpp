@@ -72,7 +72,8 @@ struct source_stagers_t {
 /// From s8 or u8 to a form of codes, between f32 and bf16, or from bf16 to itself.
 source_stagers_t source_stagers_for(dnnl_data_type_t type, source_form_t form);
 
-/// Like `converter_t::store`, into blocks. Strides count values, and each row begins a block.
+/// Like `converter_t::store`, into blocks or bf16. Strides count values. Each row begins a block,
+/// and has room for whole ones.
 using rounder_t = void (*)(const transfer_t &);
 rounder_t rounder_for(source_form_t form);
 

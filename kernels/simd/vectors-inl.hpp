@@ -172,6 +172,19 @@ HWY_INLINE void store(vector_t value, T *to) {
     hn::StoreU(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to);
 }
 
+/// In one instruction, which takes a denormal for zero. On AVX-512 the caller has to know that the
+/// CPU has it.
+HWY_INLINE void store_flushed(vector_t values, hwy::bfloat16_t *to) {
+#if HWY_TARGET == HWY_AVX3
+    const hn::Rebind<uint16_t, decltype(f32s)> halves;
+    hn::Vec<decltype(halves)> rounded;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(values.raw));
+    hn::StoreU(rounded, halves, reinterpret_cast<uint16_t *>(to));
+#else
+    store(values, to);
+#endif
+}
+
 /// Stores fewer elements than the vector has, in halves, quarters and so on.
 template <class D>
 HWY_INLINE void store_pieces(D /*tag*/, hn::Vec<D> value, hn::TFromD<D> *to, int64_t count) {

@@ -1,5 +1,6 @@
 // Each row of the dot table that this CPU can run, also where a faster one would be chosen. Listing
 // a row is all that it takes to have it tested here.
+#include <bit>
 #include <cmath>
 
 #include <hwy/targets.h>
@@ -20,7 +21,9 @@ using simd::feature_t;
 dot_operands_t operands_for(const dot_t &dot) {
     switch (dot.arithmetic) {
     case arithmetic_t::int8: return {.source = dnnl_u8, .weights = dnnl_s8};
-    case arithmetic_t::bf16: return {.source = dnnl_bf16, .weights = dnnl_bf16};
+    case arithmetic_t::bf16:
+        if (is_float(dot.weights)) return {.source = dnnl_bf16, .weights = dnnl_bf16};
+        return {.weights = dot.weights, .fpmath = dnnl_fpmath_mode_any, .is_worth_decoding = true};
     case arithmetic_t::blocks:
         return {.weights = dot.weights, .fpmath = dnnl_fpmath_mode_any, .groups_hold_blocks = true};
     case arithmetic_t::f32: break;
@@ -220,6 +223,65 @@ TEST(DotTable, ScaledCodesInEveryTileAndKindOfGroup) {
                   g.grouped(type, {ragged_cols, depth}, {1, group}, zero_points)},
                  {{attr_t::transpose_b, true}});
         }
+        expect_right_on_this_target(g);
+    });
+}
+
+TEST(DotTable, ManyRowsOfScaledCodesOverSeveralBlocks) {
+    for_each_row(has_scaled_codes, [](const dot_t &dot) {
+        for (const data_type_t floats : {dnnl_f32, dnnl_bf16}) {
+            builder_t g;
+            g.settings.fpmath = operands_for(dot).fpmath;
+            // Groups that a block of K cuts in two, and one group for all of it.
+            for (const int64_t group : {96, 576})
+                g.op(MatMul, {g.typed(floats, {13, 576}),
+                              g.grouped(dot.weights, {576, 37}, {group, 1}, dot.weights, floats)});
+            expect_right_on_this_target(g);
+        }
+    });
+}
+
+TEST(DotTable, AScaleThatIsNoNumberShows) {
+    for_each_row(has_scaled_codes, [](const dot_t &dot) {
+        builder_t g;
+        g.settings.fpmath = operands_for(dot).fpmath;
+        const size_t x = g.input({13, 32});
+        const size_t scales = x + 2;
+        g.op(MatMul, {x, g.grouped(dot.weights, {32, 20}, {32, 1}, no_type)});
+        // All its bits are set, so any rounding carries into the sign.
+        expect_right_on_this_target(g,
+                                    with_inputs({{scales, {std::bit_cast<double>(~0ULL), 1}}}, {}));
+    });
+}
+
+TEST(DotTable, SumsAreFinishedWithEveryStage) {
+    const auto is_narrow = [](const dot_t &dot) {
+        return is_exact(dot) || (dot.arithmetic == arithmetic_t::bf16 && has_float_weights(dot));
+    };
+    for_each_row(is_narrow, [](const dot_t &dot) {
+        const data_type_t floats = is_exact(dot) ? dnnl_f32 : dnnl_bf16;
+        builder_t g;
+        // Whole panels and not, with one block of K and with several.
+        const auto product = [&](int64_t depth, int64_t cols, const exact_case_t &types) {
+            const shape_t source = {2, 19, depth}, weights = {depth, cols};
+            if (!is_exact(dot))
+                return std::vector{g.typed(floats, source), g.constant(weights, {}, floats)};
+            return std::vector{
+                types.dequantized(g, g.typed(types.source, source), true, 0.01F),
+                types.dequantized(g, g.constant(weights, {}, types.weights), false, 0.001F)};
+        };
+        std::vector with_bias = product(70, 64, exact_cases[0]);
+        with_bias.push_back(g.constant({64}, {3}, floats));
+        g.op(GELU, {g.op(MatMul, with_bias)});
+
+        const size_t biased = g.op(Add, {g.constant({1, 1, 45}, {}, floats),
+                                         g.op(MatMul, product(9, 45, exact_cases[2]))});
+        const size_t activated = g.op(GELU, {biased}, {{attr_t::mode, std::string("gelu_tanh")}});
+        g.op(ReLU, {g.op(Add, {activated, g.typed(floats, {2, 19, 45})})});
+
+        const size_t deep = g.op(MatMul, product(2100, 32, exact_cases[0]), {}, dnnl_f32);
+        const size_t sum = g.op(Add, {deep, g.input({2, 19, 32})});
+        g.per_tensor(Quantize, sum, dnnl_s8, 0.02F, -3);
         expect_right_on_this_target(g);
     });
 }

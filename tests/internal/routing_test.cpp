@@ -16,7 +16,9 @@ const cpu_t arrow_lake = cpu_t::of(dnnl_cpu_isa_avx2_vnni);
 const cpu_t ice_lake = cpu_t::of(dnnl_cpu_isa_avx512_core_vnni);
 const cpu_t zen4 = cpu_t::of(dnnl_cpu_isa_avx512_core_bf16);
 const cpu_t sapphire_rapids = cpu_t::of(dnnl_cpu_isa_avx512_core_amx);
-const std::array all_cpus = {zen3, skylake, arrow_lake, ice_lake, zen4, sapphire_rapids};
+const cpu_t granite_rapids = cpu_t::of(dnnl_cpu_isa_avx512_core_amx_fp16);
+const std::array all_cpus = {zen3, skylake,         arrow_lake,    ice_lake,
+                             zen4, sapphire_rapids, granite_rapids};
 
 graph_t linked(const graph_file_t &file) {
     std::vector<std::shared_ptr<const op_t>> ops;
@@ -49,32 +51,46 @@ size_t dequantized(builder_t &g, data_type_t type, const shape_t &shape) {
     return g.per_tensor(Dequantize, g.typed(type, shape), dnnl_f32, 0.5F);
 }
 
-TEST(Routing, StockGetsPlainProductsOnlyOnAmx) {
-    builder_t f32, bf16, int8, relaxed;
-    f32.linear(f32.input({8, 8}), 8, 8);
-    EXPECT_EQ(ways_of(f32), "gggggg");
-    bf16.op(ReLU,
-            {bf16.op(MatMul, {bf16.typed(dnnl_bf16, {8, 8}), bf16.typed(dnnl_bf16, {8, 8})})});
-    EXPECT_EQ(ways_of(bf16), "gggggs");
+TEST(Routing, StockGetsAMatMulOnlyInF16OnAmx) {
+    for (const data_type_t type : {dnnl_f32, dnnl_bf16, dnnl_f16}) {
+        builder_t g;
+        g.settings.fpmath = dnnl_fpmath_mode_any;
+        g.op(ReLU, {g.op(MatMul, {g.typed(type, {8, 8}), g.typed(type, {8, 8})})});
+        EXPECT_EQ(ways_of(g), type == dnnl_f16 ? "ggggggs" : "ggggggg");
+    }
+    builder_t int8;
     int8.op(MatMul, {dequantized(int8, dnnl_u8, {8, 8}), dequantized(int8, dnnl_s8, {8, 8})});
-    EXPECT_EQ(ways_of(int8), "gggggs");
-    relaxed.settings.fpmath = dnnl_fpmath_mode_any;
-    relaxed.linear(relaxed.input({8, 8}), 8, 8);
-    EXPECT_EQ(ways_of(relaxed), "gggggs");
+    EXPECT_EQ(ways_of(int8), "ggggggg");
+}
+
+TEST(Routing, StockGetsNarrowConvolutionsOnlyWithAWindowOnAmx) {
+    for (const int64_t taps : {1, 3}) {
+        const shape_t source = {1, 8, 8}, weights = {taps, 8, 8};
+        builder_t bf16, int8, relaxed;
+        bf16.windowed(Convolution, {bf16.typed(dnnl_bf16, source), bf16.typed(dnnl_bf16, weights)},
+                      1);
+        int8.windowed(Convolution,
+                      {dequantized(int8, dnnl_u8, source), dequantized(int8, dnnl_s8, weights)}, 1);
+        relaxed.settings.fpmath = dnnl_fpmath_mode_any;
+        relaxed.windowed(Convolution, {relaxed.input(source), relaxed.input(weights)}, 1);
+        EXPECT_EQ(ways_of(bf16), taps == 1 ? "ggggggg" : "gggggss");
+        EXPECT_EQ(ways_of(int8), taps == 1 ? "ggggggg" : "gggggss");
+        EXPECT_EQ(ways_of(relaxed), "ggggggg");
+    }
 }
 
 TEST(Routing, AttentionIsAlwaysGrafts) {
     builder_t g;
-    const auto operand = [&] { return g.typed(dnnl_bf16, {2, 4, 16, 16}); };
+    const auto operand = [&] { return g.typed(dnnl_f16, {2, 4, 16, 16}); };
     const size_t scores = g.op(MatMul, {operand(), operand()});
     const size_t masked =
-        g.op(Select, {g.typed(dnnl_boolean, {2, 1, 1, 16}), g.typed(dnnl_bf16, {1}), scores});
+        g.op(Select, {g.typed(dnnl_boolean, {2, 1, 1, 16}), g.typed(dnnl_f16, {1}), scores});
     g.op(MatMul, {g.softmax(masked), operand()});
-    EXPECT_EQ(ways_of(g), "gggggg");
+    EXPECT_EQ(ways_of(g), "ggggggg");
     // Stock may have given each product a partition of its own.
     const graph_t graph = linked(g.file());
     for (const int product : {0, 3})
-        EXPECT_EQ(route_of(sapphire_rapids, graph, {product}).way, route_t::way_t::graft);
+        EXPECT_EQ(route_of(granite_rapids, graph, {product}).way, route_t::way_t::graft);
 }
 
 TEST(Routing, CompressedWeightsAreAlwaysGrafts) {
@@ -84,7 +100,7 @@ TEST(Routing, CompressedWeightsAreAlwaysGrafts) {
             g.settings.fpmath = dnnl_fpmath_mode_any;
             g.op(MatMul,
                  {g.typed(floats, {8, 64}), g.grouped(codes, {64, 8}, {32, 1}, no_type, floats)});
-            EXPECT_EQ(ways_of(g), "gggggg");
+            EXPECT_EQ(ways_of(g), "ggggggg");
         }
 }
 
@@ -93,11 +109,11 @@ TEST(Routing, BatchNormAndEightBitPoolingAreAlwaysGrafts) {
     const size_t parameter = norm.input({8});
     norm.op(BatchNormInference, {norm.input({2, 4, 8}), parameter, parameter, parameter, parameter},
             {{attr_t::epsilon, 1e-5F}});
-    EXPECT_EQ(ways_of(norm), "gggggg");
+    EXPECT_EQ(ways_of(norm), "ggggggg");
     const size_t pooled = pool.windowed(MaxPool, {dequantized(pool, dnnl_u8, {1, 4, 8})}, 1,
                                         {{attr_t::kernel, shape_t{2}}});
     pool.per_tensor(Quantize, pooled, dnnl_u8, 0.5F);
-    EXPECT_EQ(ways_of(pool), "gggggg");
+    EXPECT_EQ(ways_of(pool), "ggggggg");
 }
 
 TEST(Routing, StockGetsAnOpWithAnAttributeThatGraftDoesNotKnow) {
@@ -122,9 +138,9 @@ TEST(Routing, StockRunsEverythingUnderTheSyclRuntime) {
 TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     // With AMX stock goes first. This CPU's stock may well lack bf16, so the product is 8-bit.
     builder_t g;
-    const size_t y =
-        g.op(MatMul, {dequantized(g, dnnl_u8, {8, 8}), dequantized(g, dnnl_s8, {8, 8})});
-    g.declare(y, {8, 8});
+    const size_t y = g.windowed(
+        Convolution, {dequantized(g, dnnl_u8, {1, 8, 8}), dequantized(g, dnnl_s8, {3, 8, 8})}, 1);
+    g.declare(y, {1, 6, 8});
 
     struct throwing_t final : compilable_t, backend_t {
         std::string_view name() const override { return "throwing"; }
@@ -149,7 +165,7 @@ TEST(Routing, GraftStepsInWhateverStockThrowsAtCompile) {
     auto inputs = pointers_to(sources);
     const logical_tensor_t *output = &g[y];
     const auto compiled = partition->compilable->compile({{inputs, {&output, 1}}, engine.get()});
-    EXPECT_THAT(compiled->summaries().at(0).kernels, HasSubstr("matmul"));
+    EXPECT_THAT(compiled->summaries().at(0).kernels, HasSubstr("convolution"));
 }
 
 std::string fault_of(const builder_t &g) {
