@@ -49,6 +49,30 @@ TEST(Convolution, RaggedChannelsSizesAndStrides) {
     }
 }
 
+// Their vectors run along the inputs, or a tile is one vector wide.
+TEST(Convolution, FewOutputsOfManyInputs) {
+    struct layer_t {
+        int64_t inputs, outputs, size, stride = 1, groups = 1;
+    };
+    for (const auto &[inputs, outputs, size, stride, groups] : {layer_t{19, 1, 5},
+                                                                {48, 2, 3, 2},
+                                                                {131, 3, 1},
+                                                                {160, 7, 3},
+                                                                {96, 18, 3},
+                                                                {128, 4, 3, 1, 2},
+                                                                {27, 16, 3},
+                                                                {33, 48, 7, 1, 3},
+                                                                {21, 24, 5, 2, 3}}) {
+        SCOPED_TRACE(text(inputs, " to ", outputs, " by ", size));
+        builder_t g;
+        const size_t y =
+            g.convolution(g.input({1, 13, 13, inputs}), inputs, outputs, size, stride, groups);
+        const int64_t side = (13 - 1) / stride + 1;
+        relu6(g, g.op(Add, {y, g.input({1, side, side, outputs})}));
+        expect_right_every_way(g);
+    }
+}
+
 TEST(Convolution, EveryRankFormatAndPadding) {
     for (const int64_t rank : {1, 2, 3})
         for (const bool channels_first : {false, true})

@@ -42,6 +42,29 @@ TEST(MatMul, SeveralBlocksInEveryDirection) {
         }
 }
 
+TEST(MatMul, ABiasAResidualAndAClampOnEveryRoute) {
+    for (const auto &[m, k, n] :
+         {std::array<int64_t, 3>{3, 200, 150}, {5, 700, 21}, {29, 3, 1100}, {26, 1300, 70}})
+        for (const bool transposed : {false, true}) {
+            SCOPED_TRACE(text(m, 'x', k, 'x', n, transposed ? " transposed" : ""));
+            builder_t g;
+            const size_t weights = g.constant(transposed ? shape_t{n, k} : shape_t{k, n});
+            const size_t y = matmul(g, {g.input({2, m, k}), weights}, false, transposed);
+            const size_t biased = g.op(Add, {y, g.constant({n}, {2})});
+            const size_t residual = g.input({2, m, n}, {m * (n + 3), n + 3, 1});
+            g.op(Clamp, {g.op(Add, {residual, biased})},
+                 {{attr_t::min, -0.5F}, {attr_t::max, 1.0F}});
+            expect_right_every_way(g);
+        }
+}
+
+TEST(MatMul, ADeepTransposedSourceIsReadWhereItLies) {
+    builder_t g;
+    g.op(ReLU, {matmul(g, {g.input({300, 101}), g.input({300, 37}), g.constant({37})}, true)});
+    EXPECT_EQ(kernels_of(g), "copy,matmul");
+    expect_right_every_way(g);
+}
+
 TEST(MatMul, OddStrides) {
     for (const int64_t m : {2, 21})
         for (const shape_t &source : {shape_t{45, 1}, {1, 23}, {130, 3}, {0, 1}})

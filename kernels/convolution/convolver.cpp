@@ -23,6 +23,16 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     if (form_ == form_t::dense) {
         groups_ = filter.groups;
         table_ = window_table_t::for_filter(window, group_inputs_, pixel_stride, dnnl_f32);
+        // Dot products end each run in a partial vector, unless the inputs are whole ones.
+        const bool may_join = window_table_t::can_join_taps(window, group_inputs_, pixel_stride) &&
+                              group_inputs_ % (panel_cols() / 2) != 0 &&
+                              group_inputs_ < 2 * panel_cols();
+        const window_table_t for_dots =
+            may_join ? window_table_t(window, group_inputs_, true) : table_;
+        if (share_as_dot_products(window, filter, for_dots.run_depth()) < 1) {
+            dot_products_ = simd::window_dots();
+            table_ = for_dots;
+        }
     } else if (form_ == form_t::narrow_groups) {
         table_ = window_table_t(window, filter.groups * group_inputs_, false);
     }
@@ -34,6 +44,27 @@ convolver_t::convolver_t(const window_t &window, const filter_t &filter, int64_t
     const int64_t nc = std::clamp(wide_block_floats / depth_, usual_nc, widest_block);
     const matrix_t weights{.depth = filter.taps() * group_inputs_, .cols = cols_};
     gemm_ = gemm_t::blocked({.route = gemm_route_t::packed, .b = weights}, nc, machine);
+}
+
+double convolver_t::share_as_dot_products(const window_t &window, const filter_t &filter,
+                                          int64_t run_depth) {
+    // Each task turns the weights, which takes as long as a dozen pixels do.
+    constexpr int64_t least_pixels = 48;
+    const int64_t lanes = panel_cols() / 2;
+    const int64_t outputs = filter.outputs() / filter.groups;
+    if (outputs > panel_cols() || window.pixels() < least_pixels) return 1;
+
+    // For one pixel, in the time of a vector's multiply-add. A tile of one vector waits for its
+    // loads.
+    const int64_t depth = window.taps() * filter.inputs();
+    const double outer_products = static_cast<double>(depth) * (outputs <= lanes ? 1.2 : 2);
+    const double per_vector = static_cast<double>(outputs + 1) * (run_depth % lanes == 0 ? 1 : 1.3);
+    const double per_run = 2 + static_cast<double>(ceil_div(run_depth, lanes)) * per_vector;
+    constexpr int64_t to_add_up_four = 16;
+    const int64_t runs = depth / run_depth;
+    const double dot_products = static_cast<double>(runs) * per_run +
+                                static_cast<double>(ceil_div(outputs, 4) * to_add_up_four);
+    return std::min(dot_products / outer_products, 1.0);
 }
 
 product_work_t convolver_t::work_for(int64_t pixels) const {
@@ -56,7 +87,28 @@ product_work_t convolver_t::work_for(int64_t pixels) const {
 int64_t convolver_t::scratch_bytes(int64_t pixels) const {
     if (form_ == form_t::depthwise) return window_.taps() * int64_t{sizeof(void *)};
     // The indirection buffer comes first, and then C, which carries sums between blocks of K.
-    return table_.scratch_bytes(pixels) + bytes_of(dnnl_f32, pixels * gemm_.block_cols());
+    // The turned block is last.
+    const int64_t turned_floats = dot_products_ == nullptr ? 0 : cols_ * column_stride();
+    return table_.scratch_bytes(pixels) +
+           bytes_of(dnnl_f32, pixels * gemm_.block_cols() + turned_floats);
+}
+
+/// An odd number of cache lines keeps the columns in different sets.
+int64_t convolver_t::column_stride() const {
+    constexpr int64_t line = cache_line / sizeof(float);
+    return (ceil_div(gemm_.block_depth(), line) | 1) * line;
+}
+
+void convolver_t::turn_block(simd::product_t &block, float *columns) const {
+    converter_.load({.data = const_cast<void *>(block.b),
+                     .row_stride = 1,
+                     .col_stride = block.b_stride,
+                     .floats = columns,
+                     .floats_stride = column_stride(),
+                     .rows = block.cols,
+                     .cols = block.depth});
+    block.b = columns;
+    block.b_stride = column_stride();
 }
 
 void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range_t cols,
@@ -88,7 +140,10 @@ void convolver_t::run(const image_t &image, int64_t group, range_t pixels, range
         // A block of columns is finished before the next begins, so all use the same C.
         block.c = sums;
         windows.first_k = k;
-        microkernels_.gathered(block, windows, finish.from(0, col), is_last);
+        if (dot_products_ == nullptr)
+            return microkernels_.gathered(block, windows, finish.from(0, col), is_last);
+        turn_block(block, sums + pixels.size * gemm_.block_cols());
+        dot_products_(block, windows, finish, is_last);
     });
 }
 

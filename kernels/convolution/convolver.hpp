@@ -6,6 +6,7 @@
 #include "kernels/matmul/gemm.hpp"
 #include "kernels/matmul/tiling.hpp"
 #include "kernels/simd/depthwise.hpp"
+#include "kernels/simd/window_dots.hpp"
 
 namespace graft {
 
@@ -19,6 +20,11 @@ public:
     /// packed taps, from `first_tap` on.
     convolver_t(const window_t &window, const filter_t &filter, int64_t pixel_stride,
                 const machine_t &machine, data_type_t source = dnnl_f32, int64_t first_tap = 0);
+
+    /// For a dense filter: the time that dot products along runs of so many inputs take, as a share
+    /// of that of the usual microkernel. It is one where they do not pay.
+    static double share_as_dot_products(const window_t &window, const filter_t &filter,
+                                        int64_t run_depth);
 
     int64_t cols() const { return cols_; }
     /// As a batch of products, one for each group, with a row for each pixel.
@@ -39,6 +45,10 @@ private:
     void run_narrow_groups(const image_t &image, range_t pixels, range_t cols, const float *weights,
                            const simd::finish_t &finish, std::byte *scratch) const;
 
+    /// Turns a block of B into contiguous columns, and points the product at those.
+    void turn_block(simd::product_t &block, float *columns) const;
+    int64_t column_stride() const;
+
     form_t form_ = form_t::dense;
     data_type_t source_type_ = dnnl_f32;
     int64_t groups_ = 1; ///< Those that are products of their own.
@@ -52,6 +62,8 @@ private:
     gemm_t gemm_;
     simd::convolution_microkernels_t microkernels_ = simd::convolution_microkernels();
     simd::depthwise_microkernel_t depthwise_ = nullptr;
+    simd::window_dots_t dot_products_ = nullptr; ///< Set if a dense filter has so few outputs.
+    simd::converter_t converter_ = simd::converter_for(dnnl_f32);
 };
 
 } // namespace graft

@@ -49,7 +49,7 @@ void direct_kernel_t::run_task(const frame_t &frame, int64_t task, int worker) c
     source.codes = problem_.source_scale(frame);
     std::byte *scratch = convolver_scratch_.in(frame.scratch, worker);
     if (finishes_in_registers()) {
-        const simd::finish_t finish = finishing_->in(frame, bias(frame));
+        const simd::finish_t finish = finishing_->in(frame, 0, 0, bias(frame));
         return convolver_.run(source, group, pixels, cols, weights(frame),
                               finish.from(pixels.begin, channels.begin), scratch);
     }

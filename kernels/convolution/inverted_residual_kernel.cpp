@@ -123,7 +123,7 @@ void inverted_residual_kernel_t::run_task(const frame_t &frame, int64_t task, in
                               .high = finishings_[stage].high};
     };
     const image_t source = source_.at(frame.at(problems_[expand].source));
-    const simd::finish_t finish = finishings_[project].in(frame, bias(frame, project));
+    const simd::finish_t finish = finishings_[project].in(frame, 0, 0, bias(frame, project));
 
     const int64_t image = task / bands_;
     const range_t band = range_t::block(task % bands_, band_rows_, height.output);

@@ -66,7 +66,12 @@ std::optional<dot_operands_t> narrow_operands_of(const context_t &context, const
     const operand_origin_t weights = trace_weights(context.graph, nodes, node);
     if (has_exact_sums(context, source, weights, filter.taps() * filter.inputs()))
         operands.source = context.tensors[source.value].type;
-    if (choose_dot(operands).arithmetic == simd::arithmetic_t::f32) return std::nullopt;
+    const simd::arithmetic_t arithmetic = choose_dot(operands).arithmetic;
+    // With so few outputs, gathering the windows would take longer than multiplying them in f32.
+    const bool is_thin = filter.outputs() / filter.groups <= panel_cols() / 4;
+    if (arithmetic == simd::arithmetic_t::f32 ||
+        (arithmetic == simd::arithmetic_t::bf16 && is_thin))
+        return std::nullopt;
     return operands;
 }
 

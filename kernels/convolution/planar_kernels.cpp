@@ -1,6 +1,7 @@
 #include "kernels/convolution/planar_kernels.hpp"
 
 #include "kernels/convolution/convolution_base.hpp"
+#include "kernels/convolution/convolver.hpp"
 #include "kernels/convolution/plane_walk.hpp"
 
 namespace graft {
@@ -61,7 +62,7 @@ private:
         will_cache_filters(workers);
 
         planes_ = reserve_private(walk_.scratch_bytes(), workers);
-        const int64_t result_floats = simd::plane_filter_t::max_outputs * walk_.result_floats();
+        const int64_t result_floats = microkernels_.most_outputs * walk_.result_floats();
         results_ = reserve_private(bytes_of(dnnl_f32, result_floats), workers);
         epilogue_scratch_ = reserve_private(epilogue_.scratch_bytes(), workers);
         return nullptr;
@@ -89,13 +90,13 @@ private:
         job.result = results_.in<float>(frame.scratch, worker);
         const int64_t outputs = problem_.filter.outputs() / problem_.filter.groups;
         // A panel holds a whole number of these steps.
-        for (int64_t first = 0; first < outputs; first += simd::plane_filter_t::max_outputs) {
+        for (int64_t first = 0; first < outputs; first += microkernels_.most_outputs) {
             const int64_t channel = group * outputs + first;
             const simd::plane_filter_t filter{
                 .weights = weights(frame) + packer().first_weight_of(channel),
                 .weights_stride = packer().row_floats(),
                 .bias = bias(frame) + channel,
-                .outputs = std::min(outputs - first, simd::plane_filter_t::max_outputs),
+                .outputs = std::min(outputs - first, microkernels_.most_outputs),
                 .result_stride = walk_.result_floats()};
             microkernels_.convolve(job, filter);
             for (int64_t i = 0; i < filter.outputs; ++i)
@@ -197,8 +198,12 @@ refusal_t emit_planar_convolution(const context_t &context, kernel_list_t &kerne
     // Channel by channel, or in half a panel, each multiply-add needs a load or a permute too.
     const bool is_dense = !filter.is_depthwise() && !filter.has_narrow_groups();
     const bool fills_panel = is_dense && filter.outputs() / filter.groups > panel_cols() / 2;
-    const double cycles_per_lane = static_cast<double>(filter.taps() * filter.inputs()) *
-                                   (fills_panel ? 1 : 2) * cycles_per_multiply_add;
+    double slowdown = 2;
+    if (is_dense)
+        slowdown = (fills_panel ? 1 : 1.2) *
+                   convolver_t::share_as_dot_products(problem.window, filter, filter.inputs());
+    const double cycles_per_lane =
+        static_cast<double>(filter.taps() * filter.inputs()) * slowdown * cycles_per_multiply_add;
     if (cycles_along_width(walk, problem.source, result) >=
         cycles_across_channels(problem.source, result, is_dense ? filter.groups : 1, filter.taps(),
                                cycles_per_lane))

@@ -41,11 +41,9 @@ window_table_t::window_table_t(const window_t &window, int64_t channels, bool jo
 
 window_table_t window_table_t::for_filter(const window_t &window, int64_t inputs,
                                           int64_t pixel_stride, data_type_t type) {
-    const window_axis_t &width = window.axes[2];
-    const bool has_contiguous_taps = pixel_stride == inputs && width.dilation == 1;
     // With less than a cache line of channels, a tap alone makes too short an inner loop.
     const bool has_short_taps = bytes_of(type, inputs) < cache_line;
-    return {window, inputs, has_short_taps && width.kernel > 1 && has_contiguous_taps, type};
+    return {window, inputs, has_short_taps && can_join_taps(window, inputs, pixel_stride), type};
 }
 
 int64_t window_table_t::address_bytes(int64_t pixels) const {

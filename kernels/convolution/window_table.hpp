@@ -53,13 +53,18 @@ void for_each_window_row(const window_t &window, const image_t &image, int64_t e
 class window_table_t {
 public:
     window_table_t() = default;
-    /// `joins_taps` requires that a row of the window is contiguous in the source.
     window_table_t(const window_t &window, int64_t channels, bool joins_taps,
                    data_type_t type = dnnl_f32);
+    /// Whether a row of the window has several taps, and is contiguous in the source.
+    static bool can_join_taps(const window_t &window, int64_t inputs, int64_t pixel_stride) {
+        const window_axis_t &width = window.axes[2];
+        return width.kernel > 1 && width.dilation == 1 && pixel_stride == inputs;
+    }
     /// For a dense filter with so many inputs. It joins taps where that is possible and pays.
     static window_table_t for_filter(const window_t &window, int64_t inputs, int64_t pixel_stride,
                                      data_type_t type);
 
+    int64_t run_depth() const { return run_depth_; }
     int64_t scratch_bytes(int64_t pixels) const;
     /// Builds the table of some output pixels in `scratch`. They count through the batch too.
     simd::gathered_t fill(const image_t &image, range_t pixels, std::byte *scratch) const;

@@ -192,7 +192,7 @@ void winograd_kernel_t::run_task(const frame_t &frame, int64_t task, int worker)
     const int64_t width = problem_.window.axes[2].output;
     const int64_t tiles_down = tiles_.axes[1].output;
     const int64_t tiles_across = tiles_.axes[2].output;
-    const simd::finish_t finish = finishing_.in(frame, bias(frame));
+    const simd::finish_t finish = finishing_.in(frame, 0, 0, bias(frame));
     for (int64_t i = 0; i < tiles.size; ++i) {
         const int64_t index = tiles.begin + i;
         const int64_t tile_row = index / tiles_across;

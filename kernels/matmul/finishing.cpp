@@ -128,11 +128,15 @@ private:
 
 } // namespace
 
-simd::finish_t finishing_t::in(const frame_t &frame, const float *own_bias) const {
+simd::finish_t finishing_t::in(const frame_t &frame, int64_t row, int64_t col,
+                               const float *own_bias) const {
+    const auto corner_of = [&](const tensor_t &matrix) {
+        return reinterpret_cast<float *>(frame.at(matrix)) + row * matrix.stride(0) + col;
+    };
     return {.bias = own_bias,
-            .out = reinterpret_cast<float *>(frame.at(result)),
+            .out = corner_of(result),
             .out_stride = result.stride(0),
-            .residual = residual ? reinterpret_cast<const float *>(frame.at(*residual)) : nullptr,
+            .residual = residual ? corner_of(*residual) : nullptr,
             .residual_stride = residual ? residual->stride(0) : 0,
             .low = low,
             .high = high};

@@ -28,8 +28,8 @@ struct finishing_t {
         return result.type == dnnl_f32 && residual.value_or(result).type == dnnl_f32 &&
                activation == simd::activation_t::none;
     }
-    /// For those: the same with the addresses of one execute, at the first row and column.
-    simd::finish_t in(const frame_t &frame, const float *own_bias) const;
+    /// For those: the same with the addresses of one execute, from that row and column on.
+    simd::finish_t in(const frame_t &frame, int64_t row, int64_t col, const float *own_bias) const;
     /// Fills in the same for any types but for the bias, from that row and column on.
     void describe(const frame_t &frame, int64_t row, int64_t col,
                   simd::narrow_finish_t &finish) const;

@@ -17,6 +17,11 @@ void gemm_t::multiply(const gemm_job_t &job, std::byte *scratch) const {
             codes = codes_of(block);
             block.product.codes = &codes;
         }
+        simd::finish_t finish{};
+        if (job.register_finish != nullptr && k + product.depth == job.first_k + job.depth) {
+            finish = job.register_finish->from(0, col);
+            block.product.finish = &finish;
+        }
         multiply_block(block);
     });
 }
@@ -108,6 +113,11 @@ void gemm_t::multiply_rows_in_place(block_t &block) const {
     product.c += whole_cols;
     product.cols = ragged_cols;
     product.ahead = {};
+    simd::finish_t finish{};
+    if (product.finish != nullptr) {
+        finish = product.finish->from(0, whole_cols);
+        product.finish = &finish;
+    }
     multiply_through_scratch(block);
 }
 

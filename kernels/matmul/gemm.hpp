@@ -5,6 +5,7 @@
 #include "kernels/matmul/code_parameters.hpp"
 #include "kernels/matmul/dot_choice.hpp"
 #include "kernels/matmul/source_stager.hpp"
+#include "kernels/simd/finish.hpp"
 #include "kernels/simd/narrow_finish.hpp"
 #include "runtime/machine.hpp"
 
@@ -44,6 +45,8 @@ struct gemm_job_t {
     const std::byte *next_b = nullptr; ///< Where this thread's next job is likely to start.
     simd::lookahead_t ahead;           ///< What to prefetch at the end if there is no such job.
     const simd::narrow_finish_t *finish = nullptr;
+    /// If the gemm `can_finish_in_registers`. C then only carries the sums from block to block.
+    const simd::finish_t *register_finish = nullptr;
     parameter_place_t place; ///< If the problem has `parameters`.
 };
 
@@ -74,8 +77,12 @@ public:
     const simd::dot_t &dot() const { return *dot_; }
     /// Of a packed B.
     const panel_layout_t &layout() const { return layout_; }
+    int64_t block_depth() const { return kc_; }
     /// NC. A job is best this wide.
     int64_t block_cols() const { return nc_; }
+    bool can_finish_in_registers() const {
+        return dot_->kr == 1 && route_ != gemm_route_t::dot_products && band_rows_ == 0;
+    }
     /// How much of the next kernel's weights is worth asking for during this one's last job.
     int64_t opening_bytes() const;
     /// For jobs of up to so many rows.

@@ -134,9 +134,14 @@ void gemm_t::block_floats(int64_t rows, const machine_t &machine) {
         nc_ = std::min(nc_, nc);
     };
     const bool is_packed = route_ == gemm_route_t::packed;
+    // With little to multiply, the result is best written in runs as long as L1 has room for in B.
+    const int64_t shallow_nc = even_block(
+        b_.cols, std::clamp(machine.l1_floats() / 2 / b_.depth, long_run, 4 * long_run), usual_nc);
 
     if (route_ == gemm_route_t::rows_in_place) {
-        if (is_small(b_, machine)) return take(b_.depth, long_run);
+        if (is_small(b_, machine)) return take(b_.depth, shallow_nc);
+        // Short rows are one stream already, so a block has as many as stay in L1.
+        if (b_.cols <= usual_nc) return take(machine.l1_floats() / 2 / usual_nc, usual_nc);
         // The microkernel walks along eight rows of B at once, and revisits its rows of C in L1.
         return take(8, machine.l1_floats() / (rows <= 2 ? 2 : 8));
     }
@@ -149,10 +154,10 @@ void gemm_t::block_floats(int64_t rows, const machine_t &machine) {
     }
 
     prefetches_next_block_ = true;
+    if (b_.depth <= shallow_depth) return take(b_.depth, shallow_nc);
     // The block is in L2 twice: as it came, and packed.
     if (!is_packed && b_.col_stride == 1)
         return take(machine.l2_block_floats() / 2 / long_run * dot_->kr, long_run);
-    if (b_.depth <= shallow_depth) return take(b_.depth, long_run);
     // Few rows wait for memory, and start sooner after a shorter first block.
     if (rows <= few_rows) return take(usual_kc(machine) * 2 / 3, usual_nc);
     // A is staged anew for each block, so one that is short for its room is twice as wide.

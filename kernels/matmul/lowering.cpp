@@ -126,8 +126,11 @@ bool runs_transposed(const context_t &context, const match_t &match) {
     const tensor_t source = left_matrix(context.op(node), context.input(node, 0));
     const tensor_t weights = right_matrix(context.op(node), context.input(node, 1));
     const int64_t cols = weights.dim(-1);
-    const bool has_contiguous_columns = source.stride(-2) == 1;
-    const int64_t most_cols = has_contiguous_columns ? 2 * mr : 4;
+    const bool has_contiguous_columns = source.stride(-2) == 1 && source.dim(-1) > 1;
+    // Turning the result costs less than turning a source that is several times as large.
+    const int64_t most_cols = has_contiguous_columns ? std::max(2 * mr, source.dim(-1) / 4) : 4;
+    if (cols > 2 * mr && choose_dot(operands_of_product(context, match.nodes, node)).kr > 1)
+        return false;
     // Weights that other shapes pack may have been handed over.
     if (cols > most_cols || is_worth_packing(weights) || weights.empty()) return false;
     constexpr int64_t least_rows = 16;

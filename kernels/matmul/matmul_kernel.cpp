@@ -124,9 +124,10 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
                                  .next_b = next_b,
                                  .ahead = next_kernel,
                                  .place = {.frame = &frame, .first_col = range.cols.begin}};
-            if (finishes())
-                return multiply_and_finish(variant, i, job, range.batch * rows_ + range.rows.begin,
-                                           worker);
+            const int64_t first_row = range.batch * rows_ + range.rows.begin;
+            if (has_finishing_pass_) return multiply_and_finish(variant, i, job, first_row, worker);
+            if (variant.finishes_in_registers)
+                return multiply_into_result(variant, job, first_row, worker);
             variant.gemms[i].multiply(job, gemm_scratch_.in(frame.scratch, worker));
         };
         multiply_run(k_range.begin, tiles[i]);
@@ -136,7 +137,8 @@ void matmul_kernel_t::multiply(const variant_t &variant, const frame_t &frame, i
             add_tile(term, tiles[i], range.rows.size, range.cols.size);
         }
     }
-    if (!splits_k && !finishing_) run_epilogue(frame, worker, range, tiles);
+    const bool is_stored = variant.finishes_in_registers || (finishing_ && has_finishing_pass_);
+    if (!splits_k && !is_stored) run_epilogue(frame, worker, range, tiles);
 }
 
 /// Takes the sums to the result, or without `finishing_` to the numbers that they stand for, in the
@@ -154,20 +156,37 @@ void matmul_kernel_t::multiply_and_finish(const variant_t &variant, size_t index
         finish.zero_points = reinterpret_cast<const float *>(columns.zero_points.data);
         finish.source = load_tensor_scale(frame, *source_quantization_);
     }
-    if (finishing_) finishing_->describe(frame, first_row, job.place.first_col, finish);
-    if (finishing_ && finishing_->bias) {
-        const tensor_t &given = *finishing_->bias;
-        auto *bias = bias_.in<float>(frame.scratch, worker);
-        bias_converter_.load(
-            {.data = frame.at(given) + bytes_of(given.type, job.place.first_col * given.stride(0)),
-             .col_stride = given.stride(0),
-             .floats = bias,
-             .rows = 1,
-             .cols = job.cols});
-        finish.bias = bias;
+    if (finishing_) {
+        finishing_->describe(frame, first_row, job.place.first_col, finish);
+        finish.bias = load_bias(job, worker);
     }
     job.finish = &finish;
     variant.gemms[index].multiply(job, gemm_scratch_.in(frame.scratch, worker));
+}
+
+void matmul_kernel_t::multiply_into_result(const variant_t &variant, gemm_job_t job,
+                                           int64_t first_row, int worker) const {
+    const frame_t &frame = *job.place.frame;
+    const simd::finish_t finish =
+        finishing_->in(frame, first_row, job.place.first_col, load_bias(job, worker));
+    job.register_finish = &finish;
+    variant.gemms[0].multiply(job, gemm_scratch_.in(frame.scratch, worker));
+}
+
+/// Of the job's columns, in f32 and filled up to a whole panel. Without one it is all zeros.
+const float *matmul_kernel_t::load_bias(const gemm_job_t &job, int worker) const {
+    const frame_t &frame = *job.place.frame;
+    auto *bias = bias_.in<float>(frame.scratch, worker);
+    const std::optional<tensor_t> &given = finishing_->bias;
+    std::fill(bias + (given ? job.cols : 0), bias + job.c_stride, 0.0F);
+    if (!given) return bias;
+    const int64_t first = job.place.first_col * given->stride(0);
+    bias_converter_.load({.data = frame.at(*given) + bytes_of(given->type, first),
+                          .col_stride = given->stride(0),
+                          .floats = bias,
+                          .rows = 1,
+                          .cols = job.cols});
+    return bias;
 }
 
 /// Always in the order of K, so that the result does not depend on who ran which part.

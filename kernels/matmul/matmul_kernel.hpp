@@ -60,6 +60,7 @@ private:
     /// One way to do the work: with packed weights, or without.
     struct variant_t {
         bool is_packed = false;
+        bool finishes_in_registers = false;
         small_vector_t<gemm_t, 1> gemms; ///< One for each weight.
         tiling_t tiling;
     };
@@ -90,9 +91,6 @@ private:
     variant_t make_variant(const matrices_t &matrices, bool is_packed, const machine_t &machine);
     void reserve_buffers(int least_workers);
 
-    /// Whether the gemms take the sums further, rather than leave them in a tile.
-    bool finishes() const { return source_quantization_ || finishing_; }
-
     // Executing.
     void execute_impl(const call_t &call) const override;
     const std::byte *weights_at(const variant_t &variant, const frame_t &frame, size_t index,
@@ -104,6 +102,9 @@ private:
                   const turn_t &turn) const;
     void multiply_and_finish(const variant_t &variant, size_t index, gemm_job_t job,
                              int64_t first_row, int worker) const;
+    void multiply_into_result(const variant_t &variant, gemm_job_t job, int64_t first_row,
+                              int worker) const;
+    const float *load_bias(const gemm_job_t &job, int worker) const;
     void add_up_parts(const variant_t &variant, const frame_t &frame, int64_t tile,
                       int worker) const;
     void run_epilogue(const frame_t &frame, int worker, const tiling_t::tile_range_t &range,
@@ -127,7 +128,9 @@ private:
     int64_t cols_ = 0;
     int64_t depth_ = 0;
     bool has_several_results_ = false;
-    /// Set if the pass that follows the sums stores the result. There is then no `epilogue_`.
+    bool has_finishing_pass_ = false; ///< The gemms take narrow sums on, as `narrow_finish_t` says.
+    /// Set if the epilogue is so simple. It takes the place of the row program in a variant that
+    /// finishes in registers, and in all if there is a finishing pass.
     std::unique_ptr<const finishing_t> finishing_;
     simd::converter_t bias_converter_{};
     row_program_t epilogue_;

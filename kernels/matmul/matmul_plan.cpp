@@ -49,10 +49,11 @@ refusal_t matmul_kernel_t::compile_impl(const context_t &context) {
     depth_ = problem_->source.dim(-1);
     cols_ = matrices[0].dim(-1);
     fold_batches(matrices);
-    if (products.size() == 1)
+    has_finishing_pass_ = problem_->source_quantization.has_value();
+    if (products.size() == 1 && !problem_->swapped_source)
         plan_finishing(context, products[0], epilogue, matrix_t::of(matrices[0]));
     const bool is_swapped = problem_->swapped_source.has_value();
-    if (!finishing_)
+    if (!finishing_ || !has_finishing_pass_)
         if (const refusal_t refusal = compile_epilogue(
                 context, {problem_->nodes, products, epilogue, is_swapped}, epilogue_))
             return refusal;
@@ -119,14 +120,11 @@ refusal_t matmul_kernel_t::add_weights(const context_t &context, int product,
     return nullptr;
 }
 
-/// Exact sums need a pass of their own in any case, and a matrix unit runs one beside its products.
 void matmul_kernel_t::plan_finishing(const context_t &context, int product,
                                      const indices_t &followers, const matrix_t &weights) {
-    const bool is_on_matrix_unit = !weights.is_quantized() && rows_ > 2 * mr &&
-                                   weights.cols >= panel_cols() && depth_ <= max_single_run &&
-                                   choose_dot(problem_->operands[0]).is_matrix_unit();
-    if (!problem_->source_quantization && !is_on_matrix_unit) return;
-    if (context.input(product, 1).rank() == 1) return;
+    const bool has_scaled_codes = weights.is_quantized() && !has_finishing_pass_;
+    const bool has_runs = depth_ > max_single_run && !has_finishing_pass_;
+    if (has_scaled_codes || has_runs || context.input(product, 1).rank() == 1) return;
 
     const int result =
         context.graph.nodes[followers.empty() ? product : followers.back()].outputs[0];
@@ -139,11 +137,16 @@ void matmul_kernel_t::plan_finishing(const context_t &context, int product,
                                       .takes_bias = true});
     if (!finishing) return;
 
+    // A matrix unit runs such a pass beside its products.
+    has_finishing_pass_ |= rows_ > 2 * mr && weights.cols >= panel_cols() &&
+                           choose_dot(problem_->operands[0]).is_matrix_unit();
+    if (!has_finishing_pass_ && !finishing->is_in_f32()) return;
+
     finishing_ = std::make_unique<finishing_t>(*finishing);
-    if (finishing->bias) {
-        bias_converter_ = simd::converter_for(finishing->bias->type);
-        will_read(*finishing->bias);
-    }
+    if (finishing->bias) bias_converter_ = simd::converter_for(finishing->bias->type);
+    // Otherwise the row program declares the same tensors.
+    if (!has_finishing_pass_) return;
+    if (finishing->bias) will_read(*finishing->bias);
     if (finishing->residual) will_read(*finishing->residual);
     will_write(finishing->result);
 }
@@ -186,7 +189,7 @@ void matmul_kernel_t::fold_batches(const matrices_t &matrices) {
 
 gemm_problem_t matmul_kernel_t::gemm_problem(size_t index, const matrix_t &matrix) const {
     gemm_problem_t problem{.b = matrix, .operands = problem_->operands[index]};
-    problem.finishes = finishes();
+    problem.finishes = has_finishing_pass_;
     if (source_quantization_)
         problem.has_zero_points = weights_[index].parameters->has_zero_points();
     else
@@ -198,7 +201,7 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
                                                          const machine_t &machine) {
     variant_t variant{.is_packed = is_packed};
     // Only whole sums can be finished, and siblings have only the one loop.
-    const bool may_split_k = !finishes() && !problem_->sibling;
+    const bool may_split_k = !has_finishing_pass_ && !problem_->sibling;
     product_work_t work{.batches = batches_ ? product(batches_->dims) : 1,
                         .rows = rows_,
                         .cols = cols_,
@@ -213,16 +216,19 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
         const matrix_t matrix = matrix_t::of(matrices[i]);
         gemm_problem_t problem = gemm_problem(i, matrix);
         if (!is_packed)
-            problem.route =
-                finishes() ? gemm_route_t::repack : gemm_t::direct_route(problem, rows_, machine);
+            problem.route = has_finishing_pass_ ? gemm_route_t::repack
+                                                : gemm_t::direct_route(problem, rows_, machine);
         const simd::dot_t &dot = variant.gemms.emplace_back(problem, rows_, machine).dot();
         work.cycles_per_term += cycles_per_multiply_add / dot.rate;
         work.cycles_per_weight += cycles_per_weight(matrix.type, dot);
     }
     work.best_cols = variant.gemms[0].block_cols();
     work.row_unit = variant.gemms[0].dot().row_unit();
+    const bool may_finish_in_registers =
+        finishing_ && !has_finishing_pass_ && variant.gemms[0].can_finish_in_registers();
     // Its tiles stay in L1 on their way to the result.
-    if (depth_ <= gemm_t::shallow_depth && !finishing_)
+    if (depth_ <= gemm_t::shallow_depth &&
+        !(finishing_ && (has_finishing_pass_ || may_finish_in_registers)))
         work.most_rows = std::max(machine.l1_floats() * 3 / 4 / work.best_cols, 2 * mr);
     // Parts of short rows would make broken streams, so those are shared out along K.
     constexpr int64_t short_row = 512;
@@ -233,6 +239,7 @@ matmul_kernel_t::variant_t matmul_kernel_t::make_variant(const matrices_t &matri
     machine_t own_share = machine;
     if (problem_->sibling) own_share.cores = problem_->sibling->cores;
     variant.tiling = tiling_t(work, own_share);
+    variant.finishes_in_registers = may_finish_in_registers && variant.tiling.k_parts() == 1;
 
     const auto when = is_packed ? step_t::when_t::if_packed : step_t::when_t::unless_packed;
     will_run(name(), variant.tiling.loop(), when);
@@ -257,9 +264,8 @@ void matmul_kernel_t::reserve_buffers(int least_workers) {
         for (const gemm_t &gemm : variant->gemms)
             gemm_bytes = std::max(gemm_bytes, gemm.scratch_bytes(tiling.tile_rows()));
     }
-    if (finishing_) tile_bytes = 0;
-    if (finishing_ && finishing_->bias)
-        bias_ = reserve_private(bytes_of(dnnl_f32, tile_cols), workers);
+    if (finishing_ && has_finishing_pass_) tile_bytes = 0;
+    if (finishing_) bias_ = reserve_private(bytes_of(dnnl_f32, tile_cols), workers);
     tiles_ = reserve_private(tile_bytes * std::ssize(weights_), workers);
     partial_tiles_ = reserve_shared(tile_bytes * std::ssize(weights_), partial_sums);
     if (depth_ > max_single_run) run_tile_ = reserve_private(tile_bytes, workers);
@@ -271,7 +277,8 @@ void matmul_kernel_t::reserve_buffers(int least_workers) {
 }
 
 inplace_pairs_t matmul_kernel_t::prepare_inplace_pairs_impl() const {
-    return unshared(finishing_ ? finishing_->inplace_pairs() : epilogue_.inplace_pairs());
+    const bool has_program = !finishing_ || !has_finishing_pass_;
+    return unshared(has_program ? epilogue_.inplace_pairs() : finishing_->inplace_pairs());
 }
 
 } // namespace graft

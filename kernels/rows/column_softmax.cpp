@@ -56,8 +56,9 @@ private:
         for (side_t *side : {&source_, &result_})
             side->corners = side->corners.transposed(order);
         merge_axes(strips_, std::array{&source_.corners.strides, &result_.corners.strides});
-        // The columns are the fastest axis, unless it would leave half the lanes empty.
-        const bool is_short = strips_.back() < line / 2;
+        // The columns are the fastest axis, unless it would leave half the lanes empty, or a strip
+        // so small that its passes wait for each other.
+        const bool is_short = strips_.back() < line / 2 || rows_ * strips_.back() < 8 * line;
         col_axis_ =
             (is_short ? std::ranges::max_element(strips_) : strips_.end() - 1) - strips_.begin();
         cols_ = strips_[col_axis_];

@@ -98,9 +98,10 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
     merge();
     // A block stays within one outer index. Rather than be tiny, it takes a longer axis for its
     // rows.
-    constexpr int64_t tiny_block = 64;
+    constexpr int64_t tiny_block = 192;
+    constexpr int64_t long_axis = 64;
     if (walk == walk_t::any_way && outer.size() > 1 && program_.cols_ * outer.back() < tiny_block &&
-        outer.end()[-2] > tiny_block) {
+        outer.end()[-2] > std::max(long_axis, 4 * outer.back())) {
         program_.interleaved_ = outer.back();
         std::swap(outer.end()[-2], outer.back());
         for (dims_t *strides : stride_lists)

@@ -86,6 +86,14 @@ bool program_builder_t::needs_whole_rows(const dims_t &dims) const {
            std::ranges::any_of(externals_, is_one_per_row);
 }
 
+/// Whether every tensor goes on along the outer axis where the inner one ends.
+bool program_builder_t::are_one_axis(const dims_t &dims, int64_t outer, int64_t inner) const {
+    return std::ranges::all_of(externals_, [&](const external_t &external) {
+        const dims_t strides = external.tensor.broadcast_to(dims).strides;
+        return strides[outer] == strides[inner] * dims[inner];
+    });
+}
+
 refusal_t program_builder_t::build(row_program_t &program) const {
     const std::optional<dims_t> dims = domain();
     if (!dims) return "the tensors do not broadcast to one shape";
@@ -112,7 +120,11 @@ refusal_t program_builder_t::build(row_program_t &program) const {
         const int64_t fastest = moving_axes(external).back();
         if (fastest == order.back()) continue;
         const auto position = std::ranges::find(order, fastest);
-        std::rotate(position, position + 1, order.end() - 1);
+        auto columns = order.end() - 1;
+        while (!has_whole_rows && columns - 1 > position &&
+               are_one_axis(*dims, columns[-1], *columns))
+            --columns;
+        std::rotate(position, position + 1, columns);
         break;
     }
     using enum program_assembler_t::walk_t;

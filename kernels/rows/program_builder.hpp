@@ -68,6 +68,7 @@ private:
         bool is_rounded() const { return form != simd::source_form_t::f32; }
     };
 
+    bool are_one_axis(const dims_t &dims, int64_t outer, int64_t inner) const;
     term_t define(definition_t definition);
     term_t read(array_kind_t kind, const tensor_t &tensor);
     bool needs_whole_rows(const dims_t &dims) const;

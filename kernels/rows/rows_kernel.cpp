@@ -132,10 +132,14 @@ refusal_t emit_copy(const context_t &context, kernel_list_t &kernels, const tens
     if (to.type == dnnl_s64 || converts_to_integer)
         return emit_integer_cast(context, kernels, from, to);
 
-    if (from.type == to.type && from.dims == to.dims) {
-        for (int64_t axis = 0; axis < to.rank(); ++axis) {
-            const std::optional<tensor_t> from_words = as_words(from, axis);
-            const std::optional<tensor_t> to_words = as_words(to, axis);
+    if (from.type == to.type && from.dims == to.dims && bits_of(to.type) < 32) {
+        tensor_t merged_from = from.transposed(to.memory_order());
+        tensor_t merged_to = to.transposed(to.memory_order());
+        merge_axes(merged_to.dims, std::array{&merged_from.strides, &merged_to.strides});
+        merged_from.dims = merged_to.dims;
+        for (int64_t axis = 0; axis < merged_to.rank(); ++axis) {
+            const std::optional<tensor_t> from_words = as_words(merged_from, axis);
+            const std::optional<tensor_t> to_words = as_words(merged_to, axis);
             if (from_words && to_words) return emit_copy(context, kernels, *from_words, *to_words);
         }
     }

@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd/finish-inl.hpp"
-#include "kernels/simd/tiles-inl.hpp"
+#include "kernels/simd/one_vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
@@ -27,14 +27,6 @@ struct gathered_job_t {
     bool is_last; ///< Whether this block of KC completes the sums.
 };
 
-/// Whether one run is padding for all the pixels of a tile.
-template <int64_t Rows>
-HWY_INLINE bool is_padding(const float *const (&runs)[Rows], const void *padding) {
-    GRAFT_UNROLLED(i, Rows)
-        if (runs[i] != padding) return false;
-    return true;
-}
-
 /// The microkernel: a tile of up to MR rows, over one block of KC. It differs from that of a GEMM
 /// in taking new addresses for the rows of A at each run. A panel of B is two vectors wide.
 template <int64_t Rows, int64_t Vectors>
@@ -51,6 +43,7 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             sums[i][j] =
                 product.accumulate ? hn::Zero(f32s) : load(job.finish.bias + col + j * lanes);
 
+    one_vector_sums_t<Rows> one_vector;
     const void *const *runs = job.a.runs + row;
     int64_t k = job.a.first_k; // Counts within the current run.
     for (int64_t left = product.depth; left > 0; k = 0, runs += job.a.stride) {
@@ -76,6 +69,13 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             if (!prefetcher.is_idle()) prefetcher.advance(end - k);
             continue;
         }
+        if constexpr (Vectors == 1) {
+            if (!prefetcher.is_idle()) prefetcher.advance(end - k);
+            GRAFT_UNROLLED(i, Rows)
+                a[i] += k;
+            one_vector.add(a, b, panel_cols, end - k);
+            continue;
+        }
         while (end - k >= k_unroll) {
             // The unrolled loop pauses only as often as the prefetcher wants to run.
             const int64_t steps = std::min((end - k) & -k_unroll, prefetcher.interval());
@@ -92,6 +92,7 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             step(0);
     }
 
+    if constexpr (Vectors == 1) one_vector.add_to(sums);
     // The earlier blocks are added last, so that this block's terms are not rounded to their scale.
     if (product.accumulate)
         GRAFT_UNROLLED(i, Rows)
@@ -128,14 +129,8 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
     static constexpr decltype(&gathered_strip<1>) by_height[max_tile_rows] = {
         &gathered_strip<1>, &gathered_strip<2>, &gathered_strip<3>,
         &gathered_strip<4>, &gathered_strip<5>, &gathered_strip<6>};
-    const int64_t first_run = a.first_k / a.run_depth;
-    const gathered_t from_first_run{.runs = a.runs + first_run * a.stride,
-                                    .stride = a.stride,
-                                    .run_depth = a.run_depth,
-                                    .first_k = a.first_k % a.run_depth,
-                                    .padding = a.padding};
     const gathered_job_t job{
-        .product = product, .a = from_first_run, .finish = finish, .is_last = is_last};
+        .product = product, .a = a.from_first_run(), .finish = finish, .is_last = is_last};
     for_each_strip(product, product.depth,
                    [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
                        GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
@@ -182,10 +177,16 @@ HWY_INLINE void narrow_tile(const narrow_groups_t &job, const lane_groups_t &gro
     GRAFT_UNROLLED(i, Rows)
         sums[i] = load(finish.bias + col);
     for (int64_t tap = 0; tap < job.taps; ++tap) {
+        const float *runs[Rows];
+        GRAFT_UNROLLED(i, Rows)
+            runs[i] = floats_at(a.runs[tap * a.stride + row + i]);
+        if (is_padding(runs, a.padding)) {
+            b += job.group_inputs * weights_stride;
+            continue;
+        }
         vector_t pixels[Rows];
         GRAFT_UNROLLED(i, Rows)
-            pixels[i] = load_up_to(floats_at(a.runs[tap * a.stride + row + i]) + groups.first_input,
-                                   inputs);
+            pixels[i] = load_up_to(runs[i] + groups.first_input, inputs);
         auto sources = hn::Load(s32s, groups.sources);
         for (int64_t input = 0; input < job.group_inputs; ++input) {
             const vector_t weights = load_up_to(b, outputs);
@@ -214,56 +215,48 @@ HWY_INLINE void narrow_column(const narrow_groups_t &job, const lane_groups_t &g
     if (row < job.rows) narrow_tile<1, IsFull>(job, groups, a, finish, row);
 }
 
-/// For groups of one vector of outputs. One group alone has too few sums to hide the latency of an
-/// FMA, so a tile spans neighbouring groups, each with broadcasts of its own.
-template <int64_t Rows, int64_t Groups>
-HWY_INLINE void vector_groups_tile(const narrow_groups_t &job, const gathered_t &a,
-                                   const finish_t &finish, int64_t row, int64_t col) {
-    const int64_t first_group = (job.cols.begin + col) / lanes;
-    const int64_t first_input = first_group * job.group_inputs;
-    const int64_t end_input = first_input + job.group_inputs;
-    const float *b = job.weights + first_group * lanes;
-
-    vector_t sums[Rows][Groups];
-    GRAFT_UNROLLED(i, Rows)
-        GRAFT_UNROLLED(j, Groups)
-            sums[i][j] = load(finish.bias + col + j * lanes);
+/// For groups of one vector of outputs.
+template <int64_t Rows>
+HWY_INLINE void vector_group_tile(const narrow_groups_t &job, const gathered_t &a,
+                                  const finish_t &finish, int64_t row, int64_t col) {
+    const int64_t group = (job.cols.begin + col) / lanes;
+    const int64_t b_stride = job.groups * lanes;
+    const float *b = job.weights + group * lanes;
+    one_vector_sums_t<Rows> running;
     for (int64_t tap = 0; tap < job.taps; ++tap) {
         const float *pixels[Rows];
         GRAFT_UNROLLED(i, Rows)
             pixels[i] = floats_at(a.runs[tap * a.stride + row + i]);
-        for (int64_t input = first_input; input != end_input; ++input) {
-            GRAFT_UNROLLED(j, Groups) {
-                const vector_t weights = load(b + j * lanes);
-                int64_t channel = input + j * job.group_inputs;
-                conceal(channel);
-                GRAFT_UNROLLED(i, Rows)
-                    accumulate(sums[i][j], splat(pixels[i][channel]), weights);
-            }
-            b += job.groups * lanes;
+        if (is_padding(pixels, a.padding)) {
+            b += job.group_inputs * b_stride;
+            continue;
         }
+        GRAFT_UNROLLED(i, Rows)
+            pixels[i] += group * job.group_inputs;
+        running.add(pixels, b, b_stride, job.group_inputs);
     }
-    finish_tile(finish.from(row, col), sums, Groups * lanes);
+    vector_t sums[Rows][1];
+    GRAFT_UNROLLED(i, Rows)
+        sums[i][0] = load(finish.bias + col);
+    running.add_to(sums);
+    finish_tile(finish.from(row, col), sums, lanes);
 }
 
-/// Some pixels with all their channels, so that each cache line of the source is used whole.
-template <int64_t Rows>
-HWY_INLINE void vector_groups_strip(const narrow_groups_t &job, const gathered_t &a,
-                                    const finish_t &finish, int64_t row) {
-    int64_t col = 0;
-    for (; col + 2 * lanes <= job.cols.size; col += 2 * lanes)
-        vector_groups_tile<Rows, 2>(job, a, finish, row, col);
-    if (col < job.cols.size) vector_groups_tile<Rows, 1>(job, a, finish, row, col);
-}
-
+/// A cache line of channels at a time, whose weights then stay in L1 for all the pixels.
 HWY_INLINE void multiply_vector_groups(const narrow_groups_t &job, const gathered_t &a,
                                        const finish_t &finish) {
-    int64_t row = 0;
-    for (; row + max_tile_rows <= job.rows; row += max_tile_rows)
-        vector_groups_strip<max_tile_rows>(job, a, finish, row);
-    for (; row + 2 <= job.rows; row += 2)
-        vector_groups_strip<2>(job, a, finish, row);
-    if (row < job.rows) vector_groups_strip<1>(job, a, finish, row);
+    constexpr int64_t line = cache_line / sizeof(float);
+    for (int64_t first = 0; first < job.cols.size; first += line) {
+        int64_t row = 0;
+        const auto run_strips = [&]<int64_t Rows>() GRAFT_LAMBDA {
+            for (; row + Rows <= job.rows; row += Rows)
+                for (int64_t col = first; col < std::min(first + line, job.cols.size); col += lanes)
+                    vector_group_tile<Rows>(job, a, finish, row, col);
+        };
+        run_strips.template operator()<max_tile_rows>();
+        run_strips.template operator()<4>();
+        run_strips.template operator()<1>();
+    }
 }
 
 void multiply_narrow_groups(const narrow_groups_t &given, const gathered_t &windows,

@@ -1,4 +1,4 @@
-// What a convolution's microkernels do to their sums on the way out of the registers.
+// What the microkernels in f32 do to their sums on the way out of the registers.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace graft::simd {
 
-/// out = clamp(sum + bias + residual). The rows are pixels. `out` may be the residual itself, and
+/// out = clamp(sum + bias + residual). `out` may be the residual itself, and
 /// nothing past the last column is touched in either.
 struct finish_t {
     const float *bias; ///< With room up to the next whole vector.

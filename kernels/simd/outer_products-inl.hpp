@@ -7,21 +7,19 @@
 #endif
 
 #include "kernels/simd/dot_steps-inl.hpp"
-#include "kernels/simd/tiles-inl.hpp"
+#include "kernels/simd/finish-inl.hpp"
+#include "kernels/simd/one_vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
-/// The microkernel, with MR = `Rows` and NR = `Vectors` * lanes. A tile of C stays in registers
-/// while it gathers the outer products of A's columns and B's rows.
+/// A tile of C stays in registers while it gathers the outer products of A's columns and B's rows.
 template <class Step, int64_t Rows, int64_t Vectors>
-HWY_INLINE void outer_tile(const product_t &job, strip_t a, const typename Step::element_t *b,
-                           float *c, prefetcher_t &prefetcher) {
+HWY_INLINE void sum_outer_products(const product_t &job, strip_t a,
+                                   const typename Step::element_t *b,
+                                   vector_t (&sums)[Rows][Vectors], prefetcher_t &prefetcher) {
     const int64_t b_stride = job.b_stride;
     const int64_t panel_stride = job.panel_stride;
-    vector_t sums[Rows][Vectors];
-    clear_tile(sums);
-
     int64_t steps_left = ceil_div(job.depth, Step::kr);
     // The loop over k is unrolled by four, and pauses now and then for the prefetcher.
     const auto run_in_fours = [&](const auto &next_row_of_b) GRAFT_LAMBDA {
@@ -53,21 +51,57 @@ HWY_INLINE void outer_tile(const product_t &job, strip_t a, const typename Step:
 #pragma GCC unroll 1
     for (; steps_left > 0; --steps_left, a.advance(Step::parts), b += b_stride)
         outer_product<Step>(sums, a, 0, b, panel_stride);
+}
+
+/// The same for one vector of floats.
+template <class Step, int64_t Rows>
+HWY_INLINE void sum_one_vector(const product_t &job, int64_t row, const typename Step::element_t *b,
+                               vector_t (&sums)[Rows][1], prefetcher_t &prefetcher) {
+    const float *a[Rows];
+    GRAFT_UNROLLED(i, Rows)
+        a[i] = reinterpret_cast<const float *>(job.a + (row + i) * job.a_stride);
+    one_vector_sums_t<Rows> running;
+    for (int64_t left = job.depth, steps = 0; left > 0; left -= steps) {
+        steps = std::min(left, prefetcher.interval());
+        prefetcher.advance(steps);
+        running.add(a, b, job.b_stride, steps);
+    }
+    running.add_to(sums);
+}
+
+/// The microkernel, with MR = `Rows` and NR = `Vectors` * lanes.
+template <class Step, int64_t Rows, int64_t Vectors>
+HWY_INLINE void outer_tile(const product_t &job, strip_t a, const typename Step::element_t *b,
+                           int64_t row, int64_t col, prefetcher_t &prefetcher) {
+    vector_t sums[Rows][Vectors];
+    clear_tile(sums);
+    if constexpr (Vectors == 1 && Step::kr == 1)
+        sum_one_vector<Step>(job, row, b, sums, prefetcher);
+    else
+        sum_outer_products<Step>(job, a, b, sums, prefetcher);
 
     // C is added last. Started from C, the sums would round each product at the size of the total.
-    if (job.accumulate) {
+    float *const c = job.c + row * job.c_stride + col;
+    if (job.accumulate)
         walk_tile<Rows, Vectors>(
-            c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
+            c, job.c_stride, [&](int64_t i, int64_t j, float *from) GRAFT_LAMBDA {
                 if constexpr (Step::arithmetic == arithmetic_t::int8)
-                    store(as_lanes(as_integers(sums[i][j]) + as_integers(load(to))), to);
+                    sums[i][j] = as_lanes(as_integers(sums[i][j]) + as_integers(load(from)));
                 else
-                    store(sums[i][j] + load(to), to);
+                    sums[i][j] += load(from);
             });
-    } else {
-        walk_tile<Rows, Vectors>(c, job.c_stride,
-                                 [&](int64_t i, int64_t j, float *to)
-                                     GRAFT_LAMBDA { store(sums[i][j], to); });
+    if (Step::arithmetic == arithmetic_t::f32 && job.finish != nullptr) {
+        const finish_t finish = job.finish->from(row, col);
+        GRAFT_UNROLLED(j, Vectors) {
+            const vector_t bias = load(finish.bias + j * lanes);
+            GRAFT_UNROLLED(i, Rows)
+                sums[i][j] += bias;
+        }
+        return finish_tile(finish, sums, job.cols - col);
     }
+    walk_tile<Rows, Vectors>(c, job.c_stride, [&](int64_t i, int64_t j, float *to) GRAFT_LAMBDA {
+        store(sums[i][j], to);
+    });
 }
 
 /// Some rows of A, which stay in L1, against all panels.
@@ -76,20 +110,20 @@ HWY_NOINLINE void outer_strip(const product_t &job, int64_t row, prefetcher_t &p
     constexpr int64_t tile_panels = panels_per_tile(Rows);
     const strip_t a(job, row);
     const auto *b = static_cast<const Step::element_t *>(job.b);
-    float *c = job.c + row * job.c_stride;
+    int64_t col = 0;
     // The widest tiles come first, and narrower ones take the columns that remain.
     int64_t vectors_left = ceil_div(job.cols, lanes);
     for (; vectors_left >= 2 * tile_panels; vectors_left -= 2 * tile_panels) {
-        outer_tile<Step, Rows, 2 * tile_panels>(job, a, b, c, prefetcher);
+        outer_tile<Step, Rows, 2 * tile_panels>(job, a, b, row, col, prefetcher);
         b += tile_panels * job.panel_stride;
-        c += tile_panels * panel_cols;
+        col += tile_panels * panel_cols;
     }
     if constexpr (tile_panels == 2 && has_32_registers)
-        if (vectors_left == 3) return outer_tile<Step, Rows, 3>(job, a, b, c, prefetcher);
+        if (vectors_left == 3) return outer_tile<Step, Rows, 3>(job, a, b, row, col, prefetcher);
     if constexpr (tile_panels > 1)
-        for (; vectors_left >= 2; vectors_left -= 2, b += job.panel_stride, c += panel_cols)
-            outer_tile<Step, Rows, 2>(job, a, b, c, prefetcher);
-    if (vectors_left == 1) outer_tile<Step, Rows, 1>(job, a, b, c, prefetcher);
+        for (; vectors_left >= 2; vectors_left -= 2, b += job.panel_stride, col += panel_cols)
+            outer_tile<Step, Rows, 2>(job, a, b, row, col, prefetcher);
+    if (vectors_left == 1) outer_tile<Step, Rows, 1>(job, a, b, row, col, prefetcher);
 }
 
 /// C (+)= A B, in strips of up to MR rows.

@@ -1,5 +1,7 @@
 #include "kernels/simd/planes.hpp"
 
+#include <array>
+
 #include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -40,7 +42,7 @@ HWY_INLINE void convolve_tile(const plane_job_t &job, const plane_filter_t &filt
                                     GRAFT_LAMBDA { store(sums[i][j], to); });
 }
 
-/// Eight to twelve independent sums cover the latency of an FMA.
+/// Eight or more independent sums cover the latency of an FMA.
 template <int64_t Outputs, int64_t Vectors>
 HWY_NOINLINE void convolve_run(const plane_job_t job, const plane_filter_t filter) {
     static_assert(Vectors * lanes <= plane_overrun);
@@ -48,9 +50,13 @@ HWY_NOINLINE void convolve_run(const plane_job_t job, const plane_filter_t filte
         convolve_tile<Outputs, Vectors>(job, filter, position);
 }
 
+constexpr int64_t most_outputs = has_32_registers ? 8 : 4;
+
 void convolve_planes(const plane_job_t &job, const plane_filter_t &filter) {
-    static constexpr decltype(&convolve_run<1, 8>) by_outputs[plane_filter_t::max_outputs] = {
-        &convolve_run<1, 8>, &convolve_run<2, 4>, &convolve_run<3, 3>, &convolve_run<4, 3>};
+    static constexpr auto by_outputs =
+        []<int64_t... Less>(std::integer_sequence<int64_t, Less...>) {
+            return std::array{&convolve_run<Less + 1, std::max<int64_t>(8 / (Less + 1), 3)>...};
+        }(std::make_integer_sequence<int64_t, most_outputs>());
     by_outputs[filter.outputs - 1](job, filter);
 }
 
@@ -70,7 +76,7 @@ void pool_planes(const plane_job_t &given) {
 }
 
 plane_microkernels_t select_planes() {
-    return {&convolve_planes, &pool_planes<maximum_t>, &pool_planes<average_t>};
+    return {most_outputs, &convolve_planes, &pool_planes<maximum_t>, &pool_planes<average_t>};
 }
 
 } // namespace

@@ -16,8 +16,6 @@ struct plane_job_t {
 
 /// A few neighbouring outputs of a filter, with a weight for each of the job's offsets.
 struct plane_filter_t {
-    static constexpr int64_t max_outputs = 4;
-
     const float *weights;
     int64_t weights_stride; ///< From one offset's to the next one's.
     const float *bias;
@@ -29,6 +27,7 @@ struct plane_filter_t {
 inline constexpr int64_t plane_overrun = 128;
 
 struct plane_microkernels_t {
+    int64_t most_outputs; ///< Of a filter. It divides the width of a panel.
     void (*convolve)(const plane_job_t &, const plane_filter_t &);
     /// The largest value under each window, or NaN if there is one.
     void (*maximum)(const plane_job_t &);

@@ -34,6 +34,7 @@ struct lookahead_t {
 };
 
 struct codes_t;
+struct finish_t;
 
 /// The rows of A are contiguous. Those of C are too, and have room up to the end of a panel.
 struct product_t {
@@ -53,6 +54,8 @@ struct product_t {
     /// For a matrix unit, whose K is then whole steps: where each step's cache line of a row of A
     /// lies, in bytes from the row. Null if they follow each other.
     const int64_t *a_steps = nullptr;
+    /// For panels of floats in f32: the sums then go this way, and not to C.
+    const finish_t *finish = nullptr;
 };
 
 } // namespace graft::simd

@@ -50,6 +50,12 @@ struct gathered_t {
     int64_t run_depth;             ///< The values of K in one run.
     int64_t first_k = 0;           ///< Where the current block of KC begins.
     const void *padding = nullptr; ///< The run that stands for all that lie outside the source.
+
+    /// The same without the runs before `first_k`, which then counts within a run.
+    gathered_t from_first_run() const {
+        return {runs + first_k / run_depth * stride, stride, run_depth, first_k % run_depth,
+                padding};
+    }
 };
 
 /// Rows that are written to scratch. Each has room for two more cache lines after its values.

@@ -103,6 +103,14 @@ HWY_INLINE void walk_tile(float *c, int64_t c_stride, const Visit &visit) {
     }
 }
 
+/// Whether one run of a window is padding for all the pixels of a tile.
+template <int64_t Rows>
+HWY_INLINE bool is_padding(const float *const (&runs)[Rows], const void *padding) {
+    GRAFT_UNROLLED(i, Rows)
+        if (runs[i] != padding) return false;
+    return true;
+}
+
 /// A tile of 512-bit vectors uses up its B faster than the hardware brings it from L2 unasked.
 template <int64_t Vectors, class T>
 HWY_INLINE void prefetch_panels(const T *b, int64_t panel_stride) {

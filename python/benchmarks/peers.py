@@ -35,11 +35,14 @@ def peer_calls(
         # Idle threads would otherwise spin on into the next side's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(file, options)
-        settings = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": threads,
-        }
-        compiled = openvino.Core().compile_model(file, "CPU", settings)
-    feed = {session.get_inputs()[0].name: x.numpy()}
-    return {"ONNX Runtime": lambda: session.run(None, feed), "OpenVINO": lambda: compiled(feed)}
+        core = openvino.Core()
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        compiled = core.compile_model(file, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"})
+        # By default it computes in bf16, on a CPU that has the instructions.
+        relaxed = core.compile_model(file, "CPU", settings)
+feed = {session.get_inputs()[0].name: x.numpy()}
+    return {
+        "ONNX Runtime": lambda: session.run(None, feed),
+        "OpenVINO": lambda: compiled(feed),
+        "OpenVINO, any": lambda: relaxed(feed),
+    }
