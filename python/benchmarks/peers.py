@@ -40,7 +40,7 @@ def peer_calls(
         compiled = core.compile_model(file, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"})
         # By default it computes in bf16, on a CPU that has the instructions.
         relaxed = core.compile_model(file, "CPU", settings)
-feed = {session.get_inputs()[0].name: x.numpy()}
+    feed = {session.get_inputs()[0].name: x.numpy()}
     return {
         "ONNX Runtime": lambda: session.run(None, feed),
         "OpenVINO": lambda: compiled(feed),
