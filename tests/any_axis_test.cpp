@@ -21,6 +21,16 @@ TEST(OtherAxes, ReductionsTakeAnyAxesOfAnyLayout) {
     }
 }
 
+TEST(OtherAxes, AnAxisOfOneElementIsCopiedUnlessMagnitudesAreTaken) {
+    for (const kind_t kind : {ReduceSum, ReduceMean, ReduceMin, ReduceL1, ReduceL2})
+        for (const int64_t axis : {1, 3}) {
+            builder_t g;
+            g.op(kind, {g.input({5, 1, 19, 1}, {1, 200, 7, 300})}, {{attr_t::axes, shape_t{axis}}});
+            EXPECT_EQ(kernels_of(g) == "copy", kind != ReduceL1 && kind != ReduceL2);
+            expect_right_every_way(g);
+        }
+}
+
 TEST(OtherAxes, ColumnsAreReducedWhereTheyLie) {
     struct layout_t {
         shape_t shape, strides, axes;

@@ -118,6 +118,11 @@ refusal_t lower_convolution(context_t &context, const match_t &match, kernel_lis
     const bool has_matrix_unit = narrow && choose_dot(*narrow).is_matrix_unit();
     const int64_t tile = has_matrix_unit ? 0 : winograd_kernel_t::best_tile(context, problem);
     if (tile != 0 && problem.source.type == dnnl_f32) narrow.reset();
+    // Each block of outputs would round the source anew, while the unit falls asleep.
+    const bool has_several_blocks =
+        problem.filter.outputs() / problem.filter.groups > matrix_unit_nc;
+    if (has_matrix_unit && narrow->source == dnnl_f32 && has_several_blocks)
+        narrow->source = dnnl_bf16;
 
     const operand_origin_t origin = trace_source(context.graph, match.nodes, node);
     const data_type_t type =

@@ -29,7 +29,8 @@ constexpr bool groups_hold_blocks(int64_t depth, int64_t group) {
 
 /// Likewise. The layout of packed codes is then the same for any number of rows.
 constexpr bool is_worth_decoding(int64_t rows, int64_t depth, int64_t group) {
-    constexpr int64_t least_rows = 12;
+    // Decoding takes as long as VNNI does for about twenty rows.
+    constexpr int64_t least_rows = 24;
     return rows >= least_rows && depth % simd::source_block_depth == 0 &&
            groups_hold_blocks(depth, group);
 }

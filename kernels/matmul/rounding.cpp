@@ -5,7 +5,8 @@
 namespace graft {
 namespace {
 
-constexpr const char *rounding_name = "to_integers";
+constexpr const char *to_integers = "to_integers";
+constexpr const char *to_bf16 = "to_bf16";
 /// For a source that is not a value as it stands, and so has blocks of its own.
 constexpr int no_value = -1;
 
@@ -41,7 +42,8 @@ refusal_t emit_rounding(const context_t &context, kernel_list_t &kernels, const 
                         const rounded_source_t &rounded) {
     program_builder_t builder(context.machine);
     builder.store_rounded(builder.load(source), source.dims, rounded);
-    return emit<rows_kernel_t>(context, kernels, rounding_name, builder);
+    const char *name = simd::is_in_blocks(rounded.form) ? to_integers : to_bf16;
+    return emit<rows_kernel_t>(context, kernels, name, builder);
 }
 
 void offer_to_producers(context_t &context, const rounded_source_t &rounded) {
@@ -53,7 +55,8 @@ void offer_to_producers(context_t &context, const rounded_source_t &rounded) {
 void drop_repeated_roundings(kernel_list_t &kernels) {
     indices_t written;
     for (auto &kernel : kernels) {
-        const bool rounds = std::string_view(kernel->name()) == rounding_name;
+        const std::string_view name = kernel->name();
+        const bool rounds = name == to_integers || name == to_bf16;
         if (rounds && contains(written, kernel->writes()[0].buffer)) {
             kernel = nullptr;
             continue;

@@ -3,7 +3,7 @@
 #include "graph/op_definition.hpp"
 #include "graph/shapes.hpp"
 #include "kernels/rows/few_rows_reduction.hpp"
-#include "kernels/rows/program_builder.hpp"
+#include "kernels/rows/rows_kernel.hpp"
 
 namespace graft {
 namespace {
@@ -263,6 +263,10 @@ refusal_t emit_column_reduction(const context_t &context, kernel_list_t &kernels
     const tensor_t &source = problem.source;
     if (source.empty() || source.overlaps_itself() || !is_float(source.type))
         return "its source is no plain tensor of floats";
+    const bool takes_magnitudes =
+        problem.operation == "reduce_l1" || problem.operation == "reduce_l2";
+    if (source.dims == problem.result.dims && !takes_magnitudes)
+        return emit_copy(context, kernels, source, problem.result);
     std::optional<matrices_t> matrices = matrices_of(problem);
     if (!matrices) return "it reduces a long axis that is contiguous";
     const simd::reducer_t &reducer = *simd::find_operation(problem.operation)->reducer;

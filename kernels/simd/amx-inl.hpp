@@ -6,8 +6,6 @@
 #define GRAFT_SIMD_AMX_INL
 #endif
 
-#include <array>
-
 #include "kernels/simd/dot_table.hpp"
 #include "kernels/simd/vectors-inl.hpp"
 
@@ -84,40 +82,31 @@ HWY_INLINE void zero_tile() {
     asm volatile("tilezero %%tmm%c0" : : "n"(Tile));
 }
 
-/// Shapes the registers for a strip of up to MR rows. That drains the unit, so it is only done if
-/// they have other shapes. Any library may have used them since the last call, so it asks the CPU.
-HWY_INLINE void configure_tiles(int64_t rows) {
-    struct alignas(cache_line) shapes_t {
-        uint8_t palette = 1;
-        uint8_t reserved[15] = {};
-        uint16_t row_bytes[16] = {};
-        uint8_t rows[16] = {};
-    };
-    static constexpr auto by_height = [] {
-        std::array<shapes_t, amx_mr + 1> all;
-        for (int64_t height = 1; height <= amx_mr; ++height) {
-            const int64_t upper = std::min(height, tile_side);
-            const int64_t lower = height - upper;
-            const int64_t heights[] = {upper, upper, lower,     lower,
-                                       upper, lower, tile_side, tile_side};
-            for (size_t tile = 0; tile < std::size(heights); ++tile) {
-                all[height].rows[tile] = static_cast<uint8_t>(heights[tile]);
-                all[height].row_bytes[tile] = heights[tile] == 0 ? 0 : tile_row_bytes;
-            }
+/// Shapes the registers for strips of up to MR rows. That drains the unit, so it is only done when
+/// the height changes. Any library may use them between two calls, so each has one of these.
+class tile_shapes_t {
+public:
+    HWY_INLINE void set_height(int64_t rows) {
+        if (std::exchange(height_, rows) == rows) return;
+        struct alignas(cache_line) {
+            uint8_t palette = 1;
+            uint8_t reserved[15] = {};
+            uint16_t row_bytes[16] = {};
+            uint8_t rows[16] = {};
+        } shapes;
+        const int64_t upper = std::min(rows, tile_side);
+        const int64_t lower = rows - upper;
+        const int64_t heights[] = {upper, upper, lower, lower, upper, lower, tile_side, tile_side};
+        for (size_t tile = 0; tile < std::size(heights); ++tile) {
+            shapes.rows[tile] = static_cast<uint8_t>(heights[tile]);
+            shapes.row_bytes[tile] = heights[tile] == 0 ? 0 : tile_row_bytes;
         }
-        return all;
-    }();
-    shapes_t current;
-    asm volatile("sttilecfg %0" : "=m"(current));
-    if (std::memcmp(&current, &by_height[rows], sizeof(current)) != 0)
-        asm volatile("ldtilecfg %0" : : "m"(by_height[rows]));
-}
+        asm volatile("ldtilecfg %0" : : "m"(shapes));
+    }
 
-/// After some 300 ns without a product the unit goes to sleep, and it takes twice that to wake. The
-/// registers have to be configured, and their contents are lost.
-HWY_INLINE void keep_awake() {
-    tdpbusd_t::step<c_upper_left, a_upper, b_left>();
-}
+private:
+    int64_t height_ = 0;
+};
 
 // The microkernels, in dot_tiles.cpp.
 
@@ -132,7 +121,7 @@ void multiply_decoded_tiles(const product_t &job);
 template <class Tiles>
 double spin_tiles() {
     constexpr int64_t turns = 200'000;
-    configure_tiles(amx_mr);
+    tile_shapes_t().set_height(amx_mr);
     for (int64_t turn = 0; turn < turns; ++turn) {
         Tiles::template step<c_upper_left, a_upper, b_left>();
         Tiles::template step<c_upper_right, a_upper, b_right>();

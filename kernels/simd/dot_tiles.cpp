@@ -122,7 +122,7 @@ int64_t steps_of(const product_t &job) {
 }
 
 template <class Tiles, streamed_t Streamed, class Sums>
-HWY_INLINE void run_tiles(const product_t job, Sums &sums) {
+HWY_INLINE void run_tiles(const product_t job, tile_shapes_t &shapes, Sums &sums) {
     const int64_t words = ceil_div(job.depth, Tiles::kr);
     const int64_t whole_steps = words / tile_side;
     const int64_t last_words = words % tile_side;
@@ -137,7 +137,7 @@ HWY_INLINE void run_tiles(const product_t job, Sums &sums) {
     for (int64_t strip = 0; strip < strips; ++strip) {
         const range_t rows = range_t::block(strip, amx_mr, job.rows);
         const bool has_lower = rows.size > tile_side;
-        if (strip == 0 || rows.size < amx_mr) configure_tiles(rows.size);
+        shapes.set_height(rows.size);
         const std::byte *a = job.a + rows.begin * job.a_stride;
         for (int64_t row = 0; row < rows.size && last_words > 0; ++row) {
             const std::byte *from = a + row * job.a_stride + whole_steps * tile_row_bytes;
@@ -220,7 +220,6 @@ void decode_to_bf16(const product_t &job, int64_t panel, float *to) {
                     store(pair_of(weight(2 * pair), weight(2 * pair + 1)),
                           to + pair * panel_cols + j * lanes);
             }
-            if (k % source_block_depth == 0) keep_awake();
             from += panel_cols;
             to += per_half * panel_cols;
         }
@@ -233,13 +232,15 @@ void decode_to_bf16(const product_t &job, int64_t panel, float *to) {
 template <class Tiles>
 void multiply_tiles(const product_t &job) {
     const stored_sums_t sums{job};
-    run_tiles<Tiles, streamed_t::b>(job, sums);
+    tile_shapes_t shapes;
+    run_tiles<Tiles, streamed_t::b>(job, shapes, sums);
 }
 
 template <class Tiles>
 void multiply_and_finish(const product_t &job, const sums_t &place, const narrow_finish_t &finish) {
     finished_sums_t sums(place, finish, steps_of<Tiles>(job));
-    run_tiles<Tiles, streamed_t::b>(job, sums);
+    tile_shapes_t shapes;
+    run_tiles<Tiles, streamed_t::b>(job, shapes, sums);
     sums.finish_the_rest();
 }
 
@@ -250,12 +251,12 @@ void multiply_decoded_tiles(const product_t &job) {
     product_t decoded = job;
     decoded.b = job.codes->scratch;
     decoded.cols = panel_cols;
-    configure_tiles(std::min(job.rows, amx_mr));
+    tile_shapes_t shapes;
     for (int64_t panel = 0; panel < panels; ++panel, decoded.c += panel_cols) {
         decode_to_bf16<Bits>(job, panel, job.codes->scratch);
         decoded.ahead = job.ahead.part(panel, panels);
         const stored_sums_t sums{decoded};
-        run_tiles<tdpbf16ps_t, streamed_t::a>(decoded, sums);
+        run_tiles<tdpbf16ps_t, streamed_t::a>(decoded, shapes, sums);
     }
 }
 

@@ -28,14 +28,21 @@ void copy_scattered(const From *from, int64_t from_row, int64_t from_col, To *to
 #pragma GCC unroll 4
             for (int64_t col = 0; col < cols; ++col)
                 to[col * to_col] = from[col * from_col];
+        } else if constexpr (std::is_same_v<From, hwy::bfloat16_t>) {
+            // Widening is a shift, which is quicker than a vector that waits for its own lanes.
+#pragma GCC unroll 4
+            for (int64_t col = 0; col < cols; ++col) {
+                const uint32_t bits = hwy::BitCastScalar<uint16_t>(from[col * from_col]);
+                to[col * to_col] = hwy::BitCastScalar<float>(bits << 16);
+            }
         } else {
             From gathered[lanes] = {};
             To converted[lanes];
             for (int64_t col = 0; col < cols; col += lanes) {
                 const int64_t count = std::min(lanes, cols - col);
-                for (int64_t lane = 0; lane < count; ++lane)
+                for (int64_t lane = 0; lane < count && from_col != 1; ++lane)
                     gathered[lane] = from[(col + lane) * from_col];
-                store(load(gathered), converted);
+                store(from_col == 1 ? load_up_to(from + col, count) : load(gathered), converted);
                 for (int64_t lane = 0; lane < count; ++lane)
                     to[(col + lane) * to_col] = converted[lane];
             }

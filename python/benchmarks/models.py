@@ -50,7 +50,8 @@ def print_table(
     return errors
 
 
-def time_network(name: str, rounds: int) -> None:
+def time_network(name: str, rounds: int) -> list[str]:
+    """Returns the sides that are too far from eager."""
     model, inputs = (BESIDE_ALL_PEERS | BESIDE_EAGER)[name]()
     fast = graft.compile(model.eval())
     calls: dict[str, Call] = {"Graft": lambda: fast(*inputs), "eager": lambda: model(*inputs)}
@@ -69,10 +70,13 @@ def time_network(name: str, rounds: int) -> None:
     calls_before = graft.statistics().region_calls
     fast(*inputs)
     print(f"\n{name}: {graft.statistics().region_calls - calls_before} region(s)")
-    for side, error in print_table(calls, model(*inputs), rounds, first).items():
-        is_wrong = not error <= (RELAXED_TOLERANCE if side == "Graft, any" else TOLERANCE)
-        if is_wrong and side != "OpenVINO, any":
-            raise SystemExit(f"{name} on {side} differs from eager")
+    errors = print_table(calls, model(*inputs), rounds, first)
+    errors.pop("OpenVINO, any", None)
+    return [
+        f"{name} on {side}"
+        for side, error in errors.items()
+        if not error <= (RELAXED_TOLERANCE if side == "Graft, any" else TOLERANCE)
+    ]
 
 
 def time_quantized(name: str, rounds: int) -> None:
@@ -107,6 +111,7 @@ def main() -> None:
         parser.error(f"there is no model {unknown.pop()}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    differing: list[str] = []
     with tempfile.TemporaryDirectory() as cold_cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cold_cache
         for name in arguments.models or names:
@@ -119,7 +124,9 @@ def main() -> None:
             elif name.endswith("-int8"):
                 time_quantized(name.removesuffix("-int8"), arguments.rounds)
             else:
-                time_network(name, arguments.rounds)
+                differing += time_network(name, arguments.rounds)
+    if differing:
+        raise SystemExit(f"too far from eager: {'; '.join(differing)}")
 
 
 if __name__ == "__main__":

@@ -234,7 +234,7 @@ TEST(DotTable, ManyRowsOfScaledCodesOverSeveralBlocks) {
             g.settings.fpmath = operands_for(dot).fpmath;
             // Groups that a block of K cuts in two, and one group for all of it.
             for (const int64_t group : {96, 576})
-                g.op(MatMul, {g.typed(floats, {13, 576}),
+                g.op(MatMul, {g.typed(floats, {25, 576}),
                               g.grouped(dot.weights, {576, 37}, {group, 1}, dot.weights, floats)});
             expect_right_on_this_target(g);
         }
@@ -245,7 +245,7 @@ TEST(DotTable, AScaleThatIsNoNumberShows) {
     for_each_row(has_scaled_codes, [](const dot_t &dot) {
         builder_t g;
         g.settings.fpmath = operands_for(dot).fpmath;
-        const size_t x = g.input({13, 32});
+        const size_t x = g.input({25, 32});
         const size_t scales = x + 2;
         g.op(MatMul, {x, g.grouped(dot.weights, {32, 20}, {32, 1}, no_type)});
         // All its bits are set, so any rounding carries into the sign.
