@@ -65,6 +65,22 @@ TEST(MatMul, ADeepTransposedSourceIsReadWhereItLies) {
     expect_right_every_way(g);
 }
 
+TEST(MatMul, ARelaxedModeRoundsASourceOfAnyDepthAndLayout) {
+    builder_t g;
+    g.settings.fpmath = dnnl_fpmath_mode_bf16;
+    for (const int64_t k : {1, 2, 16, 17, 33, 64})
+        for (const shape_t &strides : {shape_t{}, {1, 2, 70}, {3000, 130, 2}})
+            matmul(g, {g.input({2, 21, k}, strides), g.constant({k, 40})});
+    expect_right_every_way(g);
+}
+
+TEST(MatMul, ARelaxedModeLeavesAnOuterProductInF32) {
+    builder_t g;
+    g.settings.fpmath = dnnl_fpmath_mode_any;
+    matmul(g, {g.input({32, 1}), g.input({1, 300})});
+    expect_right_every_way(g, {.pointwise = 1e-7});
+}
+
 TEST(MatMul, OddStrides) {
     for (const int64_t m : {2, 21})
         for (const shape_t &source : {shape_t{45, 1}, {1, 23}, {130, 3}, {0, 1}})

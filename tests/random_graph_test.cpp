@@ -26,6 +26,18 @@ TEST(RandomGraphs, MatchTheReferenceInTheLargestPartitions) {
     });
 }
 
+TEST(RandomGraphs, StayWithinTheWiderBoundsOfARelaxedMode) {
+    const scoped_setting_t own_kernels("GRAFT_BACKENDS", "graft");
+    check_property([] {
+        auto [g, needs_stock] = draw_graph();
+        RC_PRE(!needs_stock);
+        g.settings.fpmath = dnnl_fpmath_mode_any;
+        const graph_file_t file = g.file();
+        runner_t runner(file, {.policy = largest_partitions, .guarded = true, .in_place = true});
+        expect_right(file, runner, {.may_cancel = true});
+    });
+}
+
 int64_t wild_number() {
     return pick<int64_t>(
         {0, -1, 1, 5, -7, int64_t{1} << 31, int64_t{1} << 62, INT64_MAX, INT64_MIN});

@@ -28,9 +28,12 @@ dot_operands_t operands_of_product(const context_t &context, const indices_t &no
     dot_operands_t operands{.source = floats.type,
                             .weights = context.tensors[weights.value].type,
                             .fpmath = context.graph.settings.fpmath};
+    const int64_t depth = floats.dim(-1);
+    // Rounding gains nothing here, and would ruin the angles of a rotary embedding, which are the
+    // outer product of positions and frequencies.
+    if (depth < simd::source_block_depth / 2) operands.fpmath = dnnl_fpmath_mode_strict;
     if (!weights.is_quantized() || floats.empty()) return operands;
 
-    const int64_t depth = floats.dim(-1);
     const int64_t group = group_depth_of(context, product, weights);
     if (group == depth && has_exact_sums(context, source, weights, depth))
         operands.source = context.tensors[source.value].type;

@@ -36,6 +36,9 @@ refusal_t program_assembler_t::assemble(const dims_t &dims, const dims_t &order,
     }
 
     lay_out_arrays(dims, order, walk);
+    for (size_t array = 0; array < program_.arrays_.size(); ++array)
+        if (source_.externals_[array].is_rounded() && program_.arrays_[array].col_stride != 1)
+            return "a rounded source would be written across its rows";
     // Rows of a vector or two are mostly their ragged ends.
     constexpr int64_t short_row = 16;
     joins_rows_ = walk == walk_t::any_way && !program_.stores_blocks_ &&

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import itertools
+import multiprocessing
 import re
 import statistics
 import subprocess
@@ -111,9 +112,8 @@ def bandwidth(command: Path) -> float:
     return 1e9 * float(found[1])
 
 
-def compare(model: Any, saved: Path, weights: str, rounds: int, command: Path) -> None:
+def compare(model: Any, peer: llama_peer.Peer, weights: str, rounds: int, command: Path) -> None:
     prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS))
-    peer = llama_peer.Peer(saved, weights, SEQUENCES, 2 * PROMPT_TOKENS)
     if weights == "16 bits":
         fast = graft.compile(model.bfloat16(), fpmath="any")
     else:
@@ -128,7 +128,10 @@ def compare(model: Any, saved: Path, weights: str, rounds: int, command: Path) -
     if weights != "int4" and not (ours - theirs).abs().max() < SAME_MODEL * ours.abs().max():
         raise SystemExit("llama.cpp and Graft do not run the same model")
 
-    sides: list[Generator] = [functools.partial(generate, fast), peer.generate]
+    sides: list[Generator] = [
+        functools.partial(generate, fast),
+        lambda prompts, count: peer.generate(prompts.tolist(), count),
+    ]
     turns, bandwidths = [], []
     for side in sides:
         side(prompt[:, : 2 * SEQUENCES].view(SEQUENCES, 2), 2)
@@ -153,13 +156,15 @@ def time_model(name: str, kinds: Collection[str], rounds: int, command: Path) ->
     print(f"\n{name}: tokens per second on Graft and on llama.cpp, and their ratio")
     print(f"{'':8} | {columns} |    MiB, share of GB/s | first call, s", flush=True)
     model = load(name)
-    with tempfile.TemporaryDirectory() as folder:
+    process = llama_peer.OwnProcess(ctx=multiprocessing.get_context("spawn"))
+    with tempfile.TemporaryDirectory() as folder, process:
         saved = Path(folder, "model.gguf")
         llama_peer.save(model, saved)
         # In this order, since the last one casts the model.
         for weights in (each for each in WEIGHTS if each in kinds):
             graft.invalidate_constants()
-            compare(model, saved, weights, rounds, command)
+            peer = process.Peer(saved, weights, SEQUENCES, 2 * PROMPT_TOKENS)
+            compare(model, peer, weights, rounds, command)
 
 
 @torch.no_grad()

@@ -2,6 +2,8 @@
 
 import ctypes
 import time
+from collections.abc import Callable
+from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any
 
@@ -104,13 +106,22 @@ class Peer:
         logits = llama_cpp.llama_get_logits(self._context)
         return np.ctypeslib.as_array(logits, (len(tokens), self._vocabulary))
 
-    def generate(self, prompts: torch.Tensor, new_tokens: int) -> list[float]:
+    def generate(self, prompts: list[list[int]], new_tokens: int) -> list[float]:
         """Greedily. Returns the time at the start, and as each token is chosen."""
         times = [time.perf_counter()]
-        tokens, start = prompts.tolist(), 0
+        tokens, start = prompts, 0
         for _ in range(new_tokens):
             logits = self.logits_after(tokens, start)
             start += len(tokens[0])
             tokens = logits.argmax(-1)[:, None].tolist()
             times.append(time.perf_counter())
         return times
+
+
+class OwnProcess(BaseManager):
+    """llama.cpp shapes AMX's registers once for each thread, and crashes if others use them too."""
+
+    Peer: Callable[..., Peer]
+
+
+OwnProcess.register("Peer", Peer)

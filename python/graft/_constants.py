@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 import weakref
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,7 +127,10 @@ class Source:
             self._stamp = None
             self._fingerprint = None
 
-    def _leave(self) -> None:
+    def _leave(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, the globals of this module may be gone already.
+        if is_finalizing():
+            return
         with lock:
             self.kept = []
             self.invalidate()

@@ -67,6 +67,13 @@ def test_a_token_is_one_call_and_compiles_nothing(kind):
     assert growth("compiles", lambda: fast.generate(**prompt(3), **tokens(60))) == 0
 
 
+@pytest.mark.parametrize("weights", [None, "int8"])
+def test_a_long_prompt_keeps_its_positions_in_a_relaxed_mode(weights):
+    model, inputs = decoder(initializer_range=0.1), prompt(length=700) | tokens(2) | DETAILS
+    actual = graft.compile(model, weights=weights, fpmath="any").generate(**inputs)
+    assert_close(actual.logits[0], model.generate(**inputs).logits[0], 5e-2)
+
+
 def test_the_ways_to_search_work_as_in_eager():
     model, helper = decoder(), decoder(num_hidden_layers=1)
     fast = graft.compile(model)
