@@ -141,7 +141,9 @@ TEST(QuantizedWeights, UnderAnyTheGatedMlpStoresItsHiddenValuesRounded) {
             const size_t x = g.input({rows, 256}), gate = linear(x, 256, hidden);
             linear(g.op(Multiply, {g.op(ReLU, {gate}), linear(x, 256, hidden)}), hidden, 50);
             const scoped_setting_t alone("GRAFT_BACKENDS", "graft");
-            EXPECT_EQ(kernels_of(g), "to_integers,gated_matmul,matmul");
+            // AMX takes many rows in bf16.
+            EXPECT_THAT(kernels_of(g),
+                        testing::MatchesRegex("to_(integers|bf16),gated_matmul,matmul"));
             expect_right_every_way(g, {.tolerance = 2e-2});
         }
 }

@@ -59,6 +59,21 @@ TEST(Views, NarrowElementsAreCopiedAtAnyOffset) {
     }
 }
 
+TEST(Views, ShortAxesInAnyOrderAroundALongOne) {
+    shape_t order = {0, 1, 2, 3};
+    do {
+        SCOPED_TRACE(testing::PrintToString(order));
+        builder_t g;
+        g.op(ReLU, {g.op(Reorder, {g.transpose(g.input({5, 301, 2, 3}), order)})});
+        const size_t x = g.transpose(g.typed(dnnl_bf16, {7, 2, 3, 150}), order);
+        shape_t shape;
+        for (const int64_t axis : order)
+            shape.push_back(shape_t{7, 2, 3, 150}[axis]);
+        g.op(Add, {g.typed(dnnl_bf16, shape), x});
+        expect_right_on_this_target(g);
+    } while (std::ranges::next_permutation(order).found);
+}
+
 TEST(Views, ManyTinyMatricesAndLongThinOnesAreTransposed) {
     builder_t g;
     g.op(Reorder, {g.input({2, 3001, 6, 3}, {60000, 18, 1, 6})});

@@ -221,13 +221,35 @@ void gemm_t::run_in_bands(void (*microkernel)(const simd::product_t &),
     }
 }
 
+/// A microkernel that finishes takes the whole panels. A pass of its own follows for the rest.
 void gemm_t::run_and_finish(void (*microkernel)(const simd::product_t &),
                             const simd::product_t &product, const simd::sums_t &sums,
                             const simd::narrow_finish_t &finish) const {
-    if (dot_->finishing != nullptr && product.cols % panel_cols_ == 0)
-        return dot_->finishing(product, sums, finish);
-    microkernel(product);
-    finisher_(sums, finish);
+    const int64_t whole_cols =
+        dot_->finishing == nullptr ? 0 : product.cols / panel_cols_ * panel_cols_;
+    simd::product_t part = product;
+    simd::sums_t rest = sums;
+    part.cols = whole_cols;
+    if (whole_cols > 0) dot_->finishing(part, sums, finish);
+    if (whole_cols == product.cols) return;
+
+    const int64_t whole_panels = whole_cols / panel_cols_;
+    simd::code_sums_t codes{};
+    if (whole_panels > 0) {
+        part.b = static_cast<const uint32_t *>(part.b) + whole_panels * part.panel_stride;
+        part.c += whole_cols;
+        part.ahead = {};
+        rest.data += whole_cols;
+        rest.first_col += whole_cols;
+    }
+    if (sums.codes != nullptr) {
+        codes = *sums.codes;
+        codes.of_columns += whole_panels * codes.panel_stride;
+        rest.codes = &codes;
+    }
+    part.cols = rest.cols = product.cols - whole_cols;
+    microkernel(part);
+    finisher_(rest, finish);
 }
 
 } // namespace graft

@@ -165,15 +165,37 @@ void panel_packer_t::pack_words(const part_t &part) const {
                     in_words);
         pack_by_column(part, whole_words, 0);
     } else if (begins_on_byte && matrix_.col_stride == 1 && matrix_.depth_stride * bits % 8 == 0) {
-        // The rows are contiguous. A microkernel takes the whole words of the whole panels, which
-        // leaves a last word and a last panel that may be partial.
+        // The rows are contiguous. A microkernel takes the whole words, which may leave a last one.
         const int64_t whole_panels = part.cols / panel_cols_;
         words_.gather(corner, matrix_.offset(1, 0), whole_words, whole_panels, part.panels,
                       part.panel_stride);
+        pack_last_panel(part, corner, whole_words);
         pack_by_column(part, whole_words, 0);
-        pack_by_column(part, 0, whole_panels * panel_cols_);
     } else {
         pack_by_column(part, 0, 0);
+    }
+}
+
+/// If it is partial, its rows go through a buffer where they are filled up with zeros.
+void panel_packer_t::pack_last_panel(const part_t &part, const std::byte *corner,
+                                     int64_t words) const {
+    const int64_t bits = bits_of(matrix_.type);
+    const int64_t first_col = part.cols / panel_cols_ * panel_cols_;
+    const int64_t row_bits = (part.cols - first_col) * bits;
+    if (row_bits == 0) return;
+    if (row_bits % 8 != 0) return pack_by_column(part, 0, first_col);
+
+    constexpr int64_t band_words = 16;
+    const int64_t per_word = 32 / bits;
+    const int64_t row_bytes = panel_cols_ * bits / 8;
+    alignas(cache_line) std::byte band[band_words * simd::max_panel_cols * sizeof(uint32_t)] = {};
+    uint32_t *panel = part.panels + first_col / panel_cols_ * part.panel_stride;
+    for (int64_t word = 0; word < words; word += band_words) {
+        const int64_t count = std::min(band_words, words - word);
+        for (int64_t row = 0; row < count * per_word; ++row)
+            std::memcpy(band + row * row_bytes,
+                        corner + matrix_.offset(word * per_word + row, first_col), row_bits / 8);
+        words_.gather(band, row_bytes, count, 1, panel + word * panel_cols_, part.panel_stride);
     }
 }
 

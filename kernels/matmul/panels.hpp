@@ -94,6 +94,7 @@ private:
     void pack_floats(const matrix_t &matrix, const std::byte *corner, const part_t &part) const;
     void pack_rounded(const part_t &part) const;
     void pack_words(const part_t &part) const;
+    void pack_last_panel(const part_t &part, const std::byte *corner, int64_t words) const;
     void pack_by_column(const part_t &part, int64_t first_word, int64_t first_col) const;
     void flip_signs(const part_t &part) const;
 

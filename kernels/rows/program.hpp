@@ -127,8 +127,9 @@ private:
     // Rows are `outer_dims_` by `inner_rows_`, and a block stays within one outer index.
     dims_t outer_dims_;
     int64_t inner_rows_ = 1;
-    /// If more than one, the last outer axis has this size and in truth lies inside the inner rows.
-    /// Each block then runs for all its indices, while the lines that they share are in L1.
+    /// If more than one, the last outer axes have so many elements and in truth lie inside the
+    /// inner rows. Each block then runs for all their indices, while the lines that they share are
+    /// in L1.
     int64_t interleaved_ = 1;
     int64_t rows_ = 1;
     int64_t cols_ = 1;

@@ -101,14 +101,17 @@ void program_assembler_t::lay_out_arrays(const dims_t &dims, const dims_t &order
     merge();
     // A block stays within one outer index. Rather than be tiny, it takes a longer axis for its
     // rows.
-    constexpr int64_t tiny_block = 192;
-    constexpr int64_t long_axis = 64;
-    if (walk == walk_t::any_way && outer.size() > 1 && program_.cols_ * outer.back() < tiny_block &&
-        outer.end()[-2] > std::max(long_axis, 4 * outer.back())) {
-        program_.interleaved_ = outer.back();
-        std::swap(outer.end()[-2], outer.back());
-        for (dims_t *strides : stride_lists)
-            std::swap(strides->end()[-2], strides->back());
+    int64_t inside = outer.empty() ? 1 : outer.back();
+    for (auto axis = std::ssize(outer) - 2; walk == walk_t::any_way && axis >= 0; --axis) {
+        if (!interleaves(outer[axis], inside, program_.cols_)) {
+            inside *= outer[axis];
+            continue;
+        }
+        program_.interleaved_ = inside;
+        stride_lists.push_back(&outer);
+        for (dims_t *list : stride_lists)
+            std::rotate(list->begin() + axis, list->begin() + axis + 1, list->end());
+        break;
     }
     program_.inner_rows_ = take_last_axis(&array_t::row_stride);
     program_.rows_ = program_.inner_rows_ * product(outer);
@@ -174,6 +177,13 @@ void program_assembler_t::choose_block() {
     const int64_t tall_floats = std::min(line_rows * cols, source_.machine_.l2_block_floats());
     const int64_t floats =
         transposes() && program_.whole_rows_ ? std::max(wanted_floats, tall_floats) : wanted_floats;
+    if (program_.interleaved_ > 1) {
+        // The lines of a block have to stay in L1 for all its turns.
+        const int64_t rows =
+            round_up(ceil_div(2 * usual_floats, cols * program_.interleaved_), transposed_cols);
+        program_.block_floats_ = std::min(rows, program_.inner_rows_) * program_.block_cols_;
+        return;
+    }
     const int64_t all_floats = program_.inner_rows_ * program_.block_cols_;
     // A few rows are not cut for the sake of a few more floats.
     const bool takes_all_rows = transposes() && all_floats <= 2 * floats;

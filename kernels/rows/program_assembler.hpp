@@ -17,6 +17,14 @@ public:
         : source_(source), program_(program), terms_(source.terms_) {}
 
     /// Walks the axes of `dims` in `order`.
+    /// Whether an axis of that size becomes the rows of a block, if those between it and the
+    /// columns have so many elements.
+    static bool interleaves(int64_t size, int64_t between, int64_t cols) {
+        constexpr int64_t tiny_block = 192;
+        constexpr int64_t long_axis = 64;
+        return between * cols < tiny_block && size > std::max(long_axis, 2 * between);
+    }
+
     refusal_t assemble(const dims_t &dims, const dims_t &order, walk_t walk);
 
 private:

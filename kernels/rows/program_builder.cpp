@@ -124,7 +124,13 @@ refusal_t program_builder_t::build(row_program_t &program) const {
         while (!has_whole_rows && columns - 1 > position &&
                are_one_axis(*dims, columns[-1], *columns))
             --columns;
-        std::rotate(position, position + 1, columns);
+        // Rows of less than a cache line share it with their neighbours in the output, so those had
+        // best be written in turns.
+        const int64_t cols = product(permuted(*dims, dims_t(columns, order.end())));
+        const int64_t between = product(permuted(*dims, dims_t(position + 1, columns)));
+        const bool takes_turns = !has_whole_rows && bytes_of(dnnl_f32, cols) < cache_line &&
+                                 program_assembler_t::interleaves((*dims)[fastest], between, cols);
+        if (!takes_turns) std::rotate(position, position + 1, columns);
         break;
     }
     using enum program_assembler_t::walk_t;

@@ -201,13 +201,17 @@ void multiply_depthwise(const depthwise_t &given, const finish_t &finish) {
         return long_depthwise(job);
 
     for (int64_t x = job.outputs.begin; x < job.outputs.end();) {
+        // A last strip may overlap the one before it, unless it would add a residual twice.
+        const bool may_slide = job.width.stride == 1 && job.width.dilation == 1;
+        if (may_slide && job.finish.residual == nullptr && job.outputs.size >= sliding_pixels &&
+            job.outputs.end() - x >= sliding_pixels / 2)
+            x = std::min(x, job.outputs.end() - sliding_pixels);
         const range_t taps = job.taps_of(x);
         const auto have_all_taps = [&](int64_t pixels) {
             return taps.size == job.width.kernel && x + pixels <= job.outputs.end() &&
                    job.width.first_input(x + pixels - 1) + job.width.span() <= job.width.input;
         };
-        const bool slides = job.width.stride == 1 && job.width.dilation == 1 &&
-                            x + sliding_pixels <= job.outputs.end();
+        const bool slides = may_slide && x + sliding_pixels <= job.outputs.end();
         if (slides && have_all_taps(sliding_pixels))
             sliding_strip<false>(job, std::exchange(x, x + sliding_pixels));
         else if (slides)

@@ -206,6 +206,10 @@ HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
     // AMD's masked store of AVX2 is microcoded, and takes as long as a dozen plain ones.
     if constexpr (HWY_TARGET == HWY_AVX2 && std::is_same_v<T, float>)
         count < lanes ? store_pieces(f32s, value, to, count) : store(value, to);
+    // A masked store pays for each cache line that its whole vector would touch.
+    else if (HWY_TARGET == HWY_AVX3 && std::is_same_v<T, float> && count <= 4)
+        hn::StoreN(hn::ResizeBitCast(hn::CappedTag<T, 4>(), narrow<T>(value)),
+                   hn::CappedTag<T, 4>(), to, count);
     else
         hn::StoreN(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to, count);
 }
