@@ -144,7 +144,7 @@ bool runs_transposed(const context_t &context, const match_t &match) {
     const bool has_long_strided_depth = cols <= 4 && source.dim(-1) >= least_depth &&
                                         (source.stride(-1) != 1 || weights.stride(-2) != 1);
     return (has_many_rows || has_long_strided_depth) &&
-           (has_contiguous_columns || source.stride(-1) == 1);
+           (has_contiguous_columns || source.stride(-1) == 1 || source.dim(-1) == 1);
 }
 
 refusal_t lower_transposed(context_t &context, const match_t &match, kernel_list_t &kernels) {
