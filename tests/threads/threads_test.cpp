@@ -45,7 +45,7 @@ TEST(Threads, WorkSplitsEvenlyForAnyCount) {
         {"one long row", [](builder_t &g) { g.op(Tanh, {g.input({1, 4'000'000})}); }},
         {"convolution", [](builder_t &g) { g.convolution(g.input({1, 56, 56, 64}), 64, 64, 3); }},
         {"Winograd", [](builder_t &g) {
-             g.settings.fpmath = dnnl_fpmath_mode_any;
+             g.settings.fpmath = dnnl_fpmath_mode_tf32;
              g.convolution(g.input({1, 64, 64, 320}), 320, 320, 3);
          }}};
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
@@ -121,7 +121,7 @@ TEST(Threads, PlansForManyWorkersGiveTheRightValues) {
 
 TEST(Threads, ProductsWithFewOutputsSplitAlongK) {
     const scoped_threads_t scoped(5);
-    for (const dnnl_fpmath_mode_t fpmath : {dnnl_fpmath_mode_strict, dnnl_fpmath_mode_any}) {
+    for (const dnnl_fpmath_mode_t fpmath : {dnnl_fpmath_mode_strict, dnnl_fpmath_mode_tf32}) {
         for (const int64_t rows : {1, 5}) {
             builder_t g;
             g.settings.fpmath = fpmath;
@@ -134,7 +134,7 @@ TEST(Threads, ProductsWithFewOutputsSplitAlongK) {
             g.op(MatMul, {x, g.grouped(dnnl_s8, {depth, 8}, {depth, 1}, no_type)});
             EXPECT_THAT(log_of(g), Not(HasSubstr("tasks=1/5 ")));
             // So few results may all be small beside the terms that were rounded to 8 bits.
-            expect_right_every_way(g, {.may_cancel = fpmath == dnnl_fpmath_mode_any});
+            expect_right_every_way(g, {.may_cancel = fpmath == dnnl_fpmath_mode_tf32});
         }
     }
 }
