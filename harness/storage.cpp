@@ -76,6 +76,13 @@ array_t storage_t::read() const {
         });
         return array;
     }
+    if (description_.data_type == dnnl_f8_e4m3 || description_.data_type == dnnl_f8_e5m2) {
+        for_each_offset(shape_, strides_, [&](int64_t offset) {
+            const int byte = std::to_integer<int>(data_[offset]), steps = byte & 0x7F;
+            array.values.push_back(byte == steps ? steps : -steps);
+        });
+        return array;
+    }
     with_element_type(description_.data_type, [&]<class T>(T) {
         using via_t = std::conditional_t<std::is_integral_v<T>, double, float>;
         for_each_offset(shape_, strides_, [&](int64_t offset) {

@@ -27,6 +27,7 @@ public:
 
     /// Takes the elements in row-major order.
     void write(function_ref_t<double()> next) const;
+    /// An 8-bit float reads as its signed number of steps from zero, so both zeros are equal.
     array_t read() const;
 
     /// Whether every byte that is no element of a guarded tensor still holds the pattern.

@@ -136,5 +136,17 @@ TEST(ErrorBounds, OnlyARelaxedModeLetsAProductRoundItsSourceToBf16) {
     }
 }
 
+// Stock's fused ReLU writes -0 where Graft's writes +0.
+TEST(ErrorBounds, EightBitFloatsAreComparedInStepsFromZero) {
+    for (const data_type_t type : {dnnl_f8_e4m3, dnnl_f8_e5m2}) {
+        const std::array<uint8_t, 4> bytes = {0x00, 0x80, 0x03, 0x83};
+        logical_tensor_t description = byte_vector(std::ssize(bytes));
+        description.data_type = type;
+        const harness::storage_t storage(description, false);
+        std::ranges::copy(std::as_bytes(std::span(bytes)), storage.data());
+        EXPECT_EQ(storage.read().values, (std::vector<double>{0, 0, 3, -3}));
+    }
+}
+
 } // namespace
 } // namespace graft::test
