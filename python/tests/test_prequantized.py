@@ -131,10 +131,14 @@ def test_bf16_with_any_number_of_rows_and_relaxed_precision(form):
     assert_packed_as_codes(TWO_LAYERS_WEIGHTS, FORMS[form][0])
 
 
-@pytest.mark.parametrize("has_vnni", [False, True])
-def test_dynamic_int8_has_exact_sums_as_torchao_spells_it_for_either_cpu(has_vnni, monkeypatch):
+@pytest.fixture(params=[False, True], ids=["without VNNI", "with VNNI"])
+def either_cpu(request, monkeypatch):
+    """torchao spells its products of codes by what the CPU has."""
     monkeypatch.setattr("torchao.kernel.intmm._cpu_is_amx_tile_supported", lambda: False)
-    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: has_vnni)
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: request.param)
+
+
+def test_dynamic_int8_has_exact_sums(either_cpu):
     model = quantized(nn.Sequential(nn.Linear(128, 64)), "dynamic")
     # The scale is exactly one, so no code is in doubt.
     x = torch.randint(-127, 128, (4, 128)).float().index_fill(1, torch.tensor(0), 127.5)
@@ -158,10 +162,13 @@ def test_four_bit_weights_of_any_width(cols):
 
 
 @pytest.mark.parametrize("form", ["intx 4", "dynamic"])
-def test_a_trace_of_make_fx_with_open_sizes(form):
+def test_a_trace_of_make_fx_with_open_sizes(form, either_cpu):
     model = quantized(nn.Sequential(nn.Linear(128, 64, bias=False)), form)
     x = torch.randn(2, 5, 128)
-    module = make_fx(lambda x: model(x), tracing_mode="symbolic", _allow_non_fake_inputs=True)(x)
+    settings = {"tracing_mode": "symbolic", "_allow_non_fake_inputs": True}
+    module = make_fx(lambda x: model(x), **settings)(x)
+    # As a step of generation is traced. With VNNI, torchao subtracts in place.
+    module = make_fx(torch.func.functionalize(module), **settings)(x)
     declare_codes_in(module, model)
     rewritten = rewrite(module.graph, module.graph.find_nodes(op="get_attr", sort=False), Options())
     assert (len(rewritten.regions), rewritten.plan.reasons) == (1, {})
