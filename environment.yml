@@ -10,6 +10,8 @@ dependencies:
   - libboost-headers=1.91
   - libhwy=1.4
   - nlohmann_json=3.12
+  # The provider takes its headers, and the examples link it
+  - onnxruntime-cpp=1.24.2=*cpu
   # Benchmarks and tests
   - cli11=2.7
   - gtest=1.17

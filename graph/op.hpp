@@ -81,6 +81,9 @@ struct op_t {
     std::map<attr_t, attribute_t> attributes;
     std::vector<attr_t> left_out; ///< The attributes that `add_defaults` filled in.
     std::vector<open_size_t> open_sizes;
+    /// Of a MatMul with quantized weights: it runs as under fpmath `any`, whatever its graph's
+    /// mode. A model's file may ask that for single products.
+    bool may_round_source = false;
 
     bool has(attr_t attribute) const { return attributes.contains(attribute); }
 

@@ -45,7 +45,7 @@ signature_t structural_signature(const graph_t &graph) {
     put_all(signature, graph.settings.fpmath, graph.settings.fpmath_applies_to_int,
             graph.settings.has_stock, graph.nodes.size());
     for (const node_t &node : graph.nodes) {
-        put_all(signature, node.kind(), node.inputs, node.outputs);
+        put_all(signature, node.kind(), node.inputs, node.outputs, node.op->may_round_source);
         append_attributes(signature, *node.op);
         put(signature, node.op->open_sizes.size());
         for (const open_size_t &open : node.op->open_sizes)

@@ -40,7 +40,9 @@ void join_rounded_sources(const graph_t &graph, groups_t &groups, std::span<cons
 
     for (int product = 0; product < graph.node_count(); ++product) {
         const node_t &node = graph.nodes[product];
-        if (!is_among[product] || node.kind() != kind_t::MatMul ||
+        const bool may_round =
+            graph.settings.fpmath == dnnl_fpmath_mode_any || node.op->may_round_source;
+        if (!may_round || !is_among[product] || node.kind() != kind_t::MatMul ||
             !is_made_by(ops::dequantizers, node.inputs[1]) ||
             !is_made_by({ops::norms, ops::elementwise}, node.inputs[0]))
             continue;
@@ -60,7 +62,7 @@ void join_rounded_sources(const graph_t &graph, groups_t &groups, std::span<cons
 
 void join_around_products(const graph_t &graph, groups_t &groups, std::span<const int> among) {
     join_sibling_products(graph, groups, among);
-    if (graph.settings.fpmath == dnnl_fpmath_mode_any) join_rounded_sources(graph, groups, among);
+    join_rounded_sources(graph, groups, among);
 }
 
 } // namespace graft

@@ -73,4 +73,11 @@ struct share_t {
 /// or `invalid_graph`, and a message that names the op.
 std::vector<share_t> partition_graph(std::vector<op_t> ops, const graph_settings_t &settings = {});
 
+/// For a host that has chosen ops which Graft runs: all of them as one partition, with those
+/// tensors as its outputs even if ops read them too. Fails with `unimplemented` if Graft leaves an
+/// op.
+std::shared_ptr<const partition_t> partition_whole(std::vector<op_t> ops,
+                                                   std::span<const size_t> output_ids,
+                                                   const graph_settings_t &settings);
+
 } // namespace graft::core

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "backend/core/partition.hpp"
+#include "graph/names.hpp"
 #include "graph/op_definition.hpp"
 #include "patterns/joining.hpp"
 #include "patterns/matcher.hpp"
@@ -68,6 +69,32 @@ std::vector<share_t> partition_graph(std::vector<op_t> ops, const graph_settings
         }
     }
     return shares;
+}
+
+std::shared_ptr<const partition_t> partition_whole(std::vector<op_t> ops,
+                                                   std::span<const size_t> output_ids,
+                                                   const graph_settings_t &settings) {
+    const size_t op_count = ops.size();
+    std::vector<std::string> labels;
+    for (size_t index = 0; index < op_count; ++index) {
+        ops[index].id = index;
+        labels.push_back(std::string(name_of(ops[index].kind)) + " for " + ops[index].name);
+        for (const logical_tensor_t &output : std::vector(ops[index].outputs))
+            if (contains(output_ids, output.id))
+                ops.push_back({.id = ops.size(), .kind = kind_t::End, .inputs = {output}});
+    }
+
+    std::shared_ptr<const partition_t> whole;
+    for (const share_t &share : partition_graph(std::move(ops), settings)) {
+        if (share.partition != nullptr) {
+            require(whole == nullptr, "the ops are not one partition");
+            whole = share.partition;
+        } else if (share.op_ids[0] < op_count) {
+            fail(dnnl_unimplemented, printable(labels[share.op_ids[0]]), ": ", share.reason);
+        }
+    }
+    require(whole != nullptr, "there are no ops");
+    return whole;
 }
 
 } // namespace graft::core

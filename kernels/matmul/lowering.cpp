@@ -28,6 +28,7 @@ dot_operands_t operands_of_product(const context_t &context, const indices_t &no
     dot_operands_t operands{.source = floats.type,
                             .weights = context.tensors[weights.value].type,
                             .fpmath = context.graph.settings.fpmath};
+    if (context.op(product).may_round_source) operands.fpmath = dnnl_fpmath_mode_any;
     const int64_t depth = floats.dim(-1);
     // Rounding gains nothing here, and would ruin the angles of a rotary embedding, which are the
     // outer product of positions and frequencies.

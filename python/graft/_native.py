@@ -11,6 +11,9 @@ from ctypes import POINTER, byref, c_char_p, c_double, c_int64, c_size_t, c_uint
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# PyTorch has to be loaded first, so that the process has one OpenMP runtime.
+import torch  # noqa: F401
+
 
 class CoreError(RuntimeError):
     """The core has refused something, for the cause that this names."""

@@ -53,9 +53,6 @@ std::vector<op_t> ops_of(const graph_description_t &graph) {
             set_attribute(op, attribute);
         ops.push_back(std::move(op));
     }
-    // An output stays one even if the region reads it too.
-    for (const int64_t output : std::span(graph.ports, graph.port_count).subspan(graph.input_count))
-        ops.push_back({.id = ops.size(), .kind = kind_t::End, .inputs = {tensor(output)}});
     return ops;
 }
 
@@ -70,17 +67,9 @@ std::string fusions_of(const core::partition_t &partition) {
 std::shared_ptr<const core::partition_t> sole_partition(const graph_description_t &graph) {
     const graph_settings_t settings{.fpmath = parsed<dnnl_fpmath_mode_t>(graph.fpmath),
                                     .fpmath_applies_to_int = true};
-    const std::vector<core::share_t> shares = core::partition_graph(ops_of(graph), settings);
-    for (const core::share_t &share : shares) {
-        const size_t op = share.op_ids[0];
-        const bool is_end = std::cmp_greater_equal(op, graph.op_count);
-        if (share.partition == nullptr && !is_end)
-            fail(dnnl_unimplemented, graph.ops[op].kind, " for ", graph.ops[op].name, ": ",
-                 share.reason);
-    }
-    const auto is_taken = [](const core::share_t &share) { return share.partition != nullptr; };
-    require(std::ranges::count_if(shares, is_taken) == 1, "the region is not one partition");
-    return std::ranges::find_if(shares, is_taken)->partition;
+    const std::vector<size_t> outputs(graph.ports + graph.input_count,
+                                      graph.ports + graph.port_count);
+    return core::partition_whole(ops_of(graph), outputs, settings);
 }
 
 class forwarding_observer_t final : public kernel_observer_t {

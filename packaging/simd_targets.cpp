@@ -1,5 +1,5 @@
 // The two functions of libhwy that its dispatch calls. conda-forge's build of that library needs a
-// newer libgcc than a portable wheel may, so the package does without it.
+// newer libgcc than a portable wheel may, so its libraries do without it.
 #include <hwy/targets.h>
 
 namespace hwy {
