@@ -69,6 +69,13 @@ term_t builder_t::integers(const integers_t &values, const dims_t &dims) {
     return literal(host_tensor_t::of(dnnl_s64, dims, values.data()));
 }
 
+term_t builder_t::sequence(int64_t count, int64_t step, int64_t first) {
+    integers_t values(count);
+    for (int64_t index = 0; index < count; ++index)
+        values[index] = first + index * step;
+    return integers(values, {count});
+}
+
 term_t builder_t::op(kind_t kind, terms_t operands, attributes_t attributes,
                      std::optional<data_type_t> type) {
     constexpr kinds_t moves = {ops::views, ops::partial_views, ops::Gather, ops::Pad};
@@ -134,6 +141,10 @@ term_t builder_t::scale(term_t term, float factor) {
 
 term_t builder_t::filled(double value, data_type_t type, const dims_t &dims) {
     return expand(cast(number(value, type), type), dims);
+}
+
+term_t builder_t::gather(term_t term, term_t indices, int64_t axis) {
+    return op(ops::Gather, {term, indices}, {{attr_t::axis, axis}});
 }
 
 term_t builder_t::select(term_t condition, term_t then, term_t otherwise) {

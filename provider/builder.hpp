@@ -41,6 +41,8 @@ public:
     term_t number(double value, data_type_t type = dnnl_f32);
     /// In s64.
     term_t integers(const integers_t &values, const dims_t &dims);
+    /// first, first + step, and so on, in s64.
+    term_t sequence(int64_t count, int64_t step = 1, int64_t first = 0);
 
     /// The result has the type of the first operand, unless one is given. What is computed from f16
     /// stays in f32 until it leaves the group, as in the CPU provider. Fails if the shapes do not
@@ -60,6 +62,7 @@ public:
     term_t scale(term_t term, float factor);
 
     term_t filled(double value, data_type_t type, const dims_t &dims);
+    term_t gather(term_t term, term_t indices, int64_t axis = 0);
     term_t select(term_t condition, term_t then, term_t otherwise);
     /// An op's result with the same elements, whatever the term is.
     term_t copy(term_t term);

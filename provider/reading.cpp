@@ -98,7 +98,7 @@ private:
         model_node_t node{.name = given.GetName(),
                           .op = (is_standard ? "" : domain + '.') + given.GetOperatorType(),
                           .version = given.GetSinceVersion(),
-.provider = given.GetEpName(),
+                          .provider = given.GetEpName(),
                           .inputs = numbers_of(given.GetInputs()),
                           .outputs = numbers_of(given.GetOutputs()),
                           .captures = numbers_of(given.GetImplicitInputs())};

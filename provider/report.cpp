@@ -31,8 +31,8 @@ void report_t::add_claims(const model_t &model, const claims_t &claims) {
     for (const auto &[index, reason] : claims.left) {
         const model_node_t &node = model.nodes[index];
         // Once it has inlined functions, ONNX Runtime shows the graph again.
- if (node.provider == provider_name) continue;
- log("leaves ", printable(node.op), " \"", printable(node.name), "\": ", printable(reason));
+        if (node.provider == provider_name) continue;
+        log("leaves ", printable(node.op), " \"", printable(node.name), "\": ", printable(reason));
         if (file_.is_open())
             write(line_of({{"left", {{"name", node.name}, {"op", node.op}, {"reason", reason}}}}));
     }

@@ -243,7 +243,11 @@ lowerings_t elementwise_lowerings() {
          .types = {plain_types, byte_types},
          .attributes = {"to", "saturate", "round_mode"},
          .why_not = why_not_cast},
-        {.op = "CastLike", .lower = cast, .types = {plain_types, byte_types}, .attributes = {"saturate", "round_mode"}, .why_not = why_not_cast},
+        {.op = "CastLike",
+         .lower = cast,
+         .types = {plain_types, byte_types},
+         .attributes = {"saturate", "round_mode"},
+         .why_not = why_not_cast},
     };
 }
 

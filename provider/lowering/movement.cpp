@@ -10,8 +10,6 @@
 namespace graft::provider {
 namespace {
 
-constexpr types_t movable_types = {plain_types, byte_types};
-
 dims_t as_dims(const integers_t &values) {
     require(values.size() <= DNNL_MAX_NDIMS, "it asks for ", values.size(),
             " axes, and Graft takes up to ", DNNL_MAX_NDIMS);
@@ -118,10 +116,6 @@ term_t transpose(const call_t &call) {
     return call.b.op(ops::StaticTranspose, {call[0]}, {{attr_t::order, call.list("perm")}});
 }
 
-term_t gather_along(builder_t &b, term_t x, term_t indices, int64_t axis) {
-    return b.op(ops::Gather, {x, indices}, {{attr_t::axis, axis}});
-}
-
 /// Views have no negative strides, so the elements are gathered.
 term_t slice_backwards(builder_t &b, term_t x, int64_t axis, int64_t start, int64_t end,
                        int64_t step) {
@@ -135,7 +129,7 @@ term_t slice_backwards(builder_t &b, term_t x, int64_t axis, int64_t start, int6
     integers_t indices;
     for (int64_t index = first; index > stop; index += std::max(step, -length))
         indices.push_back(index);
-    return gather_along(b, x, b.integers(indices, {std::ssize(indices)}), axis);
+    return b.gather(x, b.integers(indices, {std::ssize(indices)}), axis);
 }
 
 term_t slice(const call_t &call) {
@@ -250,10 +244,6 @@ term_t pad(const call_t &call) {
     return x;
 }
 
-term_t gather(const call_t &call) {
-    return gather_along(call.b, call[0], call[1], call.integer("axis", 0));
-}
-
 term_t triangle(const call_t &call) {
     builder_t &b = call.b;
     const term_t x = call[0];
@@ -261,8 +251,8 @@ term_t triangle(const call_t &call) {
     const integers_t given = call.has_input(1) ? call.integers(1) : integers_t{0};
     require(given.size() == 1, "its diagonal is not one number");
     const int64_t diagonal = std::clamp(given[0], -x->dim(-2), x->dim(-1));
-    const term_t rows = range_of<int64_t>(b, dnnl_s64, diagonal, diagonal + x->dim(-2), 1);
-    const term_t cols = range_of<int64_t>(b, dnnl_s64, 0, x->dim(-1), 1);
+    const term_t rows = b.sequence(x->dim(-2), 1, diagonal);
+    const term_t cols = b.sequence(x->dim(-1));
     const kind_t is_kept =
         call.flag("upper", true) ? ops::GreaterEqual : op_kind(graft_op_less_equal);
     const term_t mask = b.op(is_kept, {cols, b.reshape(rows, {x->dim(-2), 1})}, {}, dnnl_boolean);
@@ -318,7 +308,7 @@ lowerings_t movement_lowerings() {
          .attributes = {"mode"},
          .deciding = {1, 2, 3},
          .why_not = why_not_pad},
-        {"Gather", gather, movable_types, {"axis"}},
+
         {"Trilu", triangle, plain_types, {"upper"}, {1}},
     };
 }

@@ -36,8 +36,8 @@ const lowering_t *find_lowering(std::string_view op) {
     static const auto by_op = [] {
         std::unordered_map<std::string_view, lowering_t> all;
         for (const auto family :
-             {elementwise_lowerings, image_lowerings, movement_lowerings, product_lowerings,
-              quantized_lowerings, row_lowerings, transformer_lowerings})
+             {elementwise_lowerings, gather_lowerings, image_lowerings, movement_lowerings,
+              product_lowerings, quantized_lowerings, row_lowerings, transformer_lowerings})
             for (lowering_t &row : family())
                 all.emplace(row.op, std::move(row));
         return all;

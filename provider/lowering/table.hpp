@@ -53,6 +53,7 @@ inline constexpr types_t float_types = {dnnl_f32, dnnl_f16, dnnl_bf16};
 inline constexpr types_t number_types = {float_types, dnnl_s32, dnnl_s64};
 inline constexpr types_t plain_types = {number_types, dnnl_boolean};
 inline constexpr types_t byte_types = {dnnl_s8, dnnl_u8};
+inline constexpr types_t movable_types = {plain_types, byte_types};
 inline constexpr types_t code_types = {byte_types, dnnl_s4, dnnl_u4};
 
 struct lowering_t {
@@ -75,6 +76,7 @@ struct lowering_t {
 using lowerings_t = std::vector<lowering_t>;
 
 lowerings_t elementwise_lowerings();
+lowerings_t gather_lowerings();
 lowerings_t image_lowerings();
 lowerings_t movement_lowerings();
 lowerings_t product_lowerings();

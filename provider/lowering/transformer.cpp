@@ -13,13 +13,6 @@ namespace {
 /// BERT's, which these ops take by default.
 constexpr float bert_epsilon = 1e-12F;
 
-/// 0, 1, ..., count - 1, in s64.
-term_t positions(builder_t &b, int64_t count) {
-    integers_t values(count);
-    std::iota(values.begin(), values.end(), 0);
-    return b.integers(values, {count});
-}
-
 /// From [batch, tokens, heads * size] to [batch, heads, tokens, size].
 term_t split_heads(builder_t &b, term_t x, int64_t heads) {
     require(x->rank() == 3 && heads > 0 && x->dim(2) % heads == 0, to_text(x->dims),
@@ -41,7 +34,7 @@ term_t visible_keys(builder_t &b, term_t mask, const dims_t &scores) {
     }
     require(mask->size() == batch || mask->size() == 2 * batch, "its mask ", to_text(mask->dims),
             " does not fit a batch of ", batch);
-    const term_t keys = b.cast(positions(b, scores[3]), mask->type);
+    const term_t keys = b.cast(b.sequence(scores[3]), mask->type);
     const auto limits = [&](int64_t first) {
         return b.reshape(b.slice(mask, 0, first, first + batch), {batch, 1, 1, 1});
     };
@@ -199,7 +192,7 @@ term_t embed_and_norm(const call_t &call) {
         return b.op(ops::Gather, {call[table], indices}, {{attr_t::mode, std::string("unsigned")}});
     };
     const term_t where =
-        call.has_input(place_ids) ? call[place_ids] : positions(b, call[ids]->dim(1));
+        call.has_input(place_ids) ? call[place_ids] : b.sequence(call[ids]->dim(1));
     term_t sum = b.op(ops::Add, {rows_of(words, call[ids]), rows_of(places, where)});
     if (call.has_input(segment_ids) && call.has_input(segments))
         sum = b.op(ops::Add, {sum, rows_of(segments, call[segment_ids])});
