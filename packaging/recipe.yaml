@@ -27,16 +27,18 @@ requirements:
     - libhwy 1.4.*
     - nlohmann_json >=3.12
     - cli11
+    - onnxruntime-cpp 1.24.* *cpu
   run:
     - onednn >=3.11,<4
   ignore_run_exports:
     from_package:
       - onednn
+      - onnxruntime-cpp
 
 tests:
   - package_contents:
       bin: [graft]
-      lib: [graft]
+      lib: [graft, graft_onnx]
       include: [graft/runner.hpp]
   - script:
       - graft info

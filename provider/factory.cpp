@@ -37,7 +37,9 @@ OrtEpFactory make_factory() {
     factory.CreateEp = [](OrtEpFactory *, const OrtHardwareDevice *const *,
                           const OrtKeyValuePairs *const *, size_t, const OrtSessionOptions *options,
                           const OrtLogger *, OrtEp **provider) noexcept {
-        return guarded([&] { *provider = new execution_provider_t(options_of(options)); });
+        return guarded([&] {
+            *provider = std::make_unique<execution_provider_t>(options_of(options)).release();
+        });
     };
     factory.ReleaseEp = [](OrtEpFactory *, OrtEp *provider) noexcept {
         delete static_cast<execution_provider_t *>(provider);

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <unordered_map>
 
+#include <malloc.h>
+
 #include "graph/names.hpp"
 #include "provider/lowering/table.hpp"
 
@@ -31,6 +33,24 @@ void separate_small_constants(model_t &model) {
     }
 }
 
+/// Whether only some of its rows are read in a run.
+bool is_table(const model_t &model, const model_value_t &value) {
+    return std::ranges::all_of(value.consumers, [&](int consumer) {
+        const std::string &op = model.nodes[consumer].op;
+        return op == "Gather" || op == "com.microsoft.EmbedLayerNormalization";
+    });
+}
+
+/// ONNX Runtime frees its own once the groups are compiled.
+host_tensor_t own_constant(const model_t &model, const model_value_t &value) {
+    const host_tensor_t &given = value.constant.value();
+    const std::optional<host_tensor_t> mapped =
+        value.external ? map_again(given, *value.external) : std::nullopt;
+    // As in the CPU provider, the rows of a table take memory only once they are read.
+    if (mapped && is_table(model, value)) return *mapped;
+    return mapped.value_or(given).clone();
+}
+
 } // namespace
 
 group_t::group_t(model_t model, const std::vector<std::string> &inputs,
@@ -47,7 +67,7 @@ group_t::group_t(model_t model, const std::vector<std::string> &inputs,
         outputs_.push_back(numbers.at(name));
 
     for (model_value_t &value : model_.values)
-        if (value.constant) value.constant = value.constant->clone();
+        if (value.constant) value.constant = own_constant(model_, value);
     separate_small_constants(model_);
     mark_deciding_values();
     adopt_constants();
@@ -75,10 +95,7 @@ void group_t::adopt_constants() {
         constant_t &constant = constants_.add(*value.constant);
         constant.is_kept |= is_deciding_[number];
         // The rows of a table are read fastest where they lie.
-        constant.may_be_packed = !std::ranges::all_of(value.consumers, [&](int consumer) {
-            const model_node_t &node = model_.nodes[consumer];
-            return node.op == "Gather" || node.op == "com.microsoft.EmbedLayerNormalization";
-        });
+        constant.may_be_packed = !is_table(model_, value);
         if (!constant.is_kept) value.constant->data.reset();
         stored_[number] = &constant;
     }
@@ -105,6 +122,8 @@ std::shared_ptr<const program_t> group_t::program_for(std::span<const host_tenso
 
     const std::scoped_lock lock(lowering_mutex_);
     if (auto program = programs_.find(key)) return program;
+    // ONNX Runtime has freed its initializers by now, but malloc keeps most of their pages.
+    std::call_once(session_.first_run, malloc_trim, 0);
     std::shared_ptr<const program_t> program = make_program(inputs, threads);
     if (const core::compiled_partition_t *compiled = program->compiled()) {
         // No program has been seen by another thread yet, so nothing reads what this frees.

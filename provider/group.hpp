@@ -14,6 +14,7 @@ struct session_t {
 
     options_t options;
     report_t report;
+    std::once_flag first_run;
     std::shared_ptr<scratch_pool_t> scratch = std::make_shared<scratch_pool_t>();
 };
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <variant>
 
-#include "provider/host_tensor.hpp"
+#include "provider/external_data.hpp"
 
 namespace graft::provider {
 
@@ -18,6 +18,7 @@ struct model_value_t {
     /// As far as ONNX Runtime has inferred them, with -1 for an open one. None if the rank is open.
     std::optional<integers_t> dims;
     std::optional<host_tensor_t> constant;
+    std::optional<file_place_t> external; ///< Where that constant was read from.
     int producer = absent;
     std::vector<int> consumers; ///< One entry per use.
     bool is_output = false;
@@ -77,7 +78,7 @@ public:
 
     bool has(std::string_view attribute) const { return node_.attributes.contains(attribute); }
     template <class T>
-    T get(std::string_view attribute, T otherwise = {}) const {
+    T get(std::string_view attribute, const T &otherwise = {}) const {
         const auto found = node_.attributes.find(attribute);
         return found == node_.attributes.end() ? otherwise : std::get<T>(found->second);
     }

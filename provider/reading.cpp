@@ -62,7 +62,15 @@ model_node_t::attribute_t read_attribute(Ort::ConstOpAttr attribute) {
     }
 }
 
-model_value_t read_value(Ort::ConstValueInfo info) {
+std::optional<file_place_t> place_of(Ort::ConstValueInfo info, const std::filesystem::path &model) {
+    Ort::ExternalInitializerInfo external(nullptr);
+    check(info.GetExternalInitializerInfo(external));
+    // A model that came as bytes has no folder.
+    if (external == nullptr || model.empty()) return std::nullopt;
+    return file_place_t{model.parent_path() / external.GetFilePath(), external.GetFileOffset()};
+}
+
+model_value_t read_value(Ort::ConstValueInfo info, const std::filesystem::path &model) {
     model_value_t value{.name = info.GetName()};
     const Ort::ConstTypeInfo type = info.TypeInfo();
     if (type == nullptr || type.GetONNXType() != ONNX_TYPE_TENSOR) return value;
@@ -71,6 +79,7 @@ model_value_t read_value(Ort::ConstValueInfo info) {
     if (tensor.HasShape()) value.dims = tensor.GetShape();
     if (value.rank() <= DNNL_MAX_NDIMS) value.type = type_of(tensor.GetElementType());
     if (value.type != dnnl_data_type_undef && info.IsConstantInitializer()) {
+        value.external = place_of(info, model);
         Ort::ConstValue initializer;
         check(info.GetInitializer(initializer));
         value.constant = read_tensor(initializer);
@@ -82,6 +91,7 @@ model_value_t read_value(Ort::ConstValueInfo info) {
 class reader_t {
 public:
     model_t read(Ort::ConstGraph graph) && {
+        path_ = graph.GetModelPath();
         for (const Ort::ConstNode &node : graph.GetNodes())
             add_node(node);
         for (const int output : numbers_of(graph.GetOutputs()))
@@ -123,12 +133,13 @@ private:
             if (info == nullptr) return absent;
             const auto [entry, is_new] =
                 number_by_name_.emplace(info.GetName(), model_.values.size());
-            if (is_new) model_.values.push_back(read_value(info));
+            if (is_new) model_.values.push_back(read_value(info, path_));
             return entry->second;
         });
         return numbers;
     }
 
+    std::filesystem::path path_;
     model_t model_;
     std::unordered_map<std::string, int> number_by_name_;
 };

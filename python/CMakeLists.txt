@@ -1,11 +1,12 @@
-# The package's one library, which holds the core.
+# The package's libraries, one for each framework. Each holds the core.
 cmake_minimum_required(VERSION 3.25)
 project(graft_torch LANGUAGES NONE)
 
 set(GRAFT_PYTHON_LIBRARY "" CACHE FILEPATH
     "A libgraft_python.so of these sources, which saves building one")
+set(GRAFT_ONNX_LIBRARY "" CACHE FILEPATH "A libgraft_onnx.so to go with it")
 if(GRAFT_PYTHON_LIBRARY)
-    install(FILES ${GRAFT_PYTHON_LIBRARY} DESTINATION graft COMPONENT python)
+    install(FILES ${GRAFT_PYTHON_LIBRARY} ${GRAFT_ONNX_LIBRARY} DESTINATION graft COMPONENT python)
     return()
 endif()
 
@@ -41,3 +42,8 @@ add_subdirectory(.. graft EXCLUDE_FROM_ALL)
 # An environment's libraries are three folders above site-packages/graft.
 set_target_properties(graft_python PROPERTIES INSTALL_RPATH "$ORIGIN/../../.." EXCLUDE_FROM_ALL OFF)
 install(TARGETS graft_python LIBRARY DESTINATION graft COMPONENT python)
+# It is built wherever the headers of ONNX Runtime are found.
+if(TARGET graft_onnx)
+    set_target_properties(graft_onnx PROPERTIES EXCLUDE_FROM_ALL OFF)
+    install(TARGETS graft_onnx LIBRARY DESTINATION graft COMPONENT python)
+endif()

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/op_classes.hpp"
+#include "provider/lowering/quantized.hpp"
 
 namespace graft::provider {
 namespace {
@@ -179,6 +179,45 @@ term_t safe_softmax(builder_t &b, term_t term) {
     return b.op(ops::SoftMax, softmax->operands, std::move(attributes));
 }
 
+/// What the term dequantizes, if it does so with a scale of one.
+std::optional<coded_t> unscaled_codes(builder_t &b, term_t term) {
+    const terms_t &operands = term->operands;
+    if (term->is(ops::DynamicDequantize) && operands[1]->scalar() == 1)
+        return coded_t{operands[0], operands[1], operands.size() > 2 ? operands[2] : nullptr,
+                       term->op.get<int64_t>(attr_t::axis)};
+    if (!term->is(ops::Dequantize) ||
+        term->op.get<std::vector<float>>(attr_t::scales) != std::vector{1.0F})
+        return std::nullopt;
+    const auto zero_point = static_cast<double>(term->op.get<integers_t>(attr_t::zps)[0]);
+    return coded_t{operands[0], nullptr, b.number(zero_point, dnnl_s32)};
+}
+
+/// sums * (scale of the source * scales of the weights), which follows each MatMulInteger. With the
+/// scales inside, the product finishes its bias and its activation in the same pass.
+term_t scaled_sums(builder_t &b, term_t term) {
+    for (const auto &[sums, factor] : both_orders(term, ops::Multiply)) {
+        if (!sums->is(ops::MatMul) || sums->op.get<bool>(attr_t::transpose_a) ||
+            sums->op.get<bool>(attr_t::transpose_b) || sums->operands.size() != 2)
+            continue;
+        std::optional<coded_t> source = unscaled_codes(b, sums->operands[0]);
+        std::optional<coded_t> weights = unscaled_codes(b, sums->operands[1]);
+        if (!source || !weights || weights->codes->rank() != 2) continue;
+        const bool is_by_column = weights->axis == -1 || weights->axis == 1;
+        const bool is_by_tensor =
+            source->zero_points == nullptr || source->zero_points->size() == 1;
+        for (const auto &[of_source, of_weights] : both_orders(factor, ops::Multiply)) {
+            const bool fits = of_weights->size() == 1 || is_vector_for(of_weights, sums);
+            if (!is_by_column || !is_by_tensor || of_source->size() != 1 ||
+                of_weights->stored == nullptr || !fits)
+                continue;
+            source->scales = of_source;
+            weights->scales = of_weights;
+            return multiply_codes(b, *source, *weights);
+        }
+    }
+    return nullptr;
+}
+
 } // namespace
 
 scaled_t without_factor(term_t term) {
@@ -194,7 +233,7 @@ scaled_t without_factor(term_t term) {
 
 term_t recognised(builder_t &b, term_t term) {
     if (!is_float(term->type)) return term;
-    for (const auto idiom : {norm, affine_norm, gelu, safe_softmax})
+    for (const auto idiom : {norm, affine_norm, gelu, safe_softmax, scaled_sums})
         if (const term_t found = idiom(b, term); found != nullptr && found->dims == term->dims)
             return found;
     return term;

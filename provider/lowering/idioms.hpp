@@ -1,5 +1,5 @@
-// Norms, GELU and the parts of attention, as exporters spell them out. Telling them takes the
-// values of their scalars, which the core's patterns do not see.
+// Norms, GELU, scaled sums of codes and the parts of attention, as exporters spell them out.
+// Telling them takes the values of their scalars, which the core's patterns do not see.
 #pragma once
 
 #include "provider/builder.hpp"

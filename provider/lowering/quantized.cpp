@@ -58,17 +58,20 @@ term_t quantized_in_onnx_order(builder_t &b, coded_t given, data_type_t type) {
     return convert(b, ops::Quantize, ops::DynamicQuantize, given, type);
 }
 
+term_t quantized(builder_t &b, const coded_t &given, data_type_t type) {
+    // The ties of a computed tensor are those of its own rounding errors, and may go either way.
+    // The core's order takes fewer passes, and lets a product quantize its result in registers.
+    if (given.codes->is_computed() || unless_zero(given.zero_points) == nullptr)
+        return convert(b, ops::Quantize, ops::DynamicQuantize, given, type);
+    return quantized_in_onnx_order(b, given, type);
+}
+
 coded_t parameters_of(const call_t &call) {
     return {call[0], call[1], call[2], call.integer("axis", 1)};
 }
 
 term_t quantize_linear(const call_t &call) {
-    // The ties of a computed tensor are those of its own rounding errors, and may go either way.
-    // The core's order lets a product quantize its result in registers.
-    if (call[0]->is_computed() || unless_zero(call[2]) == nullptr)
-        return convert(call.b, ops::Quantize, ops::DynamicQuantize, parameters_of(call),
-                       call.output(0).type);
-    return quantized_in_onnx_order(call.b, parameters_of(call), call.output(0).type);
+    return quantized(call.b, parameters_of(call), call.output(0).type);
 }
 
 refusal_t why_not_quantize_linear(const node_view_t &node) {
@@ -140,7 +143,7 @@ coded_t quantized_by_range(builder_t &b, term_t x) {
         b.select(is_flat, b.number(1), b.op(ops::Divide, {width, b.number(UINT8_MAX)}));
     const term_t zero_point =
         convert(b, ops::Quantize, ops::DynamicQuantize, {b.scale(low, -1), scale}, dnnl_u8);
-    return {quantized_in_onnx_order(b, {x, scale, zero_point}, dnnl_u8), scale, zero_point};
+    return {quantized(b, {x, scale, zero_point}, dnnl_u8), scale, zero_point};
 }
 
 term_t dynamic_quantize_linear(const call_t &call) {

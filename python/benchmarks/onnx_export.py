@@ -18,7 +18,9 @@ class FirstOutput(torch.nn.Module):
         return (self.model(x) if mask is None else self.model(x, attention_mask=mask))[0]
 
 
-def export(name: str, file: Path, inputs: dict[str, torch.Tensor], open_axes: dict[int, str]) -> None:
+def export(
+    name: str, file: Path, inputs: dict[str, torch.Tensor], open_axes: dict[int, str]
+) -> None:
     """With external data, as the exporter has it by default."""
     if file.exists():
         return

@@ -34,9 +34,13 @@ def without_inferred_shapes(name: str) -> Any:
 
 
 def quantize_dynamically(name: str, file: Path) -> None:
+    import onnx
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(without_inferred_shapes(name), file, ["MatMul"], per_channel=True)
+    model = without_inferred_shapes(name)
+    # It cannot infer the types behind fused ops.
+    extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantize_dynamic(model, file, ["MatMul", "Attention"], per_channel=True, extra_options=extras)
 
 
 def quantize_statically(name: str, file: Path) -> None:

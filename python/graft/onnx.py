@@ -23,7 +23,10 @@ _registering = threading.Lock()
 
 def get_library_path() -> str:
     """For ``onnxruntime.register_execution_provider_library``."""
-    return str(Path(__file__).with_name("libgraft_onnx.so"))
+    library = Path(__file__).with_name("libgraft_onnx.so")
+    if not library.exists():
+        raise FileNotFoundError(f"{library}: Graft was built without the headers of ONNX Runtime")
+    return str(library)
 
 
 def get_ep_name() -> str:
@@ -75,7 +78,10 @@ class Explanation:
         lines = [f"Graft runs {taken} of {total} nodes, in {len(self.groups)} group(s)."]
         lines += (f"{number:6}: {_listed(group)}" for number, group in enumerate(self.groups, 1))
         if self.kernels:
-            lines += [f"As Graft's ops: {_listed(self.ops)}", f"In kernels: {_listed(self.kernels)}"]
+            lines += [
+                f"As Graft's ops: {_listed(self.ops)}",
+                f"In kernels: {_listed(self.kernels)}",
+            ]
         lines.append("Left in ONNX Runtime:" if self.left else "Nothing is left in ONNX Runtime.")
         for (op, reason), names in self.left.items():
             lines.append(f"{len(names):6} x {op}, such as {names[0]!r}: {reason}")

@@ -17,6 +17,7 @@ runs_on_graft() {
 mv staged prefix
 prefix/bin/graft info | grep "$PWD/prefix/lib/libgraft.so.0"
 prefix/bin/graft check "$build/workloads/tiny"
+[ ! -f "$build/lib/libgraft_onnx.so" ] || cmp "$build/lib/libgraft_onnx.so" prefix/lib/libgraft_onnx.so
 
 "$cmake" -S "$here" -B consumer -G Ninja -DCMAKE_CXX_COMPILER="$cxx" -DCMAKE_PREFIX_PATH="$PWD/prefix"
 "$cmake" --build consumer

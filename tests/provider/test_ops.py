@@ -130,9 +130,24 @@ def test_resizing_any_axes(sizes, origin):
     g = Graph()
     x = g.input(floats(1, 3, 5, 6))
     if sizes[0] == 2:
-        y = g.op("Resize", x, None, np.float32([1, 1, 3, 2]), nearest_mode="floor", coordinate_transformation_mode="asymmetric")
+        y = g.op(
+            "Resize",
+            x,
+            None,
+            np.float32([1, 1, 3, 2]),
+            nearest_mode="floor",
+            coordinate_transformation_mode="asymmetric",
+        )
     else:
-        y = g.op("Resize", x, None, None, ints(*sizes), mode="linear", coordinate_transformation_mode=origin)
+        y = g.op(
+            "Resize",
+            x,
+            None,
+            None,
+            ints(*sizes),
+            mode="linear",
+            coordinate_transformation_mode=origin,
+        )
     check(g, y)
 
 
@@ -168,6 +183,19 @@ def test_products_of_codes(op, shape, dtype, rows):
     assert check(g, y).kernels["matmul"] == 1
 
 
+@pytest.mark.parametrize("zero_points", [None, (), (200,)])
+@pytest.mark.parametrize("shape, moves_inside", [((), True), ((200,), True), ((5, 1), False)])
+def test_the_scales_of_integer_sums_move_into_their_product(shape, moves_inside, zero_points):
+    g = Graph()
+    source, step, zero = g.op("DynamicQuantizeLinear", g.input(floats(2, 5, 96)), outputs=3)
+    points = None if zero_points is None else codes(np.uint8, *zero_points)
+    sums = g.op("MatMulInteger", source, codes(np.uint8, 96, 200), zero, points)
+    factor = g.op("Mul", step, np.float32(RANDOM.uniform(0.1, 1, shape)))
+    y = g.op("Mul", g.op("Cast", sums, to=TensorProto.FLOAT), factor)
+    # Finding the zero point of the source takes one multiplication.
+    assert check(g, y).ops["Multiply"] == (1 if moves_inside else 3)
+
+
 def nbits(g, x, depth, bits, block, zero_points, level=0):
     cols, blocks = 136, -(-depth // block)
     points = {
@@ -182,7 +210,9 @@ def nbits(g, x, depth, bits, block, zero_points, level=0):
 
 @pytest.mark.parametrize("rows", [1, 30])
 @pytest.mark.parametrize("depth, block", [(288, 32), (300, 64), (160, 16)])
-@pytest.mark.parametrize("bits, zero_points", [(4, "none"), (4, "packed"), (4, "floats"), (8, "packed"), (8, "none")])
+@pytest.mark.parametrize(
+    "bits, zero_points", [(4, "none"), (4, "packed"), (4, "floats"), (8, "packed"), (8, "none")]
+)
 def test_weights_in_blocks(bits, zero_points, depth, block, rows):
     g = Graph()
     check(g, nbits(g, g.input(floats(rows, depth)), depth, bits, block, zero_points))
@@ -221,7 +251,9 @@ MASKS = {
 
 
 @pytest.mark.parametrize("mask", MASKS)
-@pytest.mark.parametrize("form", [{}, {"unidirectional": 1}, {"scale": 0.1, "qkv_hidden_sizes": [24, 24, 48]}])
+@pytest.mark.parametrize(
+    "form", [{}, {"unidirectional": 1}, {"scale": 0.1, "qkv_hidden_sizes": [24, 24, 48]}]
+)
 def test_fused_attention(mask, form):
     if mask == "ends and starts" and "unidirectional" in form:
         pytest.skip("its first queries see no key")

@@ -201,13 +201,50 @@ def test_external_data_in_a_folder_with_an_odd_name(tmp_path):
     assert_close(on_graft(file).run(None, feed), on_cpu(model).run(None, feed))
 
 
+def embedder_with_external_data(file):
+    g = Graph()
+    rows = g.op("Gather", floats(900, 64), g.input(ints(899, 0, 5)))
+    onnx.save(g.proto(g.op("MatMul", rows, floats(64, 300))), file, save_as_external_data=True)
+    return g.feed
+
+
+def test_external_data_may_go_once_the_session_is_open(tmp_path):
+    feed = embedder_with_external_data(tmp_path / "model.onnx")
+    expected = on_cpu(tmp_path / "model.onnx").run(None, feed)
+    session = on_graft(tmp_path / "model.onnx")
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert_close(session.run(None, feed), expected)
+
+
+def test_external_data_that_the_session_options_replace(tmp_path):
+    feed = embedder_with_external_data(tmp_path / "model.onnx")
+    values = [floats(900, 64), floats(64, 300)]
+    tensors = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in values]
+    options = onnxruntime.SessionOptions()
+    options.add_external_initializers(["c0", "c1"], tensors)
+    session = graft.onnx.InferenceSession(tmp_path / "model.onnx", options)
+    assert_close(session.run(None, feed), [values[0][feed["input0"]] @ values[1]])
+
+
+def test_external_data_that_is_cut_short_is_an_error(tmp_path):
+    embedder_with_external_data(tmp_path / "model.onnx")
+    (data,) = (file for file in tmp_path.iterdir() if file.suffix != ".onnx")
+    os.truncate(data, 1000)
+    with pytest.raises(Exception, match="out of bounds"):
+        on_graft(tmp_path / "model.onnx")
+
+
 @pytest.mark.parametrize("fpmath", ["strict", "any"])
 @pytest.mark.parametrize("seed", range(40))
 def test_weights_that_were_handed_over_serve_every_later_shape(seed, fpmath):
     random, g = np.random.default_rng(seed), Graph()
     inputs, outputs = [(3, 700), (700, 3), (2100, 1), (64, 64), (128, 160), (40, 500)][seed % 6]
     x = g.input(floats(1, inputs, 1, 1), open_axes=[0, 2, 3])
-    taps, groups = int(random.choice([1, 3, 3, 5])), int(random.choice([1, np.gcd(inputs, outputs)]))
+    taps, groups = (
+        int(random.choice([1, 3, 3, 5])),
+        int(random.choice([1, np.gcd(inputs, outputs)])),
+    )
     op = "ConvTranspose" if seed % 5 == 0 else "Conv"
     ends = (inputs, outputs // groups) if op == "ConvTranspose" else (outputs, inputs // groups)
     window = {"pads": [taps // 2] * 4, "group": groups}
