@@ -42,13 +42,12 @@ bool is_table(const model_t &model, const model_value_t &value) {
 }
 
 /// ONNX Runtime frees its own once the groups are compiled.
-host_tensor_t own_constant(const model_t &model, const model_value_t &value) {
+host_tensor_t own_constant(const model_value_t &value) {
     const host_tensor_t &given = value.constant.value();
-    const std::optional<host_tensor_t> mapped =
-        value.external ? map_again(given, *value.external) : std::nullopt;
-    // As in the CPU provider, the rows of a table take memory only once they are read.
-    if (mapped && is_table(model, value)) return *mapped;
-    return mapped.value_or(given).clone();
+    // Weights are then packed straight from their file, and a table takes memory as it is read.
+    const bool is_worth_mapping = value.external && given.size() > constant_t::most_kept_elements;
+    const auto mapped = is_worth_mapping ? map_again(given, *value.external) : std::nullopt;
+    return mapped ? *mapped : given.clone();
 }
 
 } // namespace
@@ -67,7 +66,7 @@ group_t::group_t(model_t model, const std::vector<std::string> &inputs,
         outputs_.push_back(numbers.at(name));
 
     for (model_value_t &value : model_.values)
-        if (value.constant) value.constant = own_constant(model_, value);
+        if (value.constant) value.constant = own_constant(value);
     separate_small_constants(model_);
     mark_deciding_values();
     adopt_constants();

@@ -32,7 +32,7 @@ public:
                                                  const threads_t &threads);
 
 private:
-    /// Every length of a sentence. The program of a BERT holds some 100 kB.
+    /// Every length of a sentence. The program of a BERT holds some 200 kB.
     static constexpr size_t most_programs = 128;
 
     void mark_deciding_values();
