@@ -33,7 +33,15 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # A project that takes Graft in and names no build type still wants it fast.
 add_compile_options($<$<CONFIG:>:-O2> $<$<CONFIG:>:-DNDEBUG>)
 
-find_package(dnnl CONFIG REQUIRED)
+# The core needs only the headers of oneDNN.
+find_package(dnnl CONFIG QUIET)
+if(dnnl_FOUND AND dnnl_VERSION VERSION_GREATER_EQUAL 3.11)
+    get_target_property(DNNL_INCLUDE_DIR DNNL::dnnl INTERFACE_INCLUDE_DIRECTORIES)
+else()
+    message(STATUS "There is no libdnnl of version 3.11 or later, so libgraft.so is left out")
+    find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl_graph_types.h REQUIRED)
+    set(GRAFT_CORE_ONLY ON)
+endif()
 find_package(hwy 1.4 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -42,18 +50,25 @@ find_path(BOOST_INCLUDE_DIR boost/compat/function_ref.hpp REQUIRED)
 
 add_library(graft_headers INTERFACE)
 target_include_directories(graft_headers INTERFACE ${PROJECT_SOURCE_DIR} include)
-target_include_directories(graft_headers SYSTEM INTERFACE ${BOOST_INCLUDE_DIR}
-    $<TARGET_PROPERTY:DNNL::dnnl,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(graft_headers SYSTEM INTERFACE ${BOOST_INCLUDE_DIR} ${DNNL_INCLUDE_DIR})
 
-# Of Highway's targets only AVX-512, AVX2 and the baseline are built. The others add nothing that
+# Of Highway's targets only AVX-512, AVX2 and the baselines are built. The others add nothing that
 # the kernels use, or have vectors without a fixed size.
+option(GRAFT_AVX512 "Build the kernels for AVX-512 too" ON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(architecture arm)
+    set(simd_targets HWY_NEON_WITHOUT_AES)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+    set(architecture x86)
+    set(simd_targets HWY_AVX2|HWY_SSE2)
+    if(GRAFT_AVX512)
+        string(APPEND simd_targets |HWY_AVX3)
+    endif()
+else()
+    message(FATAL_ERROR "Graft runs on x86-64 and aarch64, and not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
 add_library(graft_highway INTERFACE)
 target_link_libraries(graft_highway INTERFACE hwy::hwy)
-option(GRAFT_AVX512 "Build the kernels for AVX-512 too" ON)
-set(simd_targets HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128)
-if(GRAFT_AVX512)
-    string(APPEND simd_targets |HWY_AVX3)
-endif()
 target_compile_definitions(graft_highway INTERFACE "HWY_DISABLED_TARGETS=(~(${simd_targets}))")
 
 # Ops, tensors and graph files, which the benchmarks use without the rest.
@@ -64,6 +79,9 @@ target_link_libraries(graft_graph PUBLIC graft_headers PRIVATE nlohmann_json::nl
 # The core. It takes types from oneDNN's headers, and links neither libdnnl nor a threading runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
     runtime/*.cpp constant_cache/*.cpp kernels/*.cpp patterns/*.cpp backend/core/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/kernels/simd/(arm|x86)/[^/]+$")
+file(GLOB own_simd_sources CONFIGURE_DEPENDS kernels/simd/${architecture}/*.cpp)
+list(APPEND core_sources ${own_simd_sources})
 add_library(graft_core STATIC ${core_sources})
 target_link_libraries(graft_core PUBLIC graft_graph graft_highway)
 target_compile_options(graft_core PRIVATE -fno-math-errno -fopenmp-simd)
@@ -74,7 +92,7 @@ function(group_by_folder target)
     foreach(source ${ARGN})
         cmake_path(GET source PARENT_PATH folder)
         cmake_path(GET folder FILENAME group)
-        if(NOT group STREQUAL simd)
+        if(NOT group MATCHES "^(simd|${architecture})$")
             set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
         elseif(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
             # ASan would otherwise poison and unpoison every vector of every unrolled step.
@@ -84,7 +102,7 @@ function(group_by_folder target)
     endforeach()
 endfunction()
 group_by_folder(graft_core ${core_sources})
-# On x86 GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
+# GCC does not interleave the independent vectors of an unrolled polynomial unless asked to.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_property(SOURCE
         kernels/simd/elementwise_ops.cpp kernels/simd/row_ops.cpp kernels/simd/online_softmax.cpp
@@ -112,6 +130,8 @@ file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp backend/stock/*.cpp)
 add_library(graft_backends OBJECT ${backend_sources})
 target_link_libraries(graft_backends PUBLIC
     graft_core DNNL::dnnl TBB::tbb OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# It is libdnnl.so.3, but Debian has its own.
+target_compile_definitions(graft_backends PRIVATE GRAFT_DNNL_SONAME="$<TARGET_SONAME_FILE_NAME:DNNL::dnnl>")
 group_by_folder(graft_backends ${backend_sources})
 
 # The C entry points. A program that has the backends without them still calls stock by those names.

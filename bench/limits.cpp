@@ -26,7 +26,8 @@ namespace {
 void read_streams(const float *data, int64_t count) {
     constexpr int64_t streams = 5;
     const int64_t length = count / streams / lanes * lanes;
-    vector_t sums[streams] = {};
+    vector_t sums[streams];
+    clear(sums);
     for (int64_t i = 0; i < length; i += lanes)
         GRAFT_UNROLLED(stream, streams)
             sums[stream] += load(data + stream * length + i);

@@ -2,7 +2,9 @@
 # linked in, and it exports only what the exports.map beside its sources names.
 function(make_portable target)
     set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-    target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simd_targets.cpp)
+    if(architecture STREQUAL x86)
+        target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/x86_targets.cpp)
+    endif()
     target_link_libraries(${target} PRIVATE graft_core)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc
         LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:--as-needed)

@@ -12,12 +12,12 @@ constexpr int oldest_minor_version = 11;
 
 // By handle, since RTLD_NEXT would depend on the order in which the libraries were loaded.
 void *library() {
-    static void *const handle = dlopen("libdnnl.so.3", RTLD_NOW | RTLD_NOLOAD);
+    static void *const handle = dlopen(GRAFT_DNNL_SONAME, RTLD_NOW | RTLD_NOLOAD);
     return handle;
 }
 
 std::string why_unusable() {
-    if (library() == nullptr) return "libdnnl.so.3 is not loaded";
+    if (library() == nullptr) return GRAFT_DNNL_SONAME " is not loaded";
     const dnnl_version_t &version = *dnnl_version();
     const std::string name = text("oneDNN ", version.major, '.', version.minor, '.', version.patch,
                                   " in ", libdnnl_path());
@@ -42,7 +42,8 @@ void require_libdnnl() {
 
 std::string libdnnl_path() {
     Dl_info info{};
-    return dladdr(dlsym(library(), "dnnl_version"), &info) != 0 ? info.dli_fname : "libdnnl.so.3";
+    return dladdr(dlsym(library(), "dnnl_version"), &info) != 0 ? info.dli_fname
+                                                                : GRAFT_DNNL_SONAME;
 }
 
 void *libdnnl_symbol(const char *name) {

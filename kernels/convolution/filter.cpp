@@ -252,7 +252,7 @@ void filter_packer_t::pack_words(const frame_t &frame, range_t channels, std::by
                   words, 0);
     } else {
         // K runs through the inputs of one tap after the other, and memory does not.
-        const simd::word_panels_t loops = simd::word_panels_for(bits_of(dot_->weights));
+        const simd::word_panels_t loops = simd::word_panels_for(bits_of(dot_->weights), dot_->span);
         const uint32_t top_bit =
             shift_of_codes(filter_.weights.type, dot_->weights) != 0 ? 0x80 : 0;
         std::fill_n(words, ceil_div(depth, dot_->kr) * panel_cols_, 0);
@@ -261,6 +261,7 @@ void filter_packer_t::pack_words(const frame_t &frame, range_t channels, std::by
                            const int64_t k = tap * filter_.inputs() + inputs.begin;
                            loops.merge(rows, stride, inputs.size, k, top_bit, words);
                        });
+        if (loops.pair != nullptr) loops.pair(words, ceil_div(depth, dot_->kr));
     }
     if (dot_->arithmetic == simd::arithmetic_t::int8) panel_.sum_columns(*dot_, depth, panel);
 }

@@ -27,7 +27,8 @@ std::unique_ptr<const packer_t> column_reader_t::packer() const {
 
 /// It holds the column as that would lie on its own, and afterwards the parameters.
 int64_t column_reader_t::scratch_bytes() const {
-    const int64_t column_bytes = ceil_div(matrix_.depth, dot_->kr) * layout_.element_bytes;
+    const int64_t column_bytes =
+        bytes_of(dot_->weights, round_up(matrix_.depth, dot_->step_depth()));
     return std::max(column_bytes, parameters_ ? parameters_->scratch_bytes(matrix_.depth, 1) : 0);
 }
 
@@ -62,9 +63,9 @@ void column_reader_t::load_in_place(const frame_t &frame, int64_t col, float *to
 
 void column_reader_t::load_from_panel(const std::byte *panel, int64_t lane, float *to,
                                       std::byte *scratch) const {
-    const int64_t size = layout_.element_bytes;
+    const int64_t size = layout_.element_bytes * dot_->span;
     const std::byte *first = panel + layout_.header_bytes + lane * size;
-    for (int64_t row = 0; row < ceil_div(matrix_.depth, dot_->kr); ++row)
+    for (int64_t row = 0; row < ceil_div(matrix_.depth, dot_->step_depth()); ++row)
         std::memcpy(scratch + row * size, first + row * panel_cols_ * size, size);
     from_panels_.load(
         {.data = scratch, .col_stride = 1, .floats = to, .rows = 1, .cols = matrix_.depth});

@@ -124,7 +124,7 @@ void gemm_t::multiply_rows_in_place(block_t &block) const {
 /// Copies the block of B into panels first.
 void gemm_t::multiply_through_scratch(block_t &block) const {
     simd::product_t &product = block.product;
-    const int64_t depth_unit = parameters_ ? simd::source_block_depth : dot_->kr;
+    const int64_t depth_unit = parameters_ ? simd::source_block_depth : dot_->step_depth();
     const int64_t panel_rows = round_up(product.depth, depth_unit) / dot_->kr;
     auto *panels = reinterpret_cast<uint32_t *>(block.scratch);
     GRAFT_ASSERT(bytes_of(dnnl_f32, panel_rows * round_up(product.cols, panel_cols_)) <=
@@ -149,7 +149,8 @@ void gemm_t::run_microkernel(void (*microkernel)(const simd::product_t &), block
 /// A packed B has its column sums in its headers. Otherwise each block adds its own.
 simd::code_sums_t gemm_t::sum_columns(const block_t &block) const {
     simd::code_sums_t sums{.depth = static_cast<int32_t>(b_.depth),
-                           .source_shift = shift_of_codes(source_type_, dnnl_u8),
+                           .source_shift =
+                               shift_of_codes(source_type_, simd::type_of_codes(dot_->source)),
                            .weights_shift = shift_of_codes(b_.type, dot_->weights)};
     if (route_ == gemm_route_t::packed) {
         sums.of_columns = reinterpret_cast<const int32_t *>(block.job.b + offset(0, block.col));
@@ -160,7 +161,7 @@ simd::code_sums_t gemm_t::sum_columns(const block_t &block) const {
     auto *of_columns = reinterpret_cast<int32_t *>(block.scratch + scratch_.column_sums);
     if (block.k == 0) std::fill_n(of_columns, nc_, 0);
     const auto *panel = static_cast<const uint32_t *>(product.b);
-    const simd::word_panels_t words = simd::word_panels_for(8);
+    const simd::word_panels_t words = simd::word_panels_for(8, dot_->span);
     for (int64_t col = 0; col < product.cols; col += panel_cols_, panel += product.panel_stride)
         words.add_columns(panel, ceil_div(product.depth, dot_->kr), dot_->weights == dnnl_s8,
                           of_columns + col);
@@ -185,7 +186,7 @@ void gemm_t::run_in_bands(void (*microkernel)(const simd::product_t &),
     if (has_exact_sums()) code_sums = sum_columns(block);
 
     // Bands of equal height, except that a matrix unit has to be set up anew for another.
-    const int64_t unit = dot_->is_matrix_unit() ? dot_->mr : 1;
+    const int64_t unit = dot_->is_matrix_unit() ? dot_->mr : dot_->span;
     const int64_t bands = ceil_div(job.rows, band_rows_);
     int64_t row = 0;
     for (int64_t band = 0; band < bands; ++band) {

@@ -214,6 +214,7 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const mac
                                .has_steps = problem.has_steps,
                                .gathers = problem.gathers,
                                .pads = reads_words_of_a && b_.depth % dot_->kr != 0,
+                               .pairs = dot_->span == 2,
                                .sums_rows = sums_rows_},
                               kc_);
     if (problem.finishes) finisher_ = simd::narrow_finisher();
@@ -245,7 +246,8 @@ void gemm_t::plan_staging(const gemm_problem_t &problem, int64_t rows, const mac
         decoded_floats = std::max(prepared_rows, kc_ <= decoded_kc ? kc_ * nc_ : 0);
     } else if (parameters_ && dot_->is_matrix_unit()) {
         decoded_floats = kc_ / 2 * panel_cols_;
-    } else if (parameters_ && dot_->weights == dnnl_u4 && rows >= simd::codes_t::many_rows) {
+    } else if (parameters_ && dot_->weights == dnnl_u4 && dot_->span == 1 &&
+               rows >= simd::codes_t::many_rows) {
         decoded_floats = kc_ * nc_ / int64_t{sizeof(float)};
     }
 

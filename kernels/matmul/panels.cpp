@@ -62,7 +62,8 @@ panel_layout_t::panel_layout_t(const simd::dot_t &dot, int64_t depth, int64_t pa
     const int64_t row_bytes = element_bytes * panel_cols();
     const bool has_sums = dot.arithmetic == simd::arithmetic_t::int8;
     header_bytes = round_up(has_sums ? row_bytes : parameter_bytes, row_bytes);
-    const int64_t depth_unit = simd::is_in_blocks(dot.source) ? simd::source_block_depth : dot.kr;
+    const int64_t depth_unit =
+        simd::is_in_blocks(dot.source) ? simd::source_block_depth : dot.step_depth();
     int64_t rows = header_bytes / row_bytes + round_up(depth, depth_unit) / dot.kr;
 
     // Panels are read side by side. A large power of two apart, they would share cache sets, so an
@@ -73,14 +74,15 @@ panel_layout_t::panel_layout_t(const simd::dot_t &dot, int64_t depth, int64_t pa
 }
 
 void panel_layout_t::describe(const simd::dot_t &dot, signature_t &signature) const {
-    signature.insert(signature.end(), {dot.weights, dot.kr, header_bytes, panel_bytes});
+    signature.insert(signature.end(), {dot.weights, dot.kr, dot.span, header_bytes, panel_bytes});
 }
 
 void panel_layout_t::sum_columns(const simd::dot_t &dot, int64_t depth, std::byte *panel) const {
     auto *sums = reinterpret_cast<int32_t *>(panel);
     std::fill_n(panel, header_bytes, std::byte{});
-    simd::word_panels_for(8).add_columns(reinterpret_cast<const uint32_t *>(panel + header_bytes),
-                                         ceil_div(depth, dot.kr), dot.weights == dnnl_s8, sums);
+    simd::word_panels_for(8, dot.span)
+        .add_columns(reinterpret_cast<const uint32_t *>(panel + header_bytes),
+                     ceil_div(depth, dot.kr), dot.weights == dnnl_s8, sums);
 }
 
 panel_packer_t::panel_packer_t(const matrix_t &matrix, const simd::dot_t *dot)
@@ -88,7 +90,7 @@ panel_packer_t::panel_packer_t(const matrix_t &matrix, const simd::dot_t *dot)
     const bool makes_words = dot != nullptr && dot->kr > 1;
     if (makes_words) {
         panel_type_ = dot->weights;
-        words_ = simd::word_panels_for(bits_of(panel_type_));
+        words_ = simd::word_panels_for(bits_of(panel_type_), dot->span);
     }
     load_ = simd::converter_for(makes_words ? dnnl_f32 : matrix.type).load;
 }
@@ -98,9 +100,11 @@ void panel_packer_t::pack(const std::byte *data, int64_t first, int64_t depth, i
     const part_t part{data, first, depth, cols, static_cast<uint32_t *>(panels), panel_stride};
     if (panel_type_ == dnnl_f32)
         return pack_floats(matrix_, data + bytes_of(matrix_.type, first), part);
-    if (matrix_.type == dnnl_f32) return pack_rounded(part);
-    pack_words(part);
-    if (matrix_.type != panel_type_) flip_signs(part);
+    matrix_.type == dnnl_f32 ? pack_rounded(part) : pack_words(part);
+    if (matrix_.is_quantized() && matrix_.type != panel_type_) flip_signs(part);
+    if (words_.pair == nullptr) return;
+    for (int64_t panel = 0; panel * panel_cols_ < cols; ++panel)
+        words_.pair(part.panels + panel * panel_stride, ceil_div(depth * bits_of(panel_type_), 32));
 }
 
 void panel_packer_t::pack_floats(const matrix_t &matrix, const std::byte *corner,

@@ -23,6 +23,7 @@ public:
         bool has_steps; ///< The caller has staged A.
         bool gathers;   ///< A comes as windows.
         bool pads;      ///< K ends within a word.
+        bool pairs;     ///< The dot product has a span of two.
         bool sums_rows;
     };
 
@@ -33,8 +34,8 @@ public:
 
     /// Otherwise the microkernel reads A where it is.
     bool stages() const { return row_bytes() > 0; }
-    /// The scratch for one row.
-    int64_t row_bytes() const { return gathered_stride_ + converted_stride_; }
+    /// The scratch for one row, of an even number of them.
+    int64_t row_bytes() const { return gathered_stride_ + converted_stride_ + paired_stride_; }
 
     /// Points the product at A, from that row and that k on.
     void point_at(const source_rows_t &source, int64_t row, int64_t k,
@@ -52,9 +53,11 @@ public:
                std::byte *scratch, int32_t *row_sums) const;
 
 private:
+    simd::source_form_t form_ = simd::source_form_t::f32;
     int64_t value_bits_ = 0;
     int64_t gathered_stride_ = 0;  ///< Zero unless rows are gathered.
     int64_t converted_stride_ = 0; ///< Zero unless they are converted.
+    int64_t paired_stride_ = 0;    ///< Zero unless they are paired.
     simd::source_stagers_t loops_{};
 };
 

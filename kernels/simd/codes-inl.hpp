@@ -55,11 +55,10 @@ class stream_prefetcher_t {
 public:
     HWY_INLINE stream_prefetcher_t(const codes_t &codes, const uint32_t *b, int64_t panel_stride)
         : next_(reinterpret_cast<const std::byte *>(b) + distance),
-          stream_bytes_(panel_stride * strip_t::word_bytes),
-          group_bytes_(codes.header_bytes_per_group) {}
+          stream_bytes_(panel_stride * word_bytes), group_bytes_(codes.header_bytes_per_group) {}
 
-    /// For each row of the panels.
-    HWY_INLINE void step() { advance(panel_cols * strip_t::word_bytes); }
+    /// For so many rows of the panels.
+    HWY_INLINE void step(int64_t rows = 1) { advance(rows * panel_cols * word_bytes); }
     HWY_INLINE void end_group() { advance(group_bytes_); }
 
 private:

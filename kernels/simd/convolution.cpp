@@ -50,14 +50,15 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
         const float *a[Rows];
         GRAFT_UNROLLED(i, Rows)
             a[i] = floats_at(runs[i]);
-        const auto step = [&](int64_t ahead) GRAFT_LAMBDA {
-            vector_t weights[Vectors];
-            GRAFT_UNROLLED(j, Vectors)
-                weights[j] = load(b + j / 2 * panel_stride + j % 2 * lanes);
-            GRAFT_UNROLLED(i, Rows) {
-                const vector_t source = splat(a[i][k + ahead]);
-                GRAFT_UNROLLED(j, Vectors)
-                    accumulate(sums[i][j], source, weights[j]);
+        const auto step = [&](const auto &source_of) GRAFT_LAMBDA {
+            constexpr int64_t at_once = vectors_of_b_at_once(Vectors);
+            GRAFT_UNROLLED(turn, Vectors / at_once) {
+                const int64_t first = turn * at_once;
+                vector_t weights[at_once];
+                GRAFT_UNROLLED(j, at_once)
+                    weights[j] = load(b + (first + j) / 2 * panel_stride + (first + j) % 2 * lanes);
+                GRAFT_UNROLLED(i, Rows)
+                    accumulate_row<fma_t>(sums[i] + first, source_of(a[i]), weights);
             }
             prefetch_panels<Vectors>(b, panel_stride);
             b += panel_cols;
@@ -84,12 +85,13 @@ HWY_INLINE void gathered_tile(const gathered_job_t &job, int64_t row, int64_t co
             for (const int64_t stop = k + steps; k != stop; k += k_unroll) {
                 conceal(k);
                 GRAFT_UNROLLED(ahead, k_unroll)
-                    step(ahead);
+                    step([&](const float *run)
+                             GRAFT_LAMBDA { return word_of_four(run + k, ahead); });
             }
         }
 #pragma GCC unroll 1
         for (; k < end; ++k)
-            step(0);
+            step([&](const float *run) GRAFT_LAMBDA { return splat(run[k]); });
     }
 
     if constexpr (Vectors == 1) one_vector.add_to(sums);
@@ -131,9 +133,10 @@ void multiply_gathered(const product_t &product, const gathered_t &a, const fini
         &gathered_strip<4>, &gathered_strip<5>, &gathered_strip<6>};
     const gathered_job_t job{
         .product = product, .a = a.from_first_run(), .finish = finish, .is_last = is_last};
-    for_each_strip(product, product.depth,
-                   [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
-                       GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
+    for_each_strip<f32_by_fma_t<float>>(
+        product, product.depth,
+        [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+            GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
 
 /// One vector of outputs, and the one vector of inputs that all their groups lie in.

@@ -2,38 +2,14 @@
 
 #include <atomic>
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 namespace graft::simd {
 namespace {
 
-/// A bit for each feature.
+/// A bit for each feature. It publishes no other memory, and so needs no order.
 std::atomic<unsigned> forbidden = 0;
 
 unsigned bit_of(feature_t feature) {
     return 1U << static_cast<unsigned>(feature);
-}
-
-/// Linux saves the tile registers only for a process that has asked for them.
-bool has_tile_registers() {
-    constexpr int request_permission = 0x1023; // ARCH_REQ_XCOMP_PERM
-    constexpr int tile_data = 18;              // XFEATURE_XTILEDATA
-    static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-    return granted;
-}
-
-bool cpu_has(feature_t feature) {
-    switch (feature) {
-    case feature_t::none: return true;
-    case feature_t::avx_vnni: return __builtin_cpu_supports("avxvnni");
-    case feature_t::avx512_vnni: return __builtin_cpu_supports("avx512vnni");
-    case feature_t::avx512_bf16: return __builtin_cpu_supports("avx512bf16");
-    case feature_t::amx:
-        return __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") &&
-               __builtin_cpu_supports("avx512bf16") && has_tile_registers();
-    }
-    return false;
 }
 
 } // namespace

@@ -5,9 +5,25 @@
 
 namespace graft::simd {
 
-enum class feature_t : uint8_t { none, avx_vnni, avx512_vnni, avx512_bf16, amx };
+enum class feature_t : uint8_t {
+    none,
+    // x86
+    avx_vnni,
+    avx512_vnni,
+    avx512_bf16,
+    amx,
+    // Arm
+    sdot,
+    smmla,
+    bfdot,
+    bfmmla,
+};
 
-/// Whether kernels may use it. The first question about AMX asks Linux for the tile registers.
+/// Each architecture's folder defines it. The first question about AMX asks Linux for the tile
+/// registers.
+bool cpu_has(feature_t feature);
+
+/// Whether the CPU has it, and it is not forbidden.
 bool may_use(feature_t feature);
 
 /// While a feature is forbidden, `may_use` says no. Plans that exist already keep it.

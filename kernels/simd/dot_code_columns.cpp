@@ -67,7 +67,8 @@ HWY_NOINLINE void code_columns(const product_t &job, const float *spread, const 
 
     const vector_t shift = splat(static_cast<float>(codes.shift));
 
-    vector_t totals[Cols] = {};
+    vector_t totals[Cols];
+    clear(totals);
     const auto add_stretch = [&](int64_t begin, int64_t end, bool ends_group) GRAFT_LAMBDA {
         // Even and odd codes have sums of their own, so that no FMA waits for another.
         vector_t sums[2][Cols];

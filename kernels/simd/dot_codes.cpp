@@ -103,7 +103,7 @@ HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, tile_panels
     const int64_t panel_stride = tile.apart * job.panel_stride;
     const uint32_t *b = static_cast<const uint32_t *>(job.b) + tile.first * job.panel_stride;
     stream_prefetcher_t<Vectors> streams(codes, b, panel_stride);
-    strip_t source(a.rows, a.stride * strip_t::word_bytes);
+    strip_t<> source(a.rows, a.stride * word_bytes);
     const float *row_sums = a.sums;
     for_each_stretch(
         codes, job.depth, longest_stretch,
@@ -138,7 +138,7 @@ HWY_INLINE void code_tile(const product_t &job, const prepared_t &a, tile_panels
                                 hn::ConvertTo(f32s, masked_code<Bits>(word, code % per_half));
                         }
                         GRAFT_UNROLLED(i, Rows) {
-                            const vector_t value = source.splat_at(i, code);
+                            const auto value = source.operand_at<true>(i, code);
                             GRAFT_UNROLLED(half, 2)
                                 accumulate(own_sums[i][2 * pair + half], value, weights[half]);
                         }

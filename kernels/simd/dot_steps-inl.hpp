@@ -1,7 +1,7 @@
 // What the microkernels are templates of: an instruction, and how A and B are brought to it.
 //
 // A step takes one row of a panel, and so KR values of K. It loads that row in one part or two, and
-// multiplies each part by a 32-bit word of A.
+// multiplies each part by a 32-bit word of A. With a span of two it takes twice as much of both.
 #if defined(GRAFT_SIMD_DOT_STEPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_SIMD_DOT_STEPS_INL
 #undef GRAFT_SIMD_DOT_STEPS_INL
@@ -58,6 +58,7 @@ template <arithmetic_t Arithmetic, class Instruction, source_form_t Source,
           dnnl_data_type_t Weights, class Loader>
 struct step_t : Loader {
     using instruction_t = Instruction;
+    static constexpr int64_t span = Instruction::span;
     static constexpr arithmetic_t arithmetic = Arithmetic;
     static constexpr source_form_t source = Source;
     static constexpr dnnl_data_type_t weights = Weights;
@@ -76,24 +77,6 @@ using f32_by_fma_t =
 template <int Bits>
 using codes_by_fma_t = step_t<arithmetic_t::f32, fma_t, source_form_t::f32,
                               Bits == 4 ? dnnl_u4 : dnnl_u8, whole_words_t<Bits>>;
-using bf16_by_pairs_t =
-    step_t<arithmetic_t::bf16, vdpbf16ps_t, source_form_t::bf16, dnnl_bf16, whole_words_t<16>>;
-
-using int8_by_quads_t =
-    step_t<arithmetic_t::int8, vpdpbusd_t<true>, source_form_t::u8, dnnl_s8, whole_words_t<8>>;
-using blocks8_by_quads_t = step_t<arithmetic_t::blocks, vpdpbusd_t<false>, source_form_t::s8_blocks,
-                                  dnnl_u8, whole_words_t<8>>;
-using blocks4_by_quads_t = step_t<arithmetic_t::blocks, vpdpbusd_t<false>,
-                                  source_form_t::split_s8_blocks, dnnl_u4, split_words_t<4>>;
-
-#if GRAFT_X86_WIDE
-using int8_by_pairs_t =
-    step_t<arithmetic_t::int8, vpmaddwd_t, source_form_t::split_s16, dnnl_u8, split_words_t<8>>;
-using blocks8_by_pairs_t = step_t<arithmetic_t::blocks, vpmaddwd_t, source_form_t::split_s16_blocks,
-                                  dnnl_u8, split_words_t<8>>;
-using blocks4_by_pairs_t = step_t<arithmetic_t::blocks, vpmaddubsw_t,
-                                  source_form_t::split_s8_blocks, dnnl_u4, split_words_t<4>>;
-#endif
 
 // The microkernels. The files dot_*.cpp instantiate them, so that they compile side by side.
 
@@ -109,7 +92,7 @@ void multiply_codes(const product_t &job);
 /// The same for one row, and for columns that are contiguous, in dot_code_columns.cpp.
 template <class Step>
 void multiply_code_columns(const product_t &job);
-/// Codes times rounded blocks, in dot_blocks.cpp.
+/// Codes times rounded blocks, in blocks-inl.hpp.
 template <class Step>
 void multiply_blocks(const product_t &job);
 

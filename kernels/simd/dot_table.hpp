@@ -26,7 +26,7 @@ enum class arithmetic_t : uint8_t {
 ///
 /// All rows read B in panels that are two vectors wide. An element of a panel holds KR neighbouring
 /// values of K from one column, the first in its low bits. Unless KR is one, it is a 32-bit word.
-/// Where K is no multiple of KR, both A and B are filled up with zeros.
+/// Where K is no multiple of the `step_depth`, both A and B are filled up with zeros.
 struct dot_t {
     const char *name;
     feature_t needs;
@@ -38,6 +38,9 @@ struct dot_t {
     /// As they lie in a panel. Codes of the other sign have their top bit flipped to fit.
     dnnl_data_type_t weights;
     int64_t kr;
+    /// One, or two if the instruction multiplies pairs of rows by pairs of columns. Each two rows
+    /// of a panel are then interleaved word by word, and each two rows of A two words at a time.
+    int64_t span = 1;
     int64_t mr; ///< The tile of C that stays in registers.
     int64_t nr;
 
@@ -51,10 +54,12 @@ struct dot_t {
     /// Repeats the bare instruction for some milliseconds, and returns the number of operations.
     double (*spin)();
 
+    /// The values of K that one step takes.
+    int64_t step_depth() const { return kr * span; }
     /// Its instruction multiplies whole tiles, so fast that the caches set its pace.
     bool is_matrix_unit() const { return mr > max_tile_rows; }
     /// M is best cut at multiples of this. Other microkernels even out their strips.
-    int64_t row_unit() const { return is_matrix_unit() ? mr / 2 : 1; }
+    int64_t row_unit() const { return is_matrix_unit() ? mr / 2 : span; }
 };
 
 /// The rows of the current SIMD target, from the fastest down. This CPU may lack what some need.

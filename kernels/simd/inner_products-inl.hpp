@@ -6,8 +6,7 @@
 #define GRAFT_SIMD_INNER_PRODUCTS_INL
 #endif
 
-#include "kernels/simd/dot_steps-inl.hpp"
-#include "kernels/simd/prefetcher.hpp"
+#include "kernels/simd/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
@@ -30,12 +29,13 @@ HWY_INLINE hn::Vec128<float> totals_of_four(vector_t (&vectors)[4]) {
     return add_blocks(f32s, (vectors[0] + vectors[1]) + (vectors[2] + vectors[3]));
 }
 
-/// MR and NR. Twelve sums, three vectors of A and one of B fill sixteen registers.
-inline constexpr int64_t dot_mr = 3;
+/// MR and NR. Twelve sums, three vectors of A and one of B fill sixteen registers. With loads in
+/// pairs, sixteen sums, eight vectors of A and two of B take 26.
+inline constexpr int64_t dot_mr = loads_in_pairs ? 4 : 3;
 inline constexpr int64_t dot_nr = 4;
 /// MC and KC. A band of so many rows shares one reading of B, so many values of k at a time, which
 /// stay in L1.
-inline constexpr int64_t dot_mc = 18;
+inline constexpr int64_t dot_mc = 6 * dot_mr;
 inline constexpr int64_t dot_kc = 512;
 
 /// Four columns of B, against which all rows of a band are run.
@@ -69,6 +69,40 @@ HWY_INLINE vector_t load_operand(const T *from, Count... count) {
         return as_lanes(hn::LoadN(whole_vector, from, count...));
 }
 
+/// Takes whole cache lines of A from `k` on, two vectors to each load, and returns where they end.
+template <class Step, int64_t Cols, int64_t Rows, class Source, class Weights>
+HWY_INLINE int64_t add_lines(vector_t (&sums)[Rows][dot_nr], const Source *a, int64_t a_stride,
+                             const Weights *const (&columns)[dot_nr], int64_t k, int64_t end) {
+    constexpr int64_t vector_depth = lanes * Step::kr;
+    constexpr int64_t line_depth = cache_line / sizeof(Source);
+    const Source *rows[Rows];
+    const Weights *b[Cols];
+    GRAFT_UNROLLED(i, Rows)
+        rows[i] = a + i * a_stride + k;
+    GRAFT_UNROLLED(j, Cols)
+        b[j] = columns[j] + k;
+    const int64_t depth = (end - k) / line_depth * line_depth;
+    for (const Source *stop = rows[0] + depth; rows[0] != stop;) {
+        GRAFT_UNROLLED(pair, line_depth / vector_depth / 2) {
+            const int64_t at = 2 * pair * vector_depth;
+            GRAFT_UNROLLED(j, Cols) {
+                GRAFT_UNROLLED(half, 2) {
+                    const vector_t weights = load_operand<Step>(b[j] + at + half * vector_depth);
+                    GRAFT_UNROLLED(i, Rows)
+                        Step::instruction_t::step(
+                            sums[i][j], load_operand<Step>(rows[i] + at + half * vector_depth),
+                            weights);
+                }
+            }
+        }
+        GRAFT_UNROLLED(i, Rows)
+            conceal(rows[i] += line_depth);
+        GRAFT_UNROLLED(j, Cols)
+            conceal(b[j] += line_depth);
+    }
+    return k + depth;
+}
+
 /// The dot products of some rows of A with the columns, with a partial sum in each lane.
 template <class Step, int64_t Rows, int64_t Cols>
 HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<Step> &b, int64_t row,
@@ -100,7 +134,9 @@ HWY_INLINE void dot_tile(const product_t &job, dot_columns_t<Step> &b, int64_t r
     };
     b.prefetcher.advance();
     int64_t k = k_block.begin;
-    if (Rows > 1 && b.next_to_prefetch < dot_nr) {
+    if constexpr (loads_in_pairs) {
+        k = add_lines<Step, Cols>(sums, a, a_stride, columns, k, end);
+    } else if (Rows > 1 && b.next_to_prefetch < dot_nr) {
         const weights_t *first = b.columns[b.next_to_prefetch] + b.to_next_block;
         const weights_t *second = b.columns[b.next_to_prefetch + 1] + b.to_next_block;
         b.next_to_prefetch += 2;
@@ -134,7 +170,7 @@ template <class Step, int64_t Cols>
 HWY_INLINE void dot_band_tiles(const product_t &job, dot_columns_t<Step> &b, range_t band,
                                range_t k_block) {
     int64_t row = band.begin;
-    // Four rows go as two and two, since a single one would wait on its own sums.
+    // The last tile has two rows or more if it can, since a single one would wait on its own sums.
     for (; band.end() - row >= dot_mr && band.end() - row != dot_mr + 1; row += dot_mr)
         dot_tile<Step, dot_mr, Cols>(job, b, row, k_block);
     for (; band.end() - row >= 2; row += 2)

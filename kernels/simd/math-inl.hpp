@@ -29,30 +29,8 @@ HWY_INLINE vector_t polynomial(vector_t x, float c0, Rest... rest) {
         return hn::MulAdd(polynomial(x, rest...), x, splat(c0));
 }
 
-// Bounds that keep a NaN in `x`. The x86 instructions do, when it is their second operand.
-
-HWY_INLINE vector_t at_most(vector_t x, vector_t bound) {
-    return HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128 ? hn::Min(bound, x)
-                                                   : hn::IfThenElse(hn::Gt(x, bound), bound, x);
-}
-
-HWY_INLINE vector_t at_least(vector_t x, vector_t bound) {
-    return HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128 ? hn::Max(bound, x)
-                                                   : hn::IfThenElse(hn::Lt(x, bound), bound, x);
-}
-
 HWY_INLINE vector_t clamp(vector_t x, float low, float high) {
     return at_most(at_least(x, splat(low)), splat(high));
-}
-
-/// The nearest integer, for a caller that goes on to saturate it to 16 bits or fewer.
-HWY_INLINE integers_t nearest_code(vector_t x) {
-#if HWY_TARGET == HWY_AVX3
-    // All that is out of range becomes the least integer, so only the upper end needs a bound.
-    return integers_t{_mm512_cvtps_epi32(at_most(x, splat(INT16_MAX)).raw)};
-#else
-    return hn::NearestInt(x);
-#endif
 }
 
 HWY_INLINE vector_t maximum(vector_t a, vector_t b) {

@@ -35,7 +35,12 @@ public:
     HWY_INLINE column_finisher_t(const sums_t &sums, const narrow_finish_t &finish)
         : sums_(sums), finish_(finish), factor_(splat(1 / finish.out.codes.scale)),
           row_sums_(sums.codes == nullptr ? nullptr : sums.codes->of_rows),
-          clamps_(finish.low > -infinity || finish.high < infinity) {}
+          clamps_(finish.low > -infinity || finish.high < infinity) {
+        clear(scales_);
+        clear(bias_);
+        clear(zero_points_);
+        clear(column_terms_);
+    }
 
     /// To the columns from `offset` on, within the sums. Only a single vector may have fewer than
     /// all lanes.
@@ -168,10 +173,10 @@ private:
     sums_t sums_;
     narrow_finish_t finish_;
     vector_t factor_; ///< The reciprocal of the result's scale.
-    vector_t scales_[Vectors] = {};
-    vector_t bias_[Vectors] = {};
-    integers_t zero_points_[Vectors] = {};
-    integers_t column_terms_[Vectors] = {};
+    vector_t scales_[Vectors];
+    vector_t bias_[Vectors];
+    integers_t zero_points_[Vectors];
+    integers_t column_terms_[Vectors];
     const int32_t *row_sums_;
     int64_t col_ = 0; ///< Within the result.
     int64_t last_lanes_ = lanes;

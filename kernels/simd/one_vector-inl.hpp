@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
 /// Six sums would wait for each other, so odd values of k have their own. Each value of A is used
-/// once, which lets AVX-512 broadcast it within the multiply-add, from a pointer with no index.
+/// once, so it may be broadcast within the multiply-add, from a pointer with no index.
 template <int64_t Rows>
 class one_vector_sums_t {
 public:
@@ -43,14 +43,10 @@ private:
             const vector_t weights = load(b);
             conceal(b += b_stride);
             GRAFT_UNROLLED(i, Rows) {
-                vector_t &sum = sums_[i][k % 2];
-#if HWY_TARGET == HWY_AVX3
-                asm volatile("vfmadd231ps %2%{1to16%}, %1, %0"
-                             : "+v"(sum.raw)
-                             : "v"(weights.raw), "m"(a[i][k]));
-#else
-                accumulate(sum, splat(a[i][k]), weights);
-#endif
+                if constexpr (multiplies_by_lane && Depth % 4 == 0)
+                    accumulate(sums_[i][k % 2], word_of_four(a[i] + k / 4 * 4, k % 4), weights);
+                else
+                    accumulate_broadcast(sums_[i][k % 2], a[i][k], weights);
             }
         }
         GRAFT_UNROLLED(i, Rows)

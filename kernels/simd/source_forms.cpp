@@ -4,7 +4,6 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/source_forms.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/dot_instructions-inl.hpp"
 #include "kernels/simd/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,7 +60,6 @@ HWY_INLINE void store_as(vector_t values, float *to) {
     store(values, to);
 }
 
-/// On AVX-512, only a CPU that has the instruction reads A as bf16.
 HWY_INLINE void store_as(vector_t values, hwy::bfloat16_t *to) {
     store_flushed(values, to);
 }
@@ -93,10 +91,16 @@ HWY_INLINE auto split_order(auto bytes) {
         return hn::Dup128VecFromValues(bytes, 0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15);
 }
 
+HWY_INLINE auto wide_split_order(auto bytes) {
+    return hn::Dup128VecFromValues(bytes, 0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
 template <source_form_t Form>
 HWY_INLINE void store_codes(bytes_t codes, uint8_t *row, int64_t k) {
     if constexpr (Form == source_form_t::u8) {
         hn::StoreU(codes, u8s, row + k);
+    } else if constexpr (Form == source_form_t::s8) {
+        hn::StoreU(hn::Xor(codes, hn::Set(u8s, 0x80)), u8s, row + k);
     } else {
         const auto store_split = [&](auto wide, uint8_t *to) GRAFT_LAMBDA {
             hn::StoreU(hn::TableLookupBytes(hn::BitCast(u8s, wide), split_order<2>(u8s)), u8s, to);
@@ -129,7 +133,29 @@ void convert_codes(const std::byte *source, int64_t source_stride, const staged_
         }
         // Flipped once more, what fills the last vector up is zero.
         if (k < depth) put(hn::LoadNOr(flip, u8s, from + k, depth - k), k);
-        if (row_sums != nullptr) row_sums[row] += static_cast<int32_t>(hn::ReduceSum(u64s, sums));
+        if (row_sums == nullptr) continue;
+        const int64_t excess = Form == source_form_t::s8 ? 128 * depth : 0;
+        row_sums[row] += static_cast<int32_t>(hn::ReduceSum(u64s, sums) - excess);
+    }
+}
+
+void pair(const std::byte *source, int64_t source_stride, int64_t bytes,
+          const staged_rows_t &staged) {
+    const hn::Repartition<uint64_t, decltype(u8s)> u64s;
+    for (int64_t row = 0; row < staged.rows; row += 2) {
+        const auto *upper = reinterpret_cast<const uint8_t *>(source + row * source_stride);
+        // The last row may be its own partner, whose sums are dropped.
+        const uint8_t *lower = row + 1 < staged.rows ? upper + source_stride : upper;
+        auto *to = reinterpret_cast<uint64_t *>(staged.data + row * staged.stride);
+        const auto put = [&](bytes_t first, bytes_t second) GRAFT_LAMBDA {
+            hn::StoreInterleaved2(hn::BitCast(u64s, first), hn::BitCast(u64s, second), u64s, to);
+            to += 2 * hn::MaxLanes(u64s);
+        };
+        int64_t at = 0;
+        for (; at + vector_bytes <= bytes; at += vector_bytes)
+            put(hn::LoadU(u8s, upper + at), hn::LoadU(u8s, lower + at));
+        if (at < bytes)
+            put(hn::LoadN(u8s, upper + at, bytes - at), hn::LoadN(u8s, lower + at, bytes - at));
     }
 }
 
@@ -168,7 +194,9 @@ HWY_INLINE void round_block(const float *values, uint8_t *block) {
             rounded = hn::BitCast(bytes, two_vectors(2 * i));
         else
             rounded = hn::OrderedDemote2To(bytes, two_vectors(4 * i), two_vectors(4 * i + 2));
-        if constexpr (Form != source_form_t::s8_blocks)
+        if constexpr (Form == source_form_t::wide_split_s8_blocks)
+            rounded = hn::TableLookupBytes(rounded, wide_split_order(bytes));
+        else if constexpr (Form != source_form_t::s8_blocks)
             rounded = hn::TableLookupBytes(rounded, split_order<value_bytes>(bytes));
         hn::StoreU(rounded, bytes, reinterpret_cast<int8_t *>(block) + i * hn::MaxLanes(bytes));
     }
@@ -208,23 +236,33 @@ void round_to_bf16(const transfer_t &job) {
                                            nullptr);
 }
 
+using converter_of_rows_t = decltype(source_stagers_t::convert);
+
 template <source_form_t Form>
-source_stagers_t code_stagers(dnnl_data_type_t type) {
-    return {&gather, type == dnnl_s8 ? &convert_codes<true, Form> : &convert_codes<false, Form>};
+converter_of_rows_t code_converter(dnnl_data_type_t type) {
+    return type == dnnl_s8 ? &convert_codes<true, Form> : &convert_codes<false, Form>;
+}
+
+converter_of_rows_t converter_of_rows(dnnl_data_type_t type, source_form_t form) {
+    if (is_in_blocks(form)) return nullptr;
+    if (form == source_form_t::u8) return code_converter<source_form_t::u8>(type);
+    if (form == source_form_t::s8) return code_converter<source_form_t::s8>(type);
+    if (form == source_form_t::split_s16) return code_converter<source_form_t::split_s16>(type);
+    if (form == source_form_t::f32) return &convert_floats<hwy::bfloat16_t, float>;
+    if (type == dnnl_f32) return &convert_floats<float, hwy::bfloat16_t>;
+    return &convert_floats<hwy::bfloat16_t, hwy::bfloat16_t>;
 }
 
 source_stagers_t select_source_stagers(dnnl_data_type_t type, source_form_t form) {
-    if (form == source_form_t::u8) return code_stagers<source_form_t::u8>(type);
-    if (form == source_form_t::split_s16) return code_stagers<source_form_t::split_s16>(type);
-    if (form == source_form_t::f32) return {&gather, &convert_floats<hwy::bfloat16_t, float>};
-    if (type == dnnl_f32) return {&gather, &convert_floats<float, hwy::bfloat16_t>};
-    return {&gather, &convert_floats<hwy::bfloat16_t, hwy::bfloat16_t>};
+    return {.gather = &gather, .convert = converter_of_rows(type, form), .pair = &pair};
 }
 
 rounder_t select_rounder(source_form_t form) {
     if (form == source_form_t::bf16) return &round_to_bf16;
     if (form == source_form_t::s8_blocks) return &round_rows<source_form_t::s8_blocks>;
     if (form == source_form_t::split_s8_blocks) return &round_rows<source_form_t::split_s8_blocks>;
+    if (form == source_form_t::wide_split_s8_blocks)
+        return &round_rows<source_form_t::wide_split_s8_blocks>;
     return &round_rows<source_form_t::split_s16_blocks>;
 }
 

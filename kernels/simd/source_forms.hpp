@@ -9,7 +9,8 @@
 namespace graft::simd {
 
 /// In a split form, each eight bytes hold first their values of even k, and then those of odd k.
-/// That is the order in which a word of B comes apart.
+/// That is the order in which a word of B comes apart. A wide split does so to each sixteen, for
+/// two words.
 ///
 /// A block is `source_block_depth` integers and then two floats: the step by which they were
 /// rounded, and the sum of the rounded values.
@@ -18,8 +19,10 @@ enum class source_form_t : uint8_t {
     bf16,
     u8,        ///< Signed codes have their top bit flipped, which adds 128.
     split_s16, ///< The same codes, twice as wide.
+    s8,        ///< Unsigned codes have their top bit flipped, which takes away 128.
     s8_blocks,
     split_s8_blocks,
+    wide_split_s8_blocks,
     split_s16_blocks,
 };
 
@@ -34,12 +37,19 @@ constexpr int64_t source_bits(source_form_t form) {
     constexpr int64_t share_of_floats = 64 / source_block_depth;
     switch (form) {
     case source_form_t::f32: return 32;
-    case source_form_t::u8: return 8;
+    case source_form_t::u8:
+    case source_form_t::s8: return 8;
     case source_form_t::s8_blocks:
-    case source_form_t::split_s8_blocks: return 8 + share_of_floats;
+    case source_form_t::split_s8_blocks:
+    case source_form_t::wide_split_s8_blocks: return 8 + share_of_floats;
     case source_form_t::split_s16_blocks: return 16 + share_of_floats;
     default: return 16;
     }
+}
+
+/// The sign that codes have in a form of them.
+constexpr dnnl_data_type_t type_of_codes(source_form_t form) {
+    return form == source_form_t::s8 ? dnnl_s8 : dnnl_u8;
 }
 
 /// The A of an implicit GEMM, as an indirection buffer. Each row is pieced together from contiguous
@@ -73,9 +83,13 @@ struct source_stagers_t {
     /// unless it is null.
     void (*convert)(const std::byte *from, int64_t stride, const staged_rows_t &,
                     int32_t *row_sums);
+    /// Interleaves each two rows of so many bytes, eight bytes at a time, and fills them up with
+    /// zeros. There has to be room for an even number of rows.
+    void (*pair)(const std::byte *from, int64_t stride, int64_t bytes, const staged_rows_t &);
 };
 
-/// From s8 or u8 to a form of codes, between f32 and bf16, or from bf16 to itself.
+/// From s8 or u8 to a form of codes, between f32 and bf16, or from bf16 to itself. Blocks can only
+/// be paired.
 source_stagers_t source_stagers_for(dnnl_data_type_t type, source_form_t form);
 
 /// Like `converter_t::store`, into blocks or bf16. Strides count values. Each row begins a block,

@@ -6,28 +6,19 @@
 #define GRAFT_SIMD_TILES_INL
 #endif
 
-#include "kernels/simd/dot_instructions-inl.hpp"
+#include <numeric>
+
+#include "kernels/simd/dot_steps-inl.hpp"
 #include "kernels/simd/prefetcher.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
-
-inline constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
 
 /// Hides how a value changes from turn to turn. GCC would derive from it a pointer for each row of
 /// a tile, and run out of registers.
 template <class T>
 HWY_INLINE void conceal(T &value) {
     asm("" : "+r"(value));
-}
-
-/// Likewise for a vector, which the compiler then has to compute and cannot take for unchanged.
-HWY_INLINE void conceal_vector(vector_t &value) {
-#if HWY_ARCH_X86
-    asm volatile("" : "+v"(value.raw));
-#else
-    asm volatile("" : "+m"(value));
-#endif
 }
 
 /// Few rows take several panels at once, to have enough independent sums and memory streams.
@@ -37,59 +28,122 @@ constexpr int64_t panels_per_tile(int64_t rows) {
     return rows == 2 ? 2 : 1;
 }
 
-/// The rows of a strip of A in three registers, as an address can add a stride once or twice.
+/// The same for a step. Unpacking B and scaling the sums of blocks take registers, and so do four
+/// words from each of many rows.
+template <class Step>
+constexpr int64_t panels_per_tile(int64_t rows) {
+    if (Step::arithmetic != arithmetic_t::blocks)
+        return std::min<int64_t>(panels_per_tile(rows), 4 / Step::span);
+    return multiplies_by_lane && rows > 2 ? 1 : std::min<int64_t>(panels_per_tile(rows), 2);
+}
+
+/// Of a tile that is so wide. Words of A that stay in registers leave only two for B.
+constexpr int64_t vectors_of_b_at_once(int64_t width) {
+    return multiplies_by_lane ? std::gcd(width, 2) : width;
+}
+
+inline constexpr int64_t word_bytes = 4;
+
+/// The rows of a strip of A. Positions count the 32-bit words of one row.
+template <int64_t Span = 1>
 class strip_t {
 public:
     /// The stride counts bytes.
-    HWY_INLINE strip_t(const void *first_row, int64_t stride)
-        : bases_{static_cast<const std::byte *>(first_row),
-                 static_cast<const std::byte *>(first_row) + 3 * stride},
-          stride_(stride) {}
+    HWY_INLINE strip_t(const void *first_row, int64_t stride) : stride_(Span * stride) {
+        GRAFT_UNROLLED(i, bases)
+            bases_[i] = static_cast<const std::byte *>(first_row) + i * rows_per_base * stride_;
+    }
     HWY_INLINE strip_t(const product_t &job, int64_t row)
         : strip_t(job.a + row * job.a_stride, job.a_stride) {}
 
     HWY_INLINE const std::byte *first_row() const { return bases_[0]; }
-    /// Positions count 32-bit words.
-    HWY_INLINE vector_t splat_at(int64_t row, int64_t word) {
-        conceal(stride_);
-        return splat_word(bases_[row / 3] + row % 3 * stride_ + word * word_bytes);
+    HWY_INLINE vector_t splat_at(int64_t row, int64_t word) { return splat_word(at(row, word)); }
+    /// What an instruction takes for its A, from that row and that word on. `InFours` if it may
+    /// read all of the four words that this is one of.
+    template <bool InFours>
+    HWY_INLINE auto operand_at(int64_t row, int64_t word) {
+        if constexpr (Span > 1)
+            return as_lanes(hn::LoadU(u8s, reinterpret_cast<const uint8_t *>(at(row, word))));
+        else if constexpr (InFours)
+            return word_of_four(at(row, word / 4 * 4), word % 4);
+        else
+            return splat_at(row, word);
     }
     HWY_INLINE void advance(int64_t words) {
-        GRAFT_UNROLLED(i, 2)
-            conceal(bases_[i] += words * word_bytes);
+        GRAFT_UNROLLED(i, bases)
+            conceal(bases_[i] += words * Span * word_bytes);
     }
 
-    static constexpr int64_t word_bytes = 4;
-
 private:
-    const std::byte *bases_[2]; ///< Rows 0 and 3. The others are one or two strides from them.
+    static constexpr int64_t rows_per_base = has_scaled_addresses ? 3 : 1;
+    static constexpr int64_t bases = ceil_div(max_tile_rows / Span, rows_per_base);
+
+    HWY_INLINE const std::byte *at(int64_t row, int64_t word) {
+        if constexpr (rows_per_base > 1) conceal(stride_);
+        const int64_t line = row / Span;
+        const int64_t within_span = word & (Span - 1);
+        const int64_t place = (word - within_span + row % Span) * Span + within_span;
+        return bases_[line / rows_per_base] + line % rows_per_base * stride_ + place * word_bytes;
+    }
+
+    const std::byte *bases_[bases];
     int64_t stride_;
 };
 
-/// A tile of sums takes one row of its panels, and the words of A from number `word` on. A panel is
-/// two vectors wide.
-template <class Step, int64_t Rows, int64_t Vectors>
-HWY_INLINE void outer_product(vector_t (&sums)[Rows][Vectors], strip_t &a, int64_t word,
+/// A tile of sums takes one step, with the words of A from number `word` on. The sums are those of
+/// `with_sums`.
+template <class Step, bool InFours, int64_t Height, int64_t Width>
+HWY_INLINE void outer_product(vector_t (&sums)[Height][Width], strip_t<Step::span> &a, int64_t word,
                               const typename Step::element_t *b, int64_t panel_stride,
                               bool is_first = false) {
+    constexpr int64_t per_panel = 2 * Step::span;
+    constexpr int64_t at_once = vectors_of_b_at_once(Width);
     GRAFT_UNROLLED(part, Step::parts) {
-        vector_t weights[Vectors];
-        GRAFT_UNROLLED(j, Vectors)
-            weights[j] = Step::load_part(b + j / 2 * panel_stride + j % 2 * lanes, part);
-        GRAFT_UNROLLED(i, Rows)
-            accumulate_row<typename Step::instruction_t>(sums[i], a.splat_at(i, word + part),
-                                                         weights, is_first && part == 0);
+        GRAFT_UNROLLED(turn, Width / at_once) {
+            const int64_t first = turn * at_once;
+            vector_t weights[at_once];
+            GRAFT_UNROLLED(j, at_once)
+                weights[j] = Step::load_part(b + (first + j) / per_panel * panel_stride +
+                                                 (first + j) % per_panel * lanes,
+                                             part);
+            GRAFT_UNROLLED(i, Height)
+                accumulate_row<typename Step::instruction_t>(
+                    sums[i] + first,
+                    a.template operand_at<InFours>(i * Step::span, word + part * Step::span),
+                    weights, is_first && part == 0);
+        }
         // Loading the words again is cheaper than the registers that a tall tile would keep them
         // in.
-        if constexpr (Step::parts > 1 && Rows > 4) conceal(b);
+        if constexpr (Step::parts > 1 && Height > 4 && !multiplies_by_lane) conceal(b);
     }
 }
 
 template <int64_t Rows, int64_t Vectors>
 HWY_INLINE void clear_tile(vector_t (&sums)[Rows][Vectors]) {
     GRAFT_UNROLLED(i, Rows)
-        GRAFT_UNROLLED(j, Vectors)
-            sums[i][j] = hn::Zero(f32s);
+        clear(sums[i]);
+}
+
+/// Calls `add_steps(running)` on zeros, in the shape that the step's instruction keeps its sums in,
+/// and leaves the result in `sums` row by row.
+template <class Step, int64_t Rows, int64_t Vectors, class AddSteps>
+HWY_INLINE void with_sums(vector_t (&sums)[Rows][Vectors], const AddSteps &add_steps) {
+    if constexpr (Step::span == 1) {
+        clear_tile(sums);
+        add_steps(sums);
+    } else {
+        vector_t squares[ceil_div(Rows, 2)][2 * Vectors];
+        clear_tile(squares);
+        add_steps(squares);
+        GRAFT_UNROLLED(i, Rows) {
+            GRAFT_UNROLLED(j, Vectors) {
+                const vector_t left = squares[i / 2][2 * j];
+                const vector_t right = squares[i / 2][2 * j + 1];
+                sums[i][j] = i % 2 == 0 ? hn::ConcatLowerLower(f32s, right, left)
+                                        : hn::ConcatUpperUpper(f32s, right, left);
+            }
+        }
+    }
 }
 
 /// Calls `visit(i, j, address)` for each vector of a tile of C.
@@ -125,18 +179,18 @@ HWY_INLINE void prefetch_panels(const T *b, int64_t panel_stride) {
 
 /// Calls `run(row, rows, prefetcher)` for strips of nearly equal height: a last one of a row or
 /// two would run at half speed. Each tile advances the prefetcher by so many steps.
-template <int64_t MostPanels = 4, class Run>
+template <class Step, class Run>
 HWY_INLINE void for_each_strip(const product_t &job, int64_t tile_steps, const Run &run) {
     const int64_t strips = ceil_div(job.rows, max_tile_rows);
-    const int64_t height = job.rows / strips;
-    const int64_t taller_strips = job.rows % strips;
-    const int64_t tile_panels = std::min(panels_per_tile(height), MostPanels);
-    const int64_t tiles = strips * ceil_div(job.cols, tile_panels * panel_cols);
+    const int64_t spans = ceil_div(job.rows, Step::span);
+    const int64_t height = spans / strips * Step::span;
+    const int64_t taller_strips = spans % strips;
+    const int64_t tiles = strips * ceil_div(job.cols, panels_per_tile<Step>(height) * panel_cols);
     prefetcher_t prefetcher(job.ahead, tiles * tile_steps);
     int64_t row = 0;
     for (int64_t strip = 0; strip < strips; ++strip) {
-        const int64_t rows = strip < taller_strips ? height + 1 : height;
-        run(row, rows, prefetcher);
+        const int64_t rows = strip < taller_strips ? height + Step::span : height;
+        run(row, Step::span == 1 ? rows : std::min(rows, job.rows - row), prefetcher);
         row += rows;
     }
 }

@@ -1,4 +1,5 @@
-// Per-target basics: the vector types, and loads and stores that convert to and from f32.
+// Per-target basics: the description of the target, and loads and stores that convert to and from
+// f32.
 #if defined(GRAFT_SIMD_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_SIMD_VECTORS_INL
 #undef GRAFT_SIMD_VECTORS_INL
@@ -6,69 +7,19 @@
 #define GRAFT_SIMD_VECTORS_INL
 #endif
 
-#include <cstdint>
 #include <type_traits>
 #include <utility>
 
-#include <cstring>
-#include <hwy/highway.h>
+#include "kernels/simd/vector_types-inl.hpp"
+// These two define the same names.
+#if HWY_ARCH_ARM_A64
+#include "kernels/simd/arm/target-inl.hpp"
+#else
+#include "kernels/simd/x86/target-inl.hpp"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-using vector_t = hn::Vec<hn::ScalableTag<float>>;
-using integers_t = hn::Vec<hn::ScalableTag<int32_t>>;
-
-inline constexpr hn::ScalableTag<float> f32s;
-inline constexpr hn::ScalableTag<int32_t> s32s;
-inline constexpr hn::ScalableTag<uint32_t> u32s;
-inline constexpr int64_t lanes = hn::MaxLanes(f32s);
-/// The columns of a panel of packed weights.
-inline constexpr int64_t panel_cols = 2 * lanes;
-
-/// Whether the target is one of those for which some instructions are written in assembly.
-#define GRAFT_X86_WIDE (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
-
-/// A loop that is unrolled in full, so that the arrays it indexes live in registers.
-#define GRAFT_UNROLLED(index, count)                                                               \
-    _Pragma("GCC unroll 16") for (int64_t index = 0; (index) < (count); ++(index))
-
-/// Goes after the parameters of every lambda that handles vectors.
-#define GRAFT_LAMBDA HWY_ATTR __attribute__((always_inline))
-
-HWY_INLINE vector_t splat(float value) {
-    return hn::Set(f32s, value);
-}
-
-// These two only change the type, and no bit.
-
-HWY_INLINE integers_t as_integers(vector_t x) {
-    return hn::BitCast(s32s, x);
-}
-
-template <class V>
-HWY_INLINE vector_t as_lanes(V x) {
-    return hn::BitCast(f32s, x);
-}
-
-/// A 32-bit word in every lane. It need not be aligned.
-HWY_INLINE vector_t splat_word(const void *from) {
-    float word = 0;
-    std::memcpy(&word, from, sizeof(word));
-    return splat(word);
-}
-
-/// sum += a * b. Given the choice of x86's three forms of FMA, GCC moves sums from register to
-/// register and spills some, which costs a tile of twelve a tenth of its speed.
-HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-    sum = hn::MulAdd(a, b, sum);
-#endif
-}
 
 /// A sum in two levels, whose error grows with the length of each and not with their product.
 class long_sum_t {
@@ -94,8 +45,7 @@ private:
 
 /// Where Highway has to emulate f16, it takes infinity and NaN for large numbers.
 template <class T>
-inline constexpr bool is_emulated_f16 =
-    std::is_same_v<T, hwy::float16_t> && (HWY_TARGET == HWY_SSE2 || HWY_TARGET >= HWY_EMU128);
+inline constexpr bool is_emulated_f16 = std::is_same_v<T, hwy::float16_t> && !has_f16_conversions;
 
 template <class D, class V>
 HWY_INLINE hn::Vec<D> widen(D floats, V narrow) {
@@ -172,19 +122,6 @@ HWY_INLINE void store(vector_t value, T *to) {
     hn::StoreU(narrow<T>(value), hn::Rebind<T, decltype(f32s)>(), to);
 }
 
-/// In one instruction, which takes a denormal for zero. On AVX-512 the caller has to know that the
-/// CPU has it.
-HWY_INLINE void store_flushed(vector_t values, hwy::bfloat16_t *to) {
-#if HWY_TARGET == HWY_AVX3
-    const hn::Rebind<uint16_t, decltype(f32s)> halves;
-    hn::Vec<decltype(halves)> rounded;
-    asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(values.raw));
-    hn::StoreU(rounded, halves, reinterpret_cast<uint16_t *>(to));
-#else
-    store(values, to);
-#endif
-}
-
 /// Stores fewer elements than the vector has, in halves, quarters and so on.
 template <class D>
 HWY_INLINE void store_pieces(D /*tag*/, hn::Vec<D> value, hn::TFromD<D> *to, int64_t count) {
@@ -203,11 +140,10 @@ HWY_INLINE void store_pieces(D /*tag*/, hn::Vec<D> value, hn::TFromD<D> *to, int
 
 template <class T>
 HWY_INLINE void store_first(vector_t value, T *to, int64_t count) {
-    // AMD's masked store of AVX2 is microcoded, and takes as long as a dozen plain ones.
-    if constexpr (HWY_TARGET == HWY_AVX2 && std::is_same_v<T, float>)
+    if constexpr (stores_in_pieces && std::is_same_v<T, float>)
         count < lanes ? store_pieces(f32s, value, to, count) : store(value, to);
     // A masked store pays for each cache line that its whole vector would touch.
-    else if (HWY_TARGET == HWY_AVX3 && std::is_same_v<T, float> && count <= 4)
+    else if (lanes > 8 && std::is_same_v<T, float> && count <= 4)
         hn::StoreN(hn::ResizeBitCast(hn::CappedTag<T, 4>(), narrow<T>(value)),
                    hn::CappedTag<T, 4>(), to, count);
     else

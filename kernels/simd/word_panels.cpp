@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/word_panels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/dot_instructions-inl.hpp"
+#include "kernels/simd/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
@@ -88,22 +88,46 @@ void flip(uint32_t *panel, int64_t words, uint32_t mask) {
         hn::StoreU(hn::Xor(hn::LoadU(u32s, panel), hn::Set(u32s, mask)), u32s, panel);
 }
 
-void add_columns(const uint32_t *panel, int64_t words, bool is_signed, int32_t *sums) {
-    GRAFT_UNROLLED(j, 2) {
-        integers_t sum = hn::LoadU(s32s, sums + j * lanes);
-        for (int64_t word = 0; word < words; ++word) {
-            const auto bytes = hn::LoadU(u32s, panel + word * panel_cols + j * lanes);
-            sum += is_signed ? hn::SumsOf4(hn::BitCast(s8s, bytes))
-                             : hn::BitCast(s32s, hn::SumsOf4(hn::BitCast(u8s, bytes)));
+void pair_rows(uint32_t *panel, int64_t words) {
+    for (int64_t word = 0; word < words; word += 2, panel += 2 * panel_cols) {
+        hn::Vec<decltype(u32s)> upper[2];
+        hn::Vec<decltype(u32s)> lower[2];
+        GRAFT_UNROLLED(j, 2) {
+            upper[j] = hn::LoadU(u32s, panel + j * lanes);
+            lower[j] =
+                word + 1 < words ? hn::LoadU(u32s, panel + panel_cols + j * lanes) : hn::Zero(u32s);
         }
-        hn::StoreU(sum, s32s, sums + j * lanes);
+        GRAFT_UNROLLED(j, 2)
+            hn::StoreInterleaved2(upper[j], lower[j], u32s, panel + j * panel_cols);
     }
 }
 
-word_panels_t select_word_panels(int64_t bits) {
-    if (bits == 4) return {&gather_words<4>, &merge<4>, &flip, nullptr};
-    if (bits == 8) return {&gather_words<8>, &merge<8>, &flip, &add_columns};
-    return {&gather_pairs, &merge<16>, &flip, nullptr};
+template <int64_t Span>
+void add_columns(const uint32_t *panel, int64_t words, bool is_signed, int32_t *sums) {
+    GRAFT_UNROLLED(j, 2) {
+        integers_t parts[Span];
+        clear(parts);
+        for (int64_t word = 0; word < words; word += Span) {
+            GRAFT_UNROLLED(part, Span) {
+                const auto bytes =
+                    hn::LoadU(u32s, panel + word * panel_cols + (j * Span + part) * lanes);
+                parts[part] += is_signed ? hn::SumsOf4(hn::BitCast(s8s, bytes))
+                                         : hn::BitCast(s32s, hn::SumsOf4(hn::BitCast(u8s, bytes)));
+            }
+        }
+        if constexpr (Span == 2)
+            parts[0] =
+                hn::ConcatEven(s32s, parts[1], parts[0]) + hn::ConcatOdd(s32s, parts[1], parts[0]);
+        hn::StoreU(hn::LoadU(s32s, sums + j * lanes) + parts[0], s32s, sums + j * lanes);
+    }
+}
+
+word_panels_t select_word_panels(int64_t bits, int64_t span) {
+    const auto pair = span == 2 ? &pair_rows : nullptr;
+    if (bits == 4) return {&gather_words<4>, &merge<4>, &flip, pair};
+    if (bits == 16) return {&gather_pairs, &merge<16>, &flip, pair};
+    return {&gather_words<8>, &merge<8>, &flip, pair,
+            span == 2 ? &add_columns<2> : &add_columns<1>};
 }
 
 } // namespace
@@ -115,8 +139,8 @@ namespace graft::simd {
 
 HWY_EXPORT(select_word_panels);
 
-word_panels_t word_panels_for(int64_t bits) {
-    return HWY_DYNAMIC_DISPATCH(select_word_panels)(bits);
+word_panels_t word_panels_for(int64_t bits, int64_t span) {
+    return HWY_DYNAMIC_DISPATCH(select_word_panels)(bits, span);
 }
 
 } // namespace graft::simd

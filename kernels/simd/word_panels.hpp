@@ -18,10 +18,13 @@ struct word_panels_t {
                   uint32_t flip, uint32_t *panel);
     /// XORs a mask into so many rows of a panel.
     void (*flip)(uint32_t *panel, int64_t words, uint32_t mask);
-    /// Adds the bytes of each column to its sum.
+    /// Null unless the span is two. The last step of packing interleaves each two rows, with zeros
+    /// for the partner of an odd one.
+    void (*pair)(uint32_t *panel, int64_t words);
+    /// Adds the bytes of each column to its sum, once the panel is packed.
     void (*add_columns)(const uint32_t *panel, int64_t words, bool is_signed, int32_t *sums);
 };
 
-word_panels_t word_panels_for(int64_t bits);
+word_panels_t word_panels_for(int64_t bits, int64_t span);
 
 } // namespace graft::simd

@@ -40,9 +40,12 @@ void for_each_row(function_ref_t<bool(const dot_t &)> applies,
                   function_ref_t<void(const dot_t &)> test) {
     adopt_isa_limit();
     std::vector<feature_t> usable;
-    for (const feature_t feature :
-         {feature_t::avx_vnni, feature_t::avx512_vnni, feature_t::avx512_bf16, feature_t::amx})
-        if (simd::may_use(feature)) usable.push_back(feature);
+    for (const int64_t target : tested_targets()) {
+        use_target(target);
+        for (const dot_t &dot : simd::dot_table())
+            if (dot.needs != feature_t::none && simd::may_use(dot.needs))
+                usable.push_back(dot.needs);
+    }
     const auto keep = [&](std::optional<feature_t> only) {
         for (const feature_t feature : usable)
             simd::set_forbidden(feature, only && feature != only);
@@ -76,6 +79,11 @@ bool is_exact(const dot_t &dot) {
 
 bool has_scaled_codes(const dot_t &dot) {
     return !has_float_weights(dot) && !is_exact(dot);
+}
+
+data_type_t of_other_sign(data_type_t codes) {
+    if (codes == dnnl_u4) return dnnl_s4;
+    return codes == dnnl_u8 ? dnnl_s8 : dnnl_u8;
 }
 
 /// Each height of a tile, and then more than AMX has in one register and in two.
@@ -209,14 +217,13 @@ TEST(DotTable, ConvolutionsPadWithTheZeroPoint) {
 
 TEST(DotTable, ScaledCodesInEveryTileAndKindOfGroup) {
     for_each_row(has_scaled_codes, [](const dot_t &dot) {
-        const data_type_t signed_type = dot.weights == dnnl_u4 ? dnnl_s4 : dnnl_s8;
         // One block to a group, several, and one group that ends within a block.
         constexpr std::pair<int64_t, int64_t> groupings[] = {{96, 32}, {128, 64}, {75, 75}};
         builder_t g;
         g.settings.fpmath = operands_for(dot).fpmath;
         for (size_t i = 0; i < std::size(row_counts); ++i) {
             const auto [depth, group] = groupings[i % std::size(groupings)];
-            const data_type_t type = i % 2 == 0 ? dot.weights : signed_type;
+            const data_type_t type = i % 2 == 0 ? dot.weights : of_other_sign(dot.weights);
             const data_type_t zero_points = i % 4 == 3 ? no_type : type;
             g.op(MatMul,
                  {g.input({row_counts[i], depth}),
@@ -292,7 +299,7 @@ TEST(DotTable, OneRowReadsColumnsOfCodesWhereTheyLie) {
     };
     for_each_row(has_code_columns, [](const dot_t &dot) {
         builder_t g;
-        for (const data_type_t type : {dot.weights, dot.weights == dnnl_u4 ? dnnl_s4 : dnnl_s8})
+        for (const data_type_t type : {dot.weights, of_other_sign(dot.weights)})
             for (const auto &[group, zero_points] : {std::pair{128, type}, {1280, no_type}})
                 g.op(MatMul,
                      {g.input({1, 1280}), g.grouped(type, {39, 1280}, {1, group}, zero_points)},
@@ -308,7 +315,8 @@ TEST(DotTable, ScaledCodesDoNotSaturate) {
         const size_t x = g.input({6, 64});
         const size_t codes = x + 1;
         g.op(MatMul, {x, g.grouped(dot.weights, {64, 20}, {32, 1}, no_type)});
-        const double largest_code = dot.weights == dnnl_u4 ? 15 : 255;
+        const double largest_code =
+            dot.weights == dnnl_u4 ? 15 : end_of(dot.weights, dot.weights == dnnl_u8);
         // Values of one magnitude all round to the largest integer, and so lose nothing.
         for (const double value : {1e30, -127.0, 1e-25})
             expect_right_on_this_target(

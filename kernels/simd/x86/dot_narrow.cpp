@@ -3,11 +3,12 @@
 #include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/simd/dot_narrow.cpp"
+#define HWY_TARGET_INCLUDE "kernels/simd/x86/dot_narrow.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd/inner_products-inl.hpp"
 #include "kernels/simd/outer_products-inl.hpp"
+#include "kernels/simd/x86/steps-inl.hpp"
 
 namespace graft::simd::HWY_NAMESPACE {
 

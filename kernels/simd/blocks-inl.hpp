@@ -1,20 +1,15 @@
 // The microkernel that multiplies codes by an A in rounded blocks.
-#include "kernels/simd/codes.hpp"
-#include "kernels/simd/dot_table.hpp"
-#include "kernels/simd/prefetcher.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/simd/dot_blocks.cpp"
-#include <hwy/foreach_target.h>
+#if defined(GRAFT_SIMD_BLOCKS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_SIMD_BLOCKS_INL
+#undef GRAFT_SIMD_BLOCKS_INL
+#else
+#define GRAFT_SIMD_BLOCKS_INL
+#endif
 
 #include "kernels/simd/codes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
-namespace {
-
-/// Unpacking B and scaling the sums take registers, so even few rows have no wider tiles.
-constexpr int64_t most_block_panels = 2;
 
 /// A step whose words of B have been split beforehand, each into two rows of its panel.
 template <class Step>
@@ -25,27 +20,40 @@ struct presplit_t : Step {
 };
 
 template <class Step>
-constexpr int64_t rows_per_step = 1;
+inline constexpr int64_t rows_per_step = Step::span;
 template <class Step>
-constexpr int64_t rows_per_step<presplit_t<Step>> = Step::parts;
+inline constexpr int64_t rows_per_step<presplit_t<Step>> = Step::parts;
 
 // Where the two floats of a block lie, in words from its end.
-constexpr int64_t step_word = -2;
-constexpr int64_t sum_word = -1;
-constexpr int64_t trailer_words = 2;
+inline constexpr int64_t step_word = -2;
+inline constexpr int64_t sum_word = -1;
+inline constexpr int64_t trailer_words = 2;
 
 /// The exact sums of one block, as f32. A and B move on to the next block.
 template <class Step, int64_t Rows, int64_t Vectors>
-HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t &a, const uint32_t *&b,
-                               int64_t panel_stride, stream_prefetcher_t<Vectors> &streams) {
-    constexpr int64_t steps = source_block_depth / Step::kr;
-    clear_tile(sums);
-    GRAFT_UNROLLED(step, steps) {
-        if constexpr (Rows <= codes_t::few_rows) streams.step();
-        outer_product<Step>(sums, a, step * Step::parts, b, panel_stride, step == 0);
-        b += rows_per_step<Step> * panel_cols;
-    }
-    a.advance(steps * Step::parts + trailer_words);
+HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t<Step::span> &a,
+                               const uint32_t *&b, int64_t panel_stride,
+                               stream_prefetcher_t<Vectors> &streams) {
+    // By lane, a block is a loop of two turns. Unrolled, GCC moves its sums from register to
+    // register.
+    constexpr int64_t turns = multiplies_by_lane && Step::span == 1 ? 2 : 1;
+    constexpr int64_t steps = source_block_depth / Step::kr / Step::span / turns;
+    constexpr int64_t step_words = Step::parts * Step::span;
+    constexpr int64_t steps_per_line = ceil_div(cache_line, Step::span * panel_cols * word_bytes);
+    with_sums<Step>(sums, [&](auto &running) GRAFT_LAMBDA {
+#pragma GCC unroll 1
+        for (int64_t turn = 0; turn < turns; ++turn) {
+            GRAFT_UNROLLED(step, steps) {
+                if (Rows <= codes_t::few_rows && step % steps_per_line == 0)
+                    streams.step(steps_per_line * Step::span);
+                outer_product<Step, true>(running, a, step * step_words, b, panel_stride,
+                                          step == 0);
+                b += rows_per_step<Step> * panel_cols;
+            }
+            a.advance(steps * step_words + (turns == 1 ? trailer_words : 0));
+        }
+    });
+    if constexpr (turns > 1) a.advance(trailer_words);
     GRAFT_UNROLLED(i, Rows)
         GRAFT_UNROLLED(j, Vectors)
             sums[i][j] = hn::ConvertTo(f32s, Step::instruction_t::total(sums[i][j]));
@@ -59,7 +67,7 @@ struct group_sums_t {
 
     /// For the group of so many blocks that begins here.
     template <int64_t BlockWords>
-    HWY_INLINE void sum_sources(strip_t a, int64_t blocks) {
+    HWY_INLINE void sum_sources(auto a, int64_t blocks) {
         vector_t sums[Rows];
         GRAFT_UNROLLED(i, Rows)
             sums[i] = a.splat_at(i, BlockWords + sum_word);
@@ -87,7 +95,7 @@ struct group_sums_t {
 /// Takes a block's sums times its steps, and adds those of the group's earlier blocks if it has
 /// any.
 template <int64_t Rows, int64_t Vectors>
-HWY_INLINE void apply_steps(vector_t (&sums)[Rows][Vectors], strip_t &a,
+HWY_INLINE void apply_steps(vector_t (&sums)[Rows][Vectors], auto &a,
                             const group_sums_t<Rows, Vectors> *earlier) {
     GRAFT_UNROLLED(i, Rows) {
         const vector_t step = a.splat_at(i, step_word);
@@ -106,7 +114,7 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile
     const int64_t c_stride = job.c_stride;
     const uint32_t *b = static_cast<const uint32_t *>(job.b) + tile.first * job.panel_stride;
     float *const c = job.c + row * c_stride + tile.first * panel_cols;
-    strip_t a(job, row);
+    strip_t<Step::span> a(job, row);
     tile_parameters_t<Vectors> parameters(*job.codes, tile);
     stream_prefetcher_t<Vectors> streams(*job.codes, b, panel_stride);
 
@@ -157,7 +165,7 @@ HWY_INLINE void block_tile(const product_t &job, int64_t row, tile_panels_t tile
 
 template <class Step, int64_t Rows>
 HWY_NOINLINE void block_strip(const product_t &job, int64_t row, prefetcher_t &prefetcher) {
-    constexpr int64_t tile_panels = std::min(panels_per_tile(Rows), most_block_panels);
+    constexpr int64_t tile_panels = panels_per_tile<Step>(Rows);
     for_each_tile<tile_panels>(job, [&]<int64_t Vectors>(tile_panels_t tile) GRAFT_LAMBDA {
         block_tile<Step, Rows, Vectors>(job, row, tile, prefetcher);
     });
@@ -180,7 +188,7 @@ void multiply_presplit(const product_t &job) {
                 to += panel_cols;
             }
     }
-    for_each_strip<most_block_panels>(
+    for_each_strip<Step>(
         split, ceil_div(job.depth, source_block_depth),
         [&](int64_t row, int64_t rows, prefetcher_t &prefetcher) GRAFT_LAMBDA {
             if (rows == max_tile_rows)
@@ -190,30 +198,23 @@ void multiply_presplit(const product_t &job) {
         });
 }
 
-} // namespace
-
 template <class Step>
 void multiply_blocks(const product_t &job) {
     begin_sums(job);
-    // Splitting nibbles in registers takes a tenth of the instructions.
-    if constexpr (Step::weights == dnnl_u4)
+    // Splitting nibbles in registers takes a tenth of the instructions. Pairs of rows are staged,
+    // and so come a few at a time.
+    if constexpr (Step::weights == dnnl_u4 && Step::span == 1)
         if (job.rows >= codes_t::many_rows) return multiply_presplit<Step>(job);
 
     static constexpr decltype(&block_strip<Step, 1>) by_height[max_tile_rows] = {
         &block_strip<Step, 1>, &block_strip<Step, 2>, &block_strip<Step, 3>,
         &block_strip<Step, 4>, &block_strip<Step, 5>, &block_strip<Step, 6>};
-    for_each_strip<most_block_panels>(
-        job, ceil_div(job.depth, source_block_depth),
-        [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
-            GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
+    for_each_strip<Step>(job, ceil_div(job.depth, source_block_depth),
+                         [&](int64_t row, int64_t rows, prefetcher_t &prefetcher)
+                             GRAFT_LAMBDA { by_height[rows - 1](job, row, prefetcher); });
 }
-
-template void multiply_blocks<blocks4_by_quads_t>(const product_t &);
-template void multiply_blocks<blocks8_by_quads_t>(const product_t &);
-#if GRAFT_X86_WIDE
-template void multiply_blocks<blocks4_by_pairs_t>(const product_t &);
-template void multiply_blocks<blocks8_by_pairs_t>(const product_t &);
-#endif
 
 } // namespace graft::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#endif

@@ -4,19 +4,17 @@
 #include "kernels/simd/prefetcher.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/simd/dot_tiles.cpp"
+#define HWY_TARGET_INCLUDE "kernels/simd/x86/dot_tiles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd/amx-inl.hpp"
 #include "kernels/simd/codes-inl.hpp"
 #include "kernels/simd/narrow_finish-inl.hpp"
+#include "kernels/simd/x86/amx-inl.hpp"
 
 #if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 namespace {
-
-constexpr int64_t word_bytes = sizeof(uint32_t);
 
 /// L2 delivers two tiles in the time of four products, so the other operand had best stay in L1.
 enum class streamed_t : uint8_t { a, b };

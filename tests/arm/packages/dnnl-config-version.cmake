@@ -1,0 +1,1 @@
+include(${GRAFT_HEADERS}/../lib/cmake/dnnl/dnnl-config-version.cmake)

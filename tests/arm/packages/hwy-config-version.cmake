@@ -1,0 +1,1 @@
+include(${GRAFT_HEADERS}/../lib/cmake/hwy/hwy-config-version.cmake)
