@@ -59,6 +59,7 @@ private:
         Key key;
         std::shared_ptr<const Value> value;
         size_t weight;
+        /// Readers set it side by side. The lock orders that, and publishes the value.
         std::atomic<bool> was_used = false;
     };
     using entries_t = std::list<entry_t>;

@@ -1,8 +1,12 @@
-add_library(graft_benchmarks STATIC
-    limits.cpp measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp
-    targets.cpp)
-target_link_libraries(graft_benchmarks PUBLIC graft_harness PRIVATE graft_core)
-set_source_files_properties(limits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(graft_limits STATIC limits.cpp)
+target_link_libraries(graft_limits PRIVATE graft_core OpenMP::OpenMP_CXX)
+set_target_properties(graft_limits PROPERTIES UNITY_BUILD OFF)
+
+if(NOT GRAFT_CORE_ONLY)
+    add_library(graft_benchmarks STATIC
+        measure.cpp products.cpp report.cpp serving.cpp share.cpp table.cpp targets.cpp)
+    target_link_libraries(graft_benchmarks PUBLIC graft_harness graft_limits PRIVATE graft_core)
+endif()
 
 if(GRAFT_BUILD_TOOLS)
     find_package(Python3 REQUIRED COMPONENTS Interpreter)

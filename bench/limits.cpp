@@ -78,11 +78,20 @@ bool sets_limit(const dot_t &dot, bench::limit_t limit) {
     }
 }
 
+/// For long enough that starting the threads does not count.
+double spin_for_a_while(const dot_t &dot) {
+    constexpr double seconds = 0.02;
+    double operations = 0;
+    for (const double end = omp_get_wtime() + seconds; omp_get_wtime() < end;)
+        operations += dot.spin();
+    return operations;
+}
+
 double arithmetic_peak(bench::limit_t limit) {
     double peak = 0;
     for (const dot_t &dot : dot_table())
         if (sets_limit(dot, limit) && may_use(dot.needs))
-            peak = std::max(peak, best_rate(3, dot.spin));
+            peak = std::max(peak, best_rate(3, [&] { return spin_for_a_while(dot); }));
     return peak;
 }
 

@@ -1,9 +1,21 @@
-find_package(CLI11 CONFIG REQUIRED)
+add_library(graft_commands OBJECT check.cpp info.cpp main.cpp ops.cpp verdict.cpp)
+target_link_libraries(graft_commands PUBLIC graft_core graft_limits graft_reference CLI11::CLI11)
+target_compile_definitions(graft_commands PUBLIC GRAFT_VERSION="${PROJECT_VERSION}")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# Without a libdnnl this is the command. With one it is built only to be tested.
+if(GRAFT_CORE_ONLY OR GRAFT_BUILD_TOOLS)
+    add_executable(graft_core_cli core_only.cpp)
+    target_link_libraries(graft_core_cli PRIVATE graft_commands OpenMP::OpenMP_CXX)
+endif()
+if(GRAFT_CORE_ONLY)
+    set_target_properties(graft_core_cli PROPERTIES OUTPUT_NAME graft)
+    install(TARGETS graft_core_cli)
+    return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS bench.cpp ex*.cpp with_graph_api.cpp)
 add_executable(graft_cli ${sources})
-target_link_libraries(graft_cli PRIVATE graft_backends graft_benchmarks CLI11::CLI11)
-target_compile_definitions(graft_cli PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(graft_cli PRIVATE graft_commands graft_backends graft_benchmarks)
 set_target_properties(graft_cli PROPERTIES
     OUTPUT_NAME graft INSTALL_RPATH $ORIGIN/${libraries_from_programs} BUILD_WITH_INSTALL_RPATH ON)
 add_dependencies(graft_cli graft)

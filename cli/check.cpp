@@ -6,8 +6,7 @@
 #include "base/failure.hpp"
 #include "cli/commands.hpp"
 #include "graph/names.hpp"
-#include "harness/reference.hpp"
-#include "harness/runner.hpp"
+#include "harness/loading.hpp"
 
 namespace graft::cli {
 namespace {
@@ -19,53 +18,6 @@ struct check_options_t {
     size_t jobs = 1;
 };
 
-std::optional<arrays_t> reference_results(const graph_file_t &file, const runner_t &runner,
-                                          bool rounds_all) try {
-    return evaluate(file.ops, runner.inputs(), rounds_all);
-} catch (const failure_t &failure) {
-    if (failure.status() != dnnl_unimplemented) throw;
-    return std::nullopt;
-}
-
-json_t compare(const graph_file_t &file, const runner_t &runner, const arrays_t &actual,
-               const arrays_t &expected, const char *oracle) {
-    json_t report = {{"oracle", oracle}, {"verdict", "ok"}};
-    for (const auto &[id, wanted] : expected) {
-        const double error = std::min(relative_error(actual.at(id), wanted), 1e9);
-        const double tolerance = tolerance_for(file, runner.storage(id).description(), wanted);
-        report["outputs"].push_back({{"id", id}, {"error", error}, {"tolerance", tolerance}});
-        if (error > tolerance) report["verdict"] = "MISMATCH";
-    }
-    return report;
-}
-
-json_t judge(const graph_file_t &file, const runner_t &runner) {
-    const arrays_t actual = runner.results();
-    const std::optional<arrays_t> exact = reference_results(file, runner, false);
-    if (!exact) {
-        runner_t stock(file);
-        if (!stock.is_supported())
-            return {{"verdict", "skipped"},
-                    {"note", "neither the reference nor stock covers all its ops"}};
-        stock.run();
-        return compare(file, runner, actual, stock.results(), "stock");
-    }
-    json_t report = compare(file, runner, actual, *exact, "the float64 reference");
-    if (report["verdict"] == "ok") return report;
-
-    // A backend may round any value to its declared type, or keep it wider. If that choice alone
-    // moves the reference past the tolerance, the graph cannot tell right from wrong.
-    const arrays_t rounded = reference_results(file, runner, true).value();
-    if (json_t other =
-            compare(file, runner, actual, rounded, "the reference, rounded to the declared types");
-        other["verdict"] == "ok")
-        return other;
-    if (compare(file, runner, rounded, *exact, "")["verdict"] != "ok")
-        report.update(
-            {{"verdict", "skipped"}, {"note", "its declared types leave the result open"}});
-    return report;
-}
-
 json_t check_file(const std::string &file, const check_options_t &options) {
     try {
         require_runnable(load_graph(file, options.shapes));
@@ -74,15 +26,11 @@ json_t check_file(const std::string &file, const check_options_t &options) {
         return {{"verdict", "ERROR"},
                 {"note", message.starts_with(prefix) ? message.substr(prefix.size()) : message}};
     }
-    json_t request = {{"file", file}, {"shapes", options.shapes}};
-    settings_t side = on_graft(nullptr);
-    if (options.jobs > 1) side["OMP_WAIT_POLICY"] = "passive";
-    json_t report = run_job("check", request, side);
+    settings_t settings;
+    if (options.jobs > 1) settings["OMP_WAIT_POLICY"] = "passive";
+    const json_t report = check_in_child({{"file", file}, {"shapes", options.shapes}}, settings);
     if (!report.contains("problem")) return report;
-    request["just_run"] = true;
-    const bool stock_runs = !run_job("check", request, on_stock()).contains("problem");
-    return {{"verdict", "ERROR"},
-            {"note", report.value("problem", "") + (stock_runs ? ", though stock runs it" : "")}};
+    return {{"verdict", "ERROR"}, {"note", report["problem"]}};
 }
 
 void print(const std::string &file, const json_t &report) {
@@ -125,23 +73,6 @@ int run(const check_options_t &options) {
 }
 
 } // namespace
-
-json_t check_job(const json_t &request) {
-    const graph_file_t file = load_graph(request.value("file", ""), request["shapes"]);
-    runner_t runner(file);
-    if (!runner.is_supported() && !request.contains("just_run"))
-        return {{"verdict", "skipped"},
-                {"note", "no backend runs the ops marked in " + runner.describe_partitions()}};
-    runner.run();
-    if (request.contains("just_run")) return json_t::object();
-
-    // From here on, Graft hands every new graph to stock's kernels.
-    setenv("GRAFT_BACKENDS", "stock", 1);
-    json_t report = judge(file, runner);
-    if (runner.partitions().size() > to_api(file).get_partitions().size())
-        report.update({{"verdict", "MISMATCH"}, {"note", "it has more partitions than on stock"}});
-    return report;
-}
 
 void add_check(CLI::App &app, int &status) {
     const auto options = std::make_shared<check_options_t>();

@@ -1,12 +1,7 @@
 // The `graft` command. docs/command.md is its manual.
-//
-// It has Graft's core and backends inside, for `explain`, but not its C entry points. So as a
-// client of the Graph API it runs on stock, or on the libgraft.so that a parent has preloaded.
 #include <iostream>
 
 #include "base/failure.hpp"
-#include "bench/measure.hpp"
-#include "bench/serving.hpp"
 #include "cli/commands.hpp"
 #include "graph/names.hpp"
 
@@ -37,23 +32,19 @@ std::vector<std::string> graph_files(const std::vector<std::string> &paths) {
     return files;
 }
 
+void add_job(CLI::App &jobs, const char *name, harness::json_t (*work)(const harness::json_t &)) {
+    jobs.add_subcommand(name)->add_option_function<std::string>(
+        "request", [work](const std::string &request) {
+            harness::reply_with([&] { return work(harness::json_t::parse(request)); });
+        });
+}
+
 void complain(const std::string &message) {
     std::cout.flush();
     std::cerr << "graft: " << printable(message) << '\n';
 }
 
 namespace {
-
-void add_jobs(CLI::App &app) {
-    CLI::App *jobs = app.add_subcommand("job")->group("");
-    for (const auto &[name, work] : {std::pair("measure", &bench::measure_job),
-                                     {"serving", &bench::serving_job},
-                                     {"check", &check_job}})
-        jobs->add_subcommand(name)->add_option_function<std::string>(
-            "request", [work](const std::string &request) {
-                harness::reply_with([&] { return work(harness::json_t::parse(request)); });
-            });
-}
 
 int run(int argc, char **argv) {
     CLI::App app("Shows what Graft does for a oneDNN graph. ONEDNN_GRAPH_DUMP=graph makes a "
@@ -66,13 +57,7 @@ int run(int argc, char **argv) {
     std::vector<std::string> program;
     if (argc > 2 && argv[1] == std::string_view("exec") && argv[2] == std::string_view("--"))
         program.assign(argv + 3, argv + std::exchange(argc, 2));
-    add_explain(app, status);
-    add_check(app, status);
-    add_bench(app, status);
-    add_exec(app, program, status);
-    add_info(app);
-    add_ops(app);
-    add_jobs(app);
+    add_commands(app, program, status);
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError &error) {

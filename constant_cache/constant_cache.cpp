@@ -33,7 +33,7 @@ constant_cache_t &constant_cache_t::instance() {
 }
 
 void constant_cache_t::set_capacity(size_t bytes) {
-    capacity_.store(bytes);
+    capacity_.store(bytes, std::memory_order_relaxed);
     clear();
 }
 
@@ -130,7 +130,7 @@ std::shared_ptr<const buffer_t> constant_cache_t::fill(lock_t &lock,
             link(*entry, owner);
             entry->contents = contents;
             entry->packed = packed;
-            entry->last_use = clock_;
+            entry->last_use.store(clock_, std::memory_order_relaxed);
         }
         ++counts_.fills;
         fill_ended_.notify_all();
@@ -165,15 +165,18 @@ bool constant_cache_t::make_room(size_t hash, size_t bytes, removed_t &removed) 
     const uint64_t waiting_since = applicant.waiting_since;
     applicants_.erase(hash);
 
+    const auto last_use = [](const entry_t *entry) {
+        return entry->last_use.load(std::memory_order_relaxed);
+    };
     std::vector<entry_t *> idle;
     size_t idle_bytes = 0;
     for (const auto &[key, entry] : entries_) {
-        if (!entry->packed || entry->last_use >= waiting_since) continue;
+        if (!entry->packed || last_use(entry.get()) >= waiting_since) continue;
         idle.push_back(entry.get());
         idle_bytes += entry->bytes;
     }
     if (counts_.bytes - idle_bytes > limit - bytes) return false;
-    std::ranges::sort(idle, {}, [](const entry_t *entry) { return entry->last_use.load(); });
+    std::ranges::sort(idle, {}, last_use);
     for (auto victim = idle.begin(); counts_.bytes > limit - bytes; ++victim) {
         remove(**victim, removed);
         ++counts_.evictions;

@@ -130,6 +130,8 @@ private:
         uint64_t contents = 0;
         std::shared_ptr<const buffer_t> packed; ///< Null while it is being filled.
         std::unordered_set<owner_t *> owners;
+        /// Hits write it side by side under the shared lock. Only the exclusive lock reads it, and
+        /// that orders it.
         std::atomic<uint64_t> last_use = 0;
         std::shared_ptr<entry_t> next_removed;
     };
@@ -151,12 +153,16 @@ private:
     void remove(entry_t &entry, removed_t &removed);
     void release(owner_t &owner);
 
+    /// It also publishes the packed bytes: they are written before their entry gets them under this
+    /// lock, and read after a hit under it. No atomic has to order anything.
     mutable std::shared_mutex mutex_;
     std::condition_variable_any fill_ended_;
     std::unordered_map<constant_key_t, std::shared_ptr<entry_t>, constant_key_t::hash_t> entries_;
     std::unordered_map<size_t, applicant_t> applicants_;
+    /// A fill that has read an older one holds the lock, and so comes before the flush that
+    /// follows.
     std::atomic<size_t> capacity_ = 0;
-    std::atomic<uint64_t> hits_ = 0;
+    std::atomic<uint64_t> hits_ = 0; ///< It is only counted.
     constant_cache_statistics_t counts_;
     uint64_t clock_ = 0; ///< Counts the requests that found no entry.
 };

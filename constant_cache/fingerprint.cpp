@@ -24,6 +24,7 @@ uint64_t hash_tensor(const std::byte *data, const tensor_t &tensor, int workers,
     constexpr int64_t piece = 1 << 18;
     const int64_t bits = bits_of(tensor.type);
     const int64_t total = tensor.size();
+    // The end of the loop orders the additions before the read.
     std::atomic<uint64_t> sum = 0;
     threads.parallel_for({workers, ceil_div(total, piece)}, [&](int64_t task, int) {
         size_t hash = task;

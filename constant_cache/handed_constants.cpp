@@ -60,7 +60,7 @@ void handed_constants_t::add(batch_t batch) {
     all_.constants.merge(batch.constants);
     all_.pinned.merge(batch.pinned);
     all_.recipes.splice(all_.recipes.end(), batch.recipes);
-    ++handovers_;
+    handovers_.fetch_add(1, std::memory_order_relaxed);
 }
 
 } // namespace graft

@@ -46,7 +46,7 @@ public:
     public:
         explicit reader_t(const handed_constants_t &owner) : lock_(owner.mutex_), owner_(owner) {}
 
-        size_t handovers() const { return owner_.handovers_; }
+        size_t handovers() const { return owner_.handovers_.load(std::memory_order_relaxed); }
         /// Null if the tensor is still the caller's.
         const handed_constant_t *find(size_t id) const;
         std::shared_ptr<const buffer_t> find_pinned(const constant_key_t &key) const;
@@ -64,6 +64,7 @@ public:
 
 private:
     mutable std::shared_mutex mutex_;
+    /// Without the lock it only says whether to take the lock, which orders the rest.
     std::atomic<size_t> handovers_ = 0;
     batch_t all_;
 };

@@ -29,31 +29,9 @@ runner_t::runner_t(const graph_file_t &file, run_options_t options)
                               : dnnl::engine(dnnl::engine::kind::cpu, 0)),
       stream_(options_.stream ? *options_.stream : default_stream(engine_)),
       partitions_(to_api(file).get_partitions(options_.policy)) {
-    std::set<size_t> made, read, ended;
-    for (const op_t &op : file.ops) {
+    for (const op_t &op : file.ops)
         kinds_.emplace(op.id, op.kind);
-        for (const logical_tensor_t &output : op.outputs)
-            made.insert(output.id);
-        for (const logical_tensor_t &input : op.inputs)
-            (op.kind == kind_t::End ? ended : read).insert(input.id);
-    }
-    for (const size_t id : made)
-        if (ended.contains(id) || !read.contains(id)) result_ids_.push_back(id);
-    if (!is_supported()) return;
-
-    require_runnable(file);
-    for (const op_t &op : file.ops) {
-        for (size_t index = 0; index < op.inputs.size(); ++index) {
-            const logical_tensor_t &input = op.inputs[index];
-            if (made.contains(input.id) || storages_.contains(input.id)) continue;
-            input_ids_.push_back(input.id);
-            if (input.property == dnnl_graph_tensor_property_host_scalar)
-                scalar_ids_.push_back(input.id);
-            const auto added =
-                storages_.try_emplace(input.id, with_strides(input), options_.guarded);
-            fill_input(op, index, added.first->second, options_.seed);
-        }
-    }
+    if (is_supported()) set_up(file, options_.guarded, options_.seed);
 }
 
 bool runner_t::is_end(const api::partition &partition) const {
@@ -118,19 +96,17 @@ void runner_t::compile_step(const api::partition &partition, std::map<size_t, in
         --reads_left[port.get_id()];
     }
     for (const api::logical_tensor &port : partition.get_output_ports()) {
-        logical_tensor_t wanted = with_strides(to_c(port));
-        if (!contains(result_ids_, wanted.id) ||
-            to_c(port).layout_type == dnnl_graph_layout_type_any)
-            wanted.layout_type = dnnl_graph_layout_type_any;
+        const logical_tensor_t wanted = wanted_for(to_c(port));
         outputs.emplace_back(wanted);
         step.output_ids.push_back(wanted.id);
     }
     step.compiled = partition.compile(inputs, outputs, engine_);
 
     for (const api::logical_tensor &port : outputs) {
-        const logical_tensor_t result = to_c(step.compiled.query_logical_tensor(port.get_id()));
-        require_within_limit(result);
-        storages_.insert_or_assign(result.id, storage_t(result, options_.guarded));
+        const api::logical_tensor result = step.compiled.query_logical_tensor(port.get_id());
+        require_within_limit(to_c(result));
+        storages_.insert_or_assign(
+            port.get_id(), storage_t(to_c(result), options_.guarded, result.get_mem_size()));
     }
     for (const auto &[input, output] : step.compiled.get_inplace_ports()) {
         if (!options_.in_place || reads_left[input] > 0) continue;
@@ -178,25 +154,6 @@ void runner_t::run_step(size_t step) {
 void runner_t::run() {
     submit();
     stream_.wait();
-}
-
-void runner_t::set(size_t id, const std::vector<double> &values) const {
-    size_t next = 0;
-    storage(id).write([&] { return values[next++ % values.size()]; });
-}
-
-arrays_t runner_t::inputs() const {
-    arrays_t arrays;
-    for (const size_t id : input_ids_)
-        arrays.emplace(id, storage(id).read());
-    return arrays;
-}
-
-arrays_t runner_t::results() const {
-    arrays_t arrays;
-    for (const size_t id : result_ids_)
-        arrays.emplace(id, storage(id).read());
-    return arrays;
 }
 
 int64_t runner_t::bytes_in(const std::vector<size_t> &ids) const {

@@ -6,7 +6,7 @@
 #include "graft/runner.hpp"
 #include "graph/graph_file.hpp"
 #include "harness/loading.hpp"
-#include "harness/storage.hpp"
+#include "harness/tensors.hpp"
 #include "harness/to_api.hpp"
 
 namespace graft::harness {
@@ -25,7 +25,7 @@ struct run_options_t {
 
 /// Tensors between partitions ask for layout `any`. The graph's own are as it declares them, and
 /// dense where it leaves the strides open.
-class runner_t {
+class runner_t : public tensors_t {
 public:
     /// Partitions the graph, and fills its inputs.
     explicit runner_t(const graph_file_t &file, run_options_t options = {});
@@ -48,12 +48,6 @@ public:
     void run();
     void submit();
 
-    const storage_t &storage(size_t id) const { return storages_.at(id); }
-    /// Writes the values over and over until the tensor is full.
-    void set(size_t id, const std::vector<double> &values) const;
-    arrays_t inputs() const;
-    /// The tensors that nothing but an End reads.
-    arrays_t results() const;
     /// The size of the inputs and the results together.
     int64_t outer_bytes() const;
 
@@ -83,9 +77,7 @@ private:
     dnnl::engine engine_;
     dnnl::stream stream_;
     std::map<size_t, kind_t> kinds_;
-    std::vector<size_t> input_ids_, result_ids_, scalar_ids_;
     std::vector<api::partition> partitions_;
-    std::map<size_t, storage_t> storages_;
     std::vector<std::pair<size_t, size_t>> aliased_;
     std::vector<step_t> steps_;
 };

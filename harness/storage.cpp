@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <oneapi/dnnl/dnnl_graph.hpp>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -28,14 +27,14 @@ void with_element_type(data_type_t type, const Use &use) {
 
 } // namespace
 
-storage_t::storage_t(const logical_tensor_t &description, bool guarded)
+storage_t::storage_t(const logical_tensor_t &description, bool guarded, size_t opaque_bytes)
     : description_(description) {
     const dims_t dims = dims_of(description), strides = strides_of(description);
     shape_.assign(dims.begin(), dims.end());
     strides_.assign(strides.begin(), strides.end());
     size_ = strides.size() == dims.size()
                 ? tensor_t{description.data_type, dims, strides}.span_bytes()
-                : dnnl::graph::logical_tensor(description).get_mem_size();
+                : opaque_bytes;
 
     const int64_t page = sysconf(_SC_PAGESIZE),
                   room = round_up(static_cast<int64_t>(size_) + 64, page);

@@ -12,8 +12,9 @@ namespace graft::harness {
 class storage_t {
 public:
     /// Guarded storage ends right before a page that cannot be touched. All other bytes near it,
-    /// those between its elements too, hold a pattern that reads as NaN.
-    storage_t(const logical_tensor_t &description, bool guarded);
+    /// those between its elements too, hold a pattern that reads as NaN. Only stock knows the
+    /// size of a tensor in an opaque layout.
+    storage_t(const logical_tensor_t &description, bool guarded, size_t opaque_bytes = 0);
 
     const logical_tensor_t &description() const { return description_; }
     std::byte *data() const { return data_; }

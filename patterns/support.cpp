@@ -22,7 +22,7 @@ bool runs_along_any_axis(const graph_t &graph, const op_t &op) {
 }
 
 /// Graft computes a ConvTranspose in f32, and stock with the CPU's narrower dot products. Without
-/// VNNI, those would saturate.
+/// VNNI, those would saturate. On Arm, most of its builds have none.
 bool stays_with_stock(const graph_t &graph, const node_t &node) {
     if (!graph.settings.has_stock || node.kind() != ops::ConvTranspose) return false;
     const int maker = graph.values[node.inputs[0]].producer;
@@ -31,8 +31,7 @@ bool stays_with_stock(const graph_t &graph, const node_t &node) {
     const dot_operands_t operands = reads_codes
                                         ? dot_operands_t{.source = dnnl_u8, .weights = dnnl_s8}
                                         : dot_operands_t{.source = type, .weights = type};
-    return (reads_codes || type == dnnl_bf16) &&
-           choose_dot(operands).needs != simd::feature_t::none;
+    return (reads_codes || type == dnnl_bf16) && simd::is_of_x86(choose_dot(operands).needs);
 }
 
 } // namespace

@@ -78,8 +78,10 @@ private:
     void give_back(buffer_t *buffer);
 
     std::shared_ptr<const allocator_t> allocator_;
+    /// Giving back releases and leasing acquires, so that one user's writes end before the next
+    /// one's.
     std::array<std::atomic<buffer_t *>, max_idle_buffers> idle_{};
-    std::atomic<int64_t> idle_bytes_ = 0;
+    std::atomic<int64_t> idle_bytes_ = 0; ///< An estimate, which orders nothing.
 };
 
 } // namespace graft

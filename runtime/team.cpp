@@ -22,18 +22,24 @@ public:
     // NOLINTNEXTLINE(performance-enum-size): only an int can be waited on as a futex.
     enum state_t : int { idle, offered, working, dismissed };
 
-    /// For the leader.
+    /// The leader's offer publishes the work, and the follower's `idle` its results, which needs
+    /// only a release. But `notify_one` then reads whether anyone sleeps. Were that read to
+    /// overtake the store, both sides could miss each other, so the store is sequentially
+    /// consistent.
     void post(state_t state) {
-        state_.store(state);
+        state_.store(state, std::memory_order_seq_cst);
         state_.notify_one();
     }
 
-    /// For the follower. It fails if the leader has taken the offer back.
-    bool accept() { return change(offered, working); }
-    /// For the leader. It fails if the follower has accepted.
-    bool take_back() { return change(offered, idle); }
+    /// For the follower. It fails if the leader has taken the offer back. This may be a later offer
+    /// than the one that the follower saw, so it has to acquire the work itself.
+    bool accept() { return change(offered, working, std::memory_order_acquire); }
+    /// For the leader. It fails if the follower has accepted, and the wait that follows then
+    /// acquires the results. Otherwise the follower has touched nothing.
+    bool take_back() { return change(offered, idle, std::memory_order_relaxed); }
 
-    /// Returns the state once it is another. It spins at first, since most waits are short.
+    /// Returns the state once it is another, and acquires what was posted with it. It spins at
+    /// first, since most waits are short.
     state_t wait_while(state_t unwanted, microseconds spin_time) const {
         // Past this, the other thread may be waiting for this very core.
         constexpr microseconds time_before_yielding{30};
@@ -56,7 +62,9 @@ public:
     }
 
 private:
-    bool change(state_t from, state_t to) { return state_.compare_exchange_strong(from, to); }
+    bool change(state_t from, state_t to, std::memory_order on_success) {
+        return state_.compare_exchange_strong(from, to, on_success, std::memory_order_relaxed);
+    }
 
     std::atomic<state_t> state_ = idle;
 };

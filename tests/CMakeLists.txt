@@ -22,11 +22,7 @@ add_executable(graft_internal_tests ${sources})
 target_link_libraries(graft_internal_tests PRIVATE graft_api graft_backends graft_test_support)
 target_compile_options(graft_internal_tests PRIVATE -fno-sanitize=enum)
 
-# The core alone, on threads and memory of the tests' own.
-add_executable(graft_core_tests core/core_test.cpp)
-target_link_libraries(graft_core_tests PRIVATE graft_core graft_reference GTest::gmock_main)
-target_compile_definitions(graft_core_tests PRIVATE GRAFT_WORKLOADS="${PROJECT_BINARY_DIR}/workloads")
-add_dependencies(graft_core_tests graft_workloads)
+add_subdirectory(core)
 
 # Apart from the others, since ThreadSanitizer builds only these and the core's.
 file(GLOB sources CONFIGURE_DEPENDS threads/*_test.cpp)
@@ -35,7 +31,6 @@ target_link_libraries(graft_thread_tests PRIVATE graft graft_test_support)
 
 gtest_discover_tests(graft_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 gtest_discover_tests(graft_internal_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
-gtest_discover_tests(graft_core_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 gtest_discover_tests(graft_thread_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit
     TEST_FILTER -Threadpool.*)
 

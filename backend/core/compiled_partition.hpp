@@ -108,7 +108,8 @@ private:
     int team_size_ = 1;        ///< One if a team would gain nothing.
     std::shared_ptr<scratch_pool_t> memory_;
     std::shared_ptr<owner_t> owner_;
-    /// How many handovers the plans are known to suit. Accessed atomically.
+    /// How many handovers the plans are known to suit. Accessed atomically, and in no order: the
+    /// check that it stands for writes nothing else.
     mutable size_t checked_handovers_ = 0;
 };
 

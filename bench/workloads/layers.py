@@ -87,13 +87,13 @@ class Graph:
         )
         return result
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, fpmath: str = "strict") -> None:
         made = [t["id"] for op in self.ops for t in op["outputs"]]
         used = [t["id"] for op in self.ops for t in op["inputs"]]
         head = {
             "version": "3.13.0",
             "engine_kind": "cpu",
-            "fpmath_mode": "strict",
+            "fpmath_mode": fpmath,
             "fpmath_mode_apply_to_int": str(self.integer_weights).lower(),
             "input_ports": [i for i in used if i not in made],
             "output_ports": [i for i in made if i not in used],

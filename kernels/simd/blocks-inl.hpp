@@ -42,7 +42,8 @@ HWY_INLINE void multiply_block(vector_t (&sums)[Rows][Vectors], strip_t<Step::sp
     constexpr int64_t steps_per_line = ceil_div(cache_line, Step::span * panel_cols * word_bytes);
     with_sums<Step>(sums, [&](auto &running) GRAFT_LAMBDA {
 #pragma GCC unroll 1
-        for (int64_t turn = 0; turn < turns; ++turn) {
+        for (int64_t left = turns; left > 0; --left) {
+            if constexpr (turns > 1) conceal(left);
             GRAFT_UNROLLED(step, steps) {
                 if (Rows <= codes_t::few_rows && step % steps_per_line == 0)
                     streams.step(steps_per_line * Step::span);

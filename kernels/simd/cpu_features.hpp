@@ -19,6 +19,10 @@ enum class feature_t : uint8_t {
     bfmmla,
 };
 
+constexpr bool is_of_x86(feature_t feature) {
+    return feature >= feature_t::avx_vnni && feature <= feature_t::amx;
+}
+
 /// Each architecture's folder defines it. The first question about AMX asks Linux for the tile
 /// registers.
 bool cpu_has(feature_t feature);

@@ -16,7 +16,7 @@ template <class Instruction>
 double spin() {
     // As many independent sums as a tile has, which covers the instruction's latency.
     constexpr int64_t vectors = 2 * panels_per_tile(max_tile_rows);
-    constexpr int64_t turns = 5'000'000;
+    constexpr int64_t turns = 100'000;
     // Read as bf16, both halves of this word are normal numbers.
     const volatile float word = 0x1.00403p-3F;
     vector_t operand = splat(word);

@@ -51,7 +51,7 @@ struct dot_t {
     void (*columns)(const product_t &);
     /// Null, or like `panels` for whole panels, but finishes the sums in place of storing them.
     void (*finishing)(const product_t &, const sums_t &place, const narrow_finish_t &);
-    /// Repeats the bare instruction for some milliseconds, and returns the number of operations.
+    /// Repeats the bare instruction for a moment, and returns the number of operations.
     double (*spin)();
 
     /// The values of K that one step takes.

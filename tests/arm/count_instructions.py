@@ -1,7 +1,7 @@
 """count_instructions.py OBJDUMP LIBRARY: reads the inner loop of each microkernel for Arm.
 
-It fails if one spills a vector, or if less than 70% of its instructions multiply. Instructions that
-only decode narrow weights are counted apart.
+It fails if one spills a vector, or if too few of its instructions multiply. Instructions that only
+decode narrow weights are counted apart.
 """
 
 import re
@@ -9,7 +9,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-LEAST_SHARE = 0.7
 PRODUCTS = {"fmla", "fmls", "fmul", "sdot", "smmla", "bfdot", "bfmmla"}
 DECODING = {"and", "ushr", "sshr", "scvtf", "shll", "shll2", "fcvtl", "fcvtl2"}
 
@@ -28,11 +27,23 @@ MICROKERNELS = {
     "bf16 bfdot, weights in place": r"dot_columns<.*bfdot_t.*, 4l>",
     "bf16 bfmmla": r"outer_strip<.*bfmmla_t.*, 6l>",
     "8-bit blocks sdot": r"block_strip<.*sdot_t.*whole_words_t<8> >, 6l>",
-    "8-bit blocks smmla": r"block_strip<.*smmla_t.*whole_words_t<8> >, 6l>",
     "4-bit blocks sdot": r"block_strip<.*sdot_t.*split_words_t<4> >, 6l>",
     "4-bit blocks sdot, many rows": r"block_strip<.*presplit_t<.*sdot_t.*, 6l>",
-    "4-bit blocks smmla": r"block_strip<.*smmla_t.*split_words_t<4> >, 6l>",
 }
+LEAST_SHARE = 0.7
+
+# A block of smmla is too short for a loop, so its count includes clearing, reordering and scaling
+# the sums. The others serve narrow cases, in the tiles that they have on x86.
+LEANER_MICROKERNELS = {
+    "8-bit blocks smmla": r"block_strip<.*smmla_t.*whole_words_t<8> >, 6l>",
+    "4-bit blocks smmla": r"block_strip<.*smmla_t.*split_words_t<4> >, 6l>",
+    "f32, one row of nibbles": r"code_columns<4, 4l>",
+    "f32, planar convolution": r"convolve_run<8l, 3l>",
+    "f32, few outputs": r"window_tile<4l>",
+    "f32, narrow groups": r"multiply_narrow_groups",
+    "f32, tiny products": r"multiply_small",
+}
+LEAST_LEANER_SHARE = 0.45
 
 
 @dataclass
@@ -81,7 +92,7 @@ def main():
     functions = list(functions_in(subprocess.check_output(command, text=True)))
     print(f"{'':30} instructions  products  decoding  spills  share  decoding aside")
     has_failed = False
-    for name, pattern in MICROKERNELS.items():
+    for name, pattern in (MICROKERNELS | LEANER_MICROKERNELS).items():
         runs = [
             run
             for title, code in functions
@@ -94,7 +105,8 @@ def main():
         decoding = sum(each.decodes() for each in loop)
         spills = sum(bool(each.is_spill()) for each in loop)
         share = products / (len(loop) - decoding)
-        is_good = spills == 0 and share >= LEAST_SHARE
+        least = LEAST_SHARE if name in MICROKERNELS else LEAST_LEANER_SHARE
+        is_good = spills == 0 and share >= least
         has_failed |= not is_good
         print(
             f"{name:30} {len(loop):12} {products:9} {decoding:9} {spills:7}",

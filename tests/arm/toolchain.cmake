@@ -11,7 +11,7 @@ set(GRAFT_HEADERS ${conda}/include)
 set(GRAFT_ARM_ROOT ${conda}/arm/debian)
 set(GRAFT_ARM_LIBRARIES ${GRAFT_ARM_ROOT}/usr/lib/aarch64-linux-gnu)
 set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)
-set(CMAKE_CROSSCOMPILING_EMULATOR ${conda}/arm/bin/qemu-execve-aarch64 -L ${GRAFT_ARM_ROOT})
+set(CMAKE_CROSSCOMPILING_EMULATOR ${CMAKE_CURRENT_LIST_DIR}/emulate.sh)
 
 # GoogleTest is in both.
 include_directories(SYSTEM ${GRAFT_ARM_ROOT}/usr/include)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import pty
 import subprocess
 import sys
@@ -14,6 +15,7 @@ BUILD = Path(sys.argv.pop(1))
 GRAFT = BUILD / "bin/graft"
 CHART = Path(__file__).parents[2] / "bench/chart.py"
 UNKNOWN = -(2**63)
+only_on_x86 = unittest.skipUnless(platform.machine() == "x86_64", "it names instructions of x86")
 
 
 def tensor(number, shape, dtype="f32"):
@@ -159,6 +161,19 @@ class Command(unittest.TestCase):
             "2 ok",
         )
 
+    def test_the_command_without_onednn_checks_and_informs(self):
+        def core(*arguments):
+            command = [BUILD / "bin/graft_core_cli", *arguments]
+            return subprocess.run(command, capture_output=True, text=True, check=False)
+
+        self.expect(core("check", BUILD / "workloads/small"), 0, "0 mismatched, 0 in error")
+        self.expect(core("info"), 0, "without oneDNN", "f32 FMA", "bandwidth")
+        sources = [tensor(0, [4, 8]), tensor(1, [4, 8])]
+        backward = self.save([op(0, "ReLUBackward", sources, [tensor(2, [4, 8])])])
+        self.expect(core("check", backward), 2, "skipped: the core leaves its ReLUBackward")
+        self.expect(core("check", self.mixed(rows=0), "--shape", "0=8x31"), 2, "K is 31")
+
+    @only_on_x86
     def test_check_fails_on_a_mismatch(self):
         # Without VNNI, stock's 8-bit products saturate.
         source, weights = tensor(2, [16, 256]), tensor(3, [256, 16])
@@ -304,6 +319,7 @@ class Command(unittest.TestCase):
         rates = ("f32: [1-9].* GFLOP/s", "int8: [1-9].* GOP/s", "bandwidth: .* GB/s")
         self.expect(graft("info"), 0, "dot products", r"f32 FMA \(6 x", "int8 ", *rates)
 
+    @only_on_x86
     def test_onednns_limit_on_the_instruction_set_binds_graft_too(self):
         self.expect(graft("info", ONEDNN_MAX_CPU_ISA="SSE41"), 0, "SIMD target +SSE2")
         capped = graft("info", ONEDNN_MAX_CPU_ISA="AVX2")

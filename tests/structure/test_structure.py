@@ -30,6 +30,8 @@ def folder_of(path, folders):
 
 
 class Structure(unittest.TestCase):
+    maxDiff = None
+
     def test_the_table_of_includes_is_exact(self):
         documented = documented_includes()
         actual = {folder: set() for folder in documented}
@@ -51,8 +53,19 @@ class Structure(unittest.TestCase):
             self.assertIn("__cxa_throw", undefined)
             self.assertNotRegex(undefined, r"(?m)^(dnnl_|omp_|GOMP_|_ZN3tbb)")
         needed = output_of(READELF, "--dynamic", BUILD / "bin/graft_core_tests")
-        self.assertIn("libhwy", needed)
+        self.assertIn("libstdc++", needed)
         self.assertNotRegex(needed, "libdnnl|libtbb|libgraft")
+
+    def test_instructions_of_one_architecture_stay_in_its_folder(self):
+        marks = r"HWY_(AVX|SSE|NEON)|\b_mm\d*_|__builtin_cpu|__x86_64__|__aarch64__|\bv[a-z]+q_[fsu]\d"
+        files = (file for name in documented_includes() for file in (ROOT / name).rglob("*pp"))
+        marked = {
+            str(file.relative_to(ROOT))
+            for file in files
+            if file.parent.name not in ("arm", "x86") and re.search(marks, file.read_text())
+        }
+        # These two say which of Highway's targets a machine has.
+        self.assertEqual(marked, {"backend/stock/cpu.cpp", "packaging/x86_targets.cpp"})
 
     def test_the_list_of_ops_is_the_op_table(self):
         table = output_of(BUILD / "bin/graft", "ops")
