@@ -11,6 +11,8 @@ set(GRAFT_HEADERS ${conda}/include)
 set(GRAFT_ARM_ROOT ${conda}/arm/debian)
 set(GRAFT_ARM_LIBRARIES ${GRAFT_ARM_ROOT}/usr/lib/aarch64-linux-gnu)
 set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)
+# emulate.sh tells the loader where they are.
+set(CMAKE_SKIP_RPATH ON)
 set(CMAKE_CROSSCOMPILING_EMULATOR ${CMAKE_CURRENT_LIST_DIR}/emulate.sh)
 
 # GoogleTest is in both.

@@ -17,7 +17,7 @@ struct sdot_t : instruction_base_t<4> {
         GRAFT_NEON(".arch_extension dotprod; sdot %0.4s, %1.16b, %2.16b", sum, a, b);
     }
     static HWY_INLINE void step(vector_t &sum, lane_t a, vector_t b) {
-        GRAFT_NEON_BY_LANE(".arch_extension dotprod; sdot %0.4s, %1.16b, %2.4b", sum, a, b)
+        GRAFT_NEON_BY_LANE(".arch_extension dotprod; sdot %0.4s, %1.16b, %2.4b", sum, a, b);
     }
 };
 
@@ -36,7 +36,7 @@ struct bfdot_t : instruction_base_t<2> {
         GRAFT_NEON(".arch_extension bf16; bfdot %0.4s, %1.8h, %2.8h", sum, a, b);
     }
     static HWY_INLINE void step(vector_t &sum, lane_t a, vector_t b) {
-        GRAFT_NEON_BY_LANE(".arch_extension bf16; bfdot %0.4s, %1.8h, %2.2h", sum, a, b)
+        GRAFT_NEON_BY_LANE(".arch_extension bf16; bfdot %0.4s, %1.8h, %2.2h", sum, a, b);
     }
 };
 

@@ -37,26 +37,36 @@ HWY_INLINE lane_t word_of_four(const void *first, int64_t index) {
     return {as_lanes(hn::LoadU(u8s, static_cast<const uint8_t *>(first))), index};
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the text of an instruction has to be a bare literal.
+
 /// An instruction with the operands sum, b and a. Being volatile, they stay in their order. GCC
 /// would otherwise load far ahead, and spill the sums of a tile that fills all registers.
-#define GRAFT_NEON(text, sum, a, b)                                                                \
-    asm volatile(text : "+w"((sum).raw) : "w"((b).raw), "w"((a).raw))
+#define GRAFT_NEON(text, sum, a, b) asm volatile(text : "+w"(sum.raw) : "w"(b.raw), "w"(a.raw))
 
-/// The same with the lane of `a` appended.
+#define GRAFT_NEON_LANE(text, sum, a, b, lane)                                                     \
+    asm volatile(text "[%3]" : "+w"(sum.raw) : "w"(b.raw), "w"(a.words.raw), "n"(lane))
+
+/// The same with the lane of `a` appended. The assembler wants a constant even where nothing is
+/// unrolled.
 #define GRAFT_NEON_BY_LANE(text, sum, a, b)                                                        \
-    switch ((a).index) {                                                                           \
-    case 0: GRAFT_NEON(text "[0]", sum, (a).words, b); break;                                      \
-    case 1: GRAFT_NEON(text "[1]", sum, (a).words, b); break;                                      \
-    case 2: GRAFT_NEON(text "[2]", sum, (a).words, b); break;                                      \
-    default: GRAFT_NEON(text "[3]", sum, (a).words, b);                                            \
-    }
+    do {                                                                                           \
+        switch (a.index) {                                                                         \
+        case 0: GRAFT_NEON_LANE(text, sum, a, b, 0); break;                                        \
+        case 1: GRAFT_NEON_LANE(text, sum, a, b, 1); break;                                        \
+        case 2: GRAFT_NEON_LANE(text, sum, a, b, 2); break;                                        \
+        default: GRAFT_NEON_LANE(text, sum, a, b, 3);                                              \
+        }                                                                                          \
+    } while (false)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 HWY_INLINE void accumulate(vector_t &sum, vector_t a, vector_t b) {
     GRAFT_NEON("fmla %0.4s, %1.4s, %2.4s", sum, a, b);
 }
 
-HWY_INLINE void accumulate(vector_t &sum, lane_t a,
-                           vector_t b){GRAFT_NEON_BY_LANE("fmla %0.4s, %1.4s, %2.s", sum, a, b)}
+HWY_INLINE void accumulate(vector_t &sum, lane_t a, vector_t b) {
+    GRAFT_NEON_BY_LANE("fmla %0.4s, %1.4s, %2.s", sum, a, b);
+}
 
 HWY_INLINE void accumulate_broadcast(vector_t &sum, const float &a, vector_t b) {
     sum = hn::MulAdd(splat(a), b, sum);
