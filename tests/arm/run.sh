@@ -8,14 +8,15 @@ cd "$here/../.."
 # What `graft info` has to list. An emulator that hid these would pass without testing them.
 declare -A instructions=(
     [n1]="sdot"
-    [v1]="bfdot bfmmla sdot smmla"
+    # A real V1 has bf16 too, but that of QEMU 10.2 does not.
+    [v1]="sdot smmla"
     [n2]="bfdot bfmmla sdot smmla"
 )
 
 # test_on CPU FILTER
 test_on() {
     local cpu=$1 filter=$2 failed=0 program listed
-    # Two guests share the cores.
+    # The guests share the cores.
     export QEMU_CPU=neoverse-$cpu OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
     listed=$("$here/emulate.sh" build/arm-core/bin/graft info |
         grep --only-matching --word-regexp -E 'sdot|smmla|bfdot|bfmmla' | sort --unique | xargs)
@@ -24,7 +25,8 @@ test_on() {
         return 1
     fi
     for program in arm/bin/graft_{,internal_,thread_}tests arm-core/bin/graft_core_tests; do
-        "$here/emulate.sh" "build/$program" --gtest_brief=1 --gtest_filter="$filter" || failed=1
+        "$here/emulate.sh" "build/$program" --gtest_brief=1 --gtest_filter="$filter" 2>&1 |
+            grep --invert-match -E 'MIDR_EL1|did not match any test' || failed=1
     done
     "$here/emulate.sh" build/arm-core/bin/graft check build/arm-core/workloads/small |
         grep --invert-match '^  tensor' || failed=1

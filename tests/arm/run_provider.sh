@@ -11,7 +11,7 @@ export QEMU_CPU=neoverse-n2
 version=$("$here/emulate.sh" "$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
 rm -rf "$packages"
 .conda/wheel/bin/pip install --quiet --root-user-action=ignore --target "$packages" --no-compile \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version "$version" \
+    --platform=manylinux_2_{17,26,27,28}_aarch64 --python-version "$version" \
     --only-binary :all: "$1"/wheels/*.whl onnxruntime --requirement tests/provider/requirements.txt
 PYTHONPATH=$packages "$here/emulate.sh" "$python" -m pytest --quiet -p no:cacheprovider \
     tests/provider/test_ops.py

@@ -166,7 +166,7 @@ class Command(unittest.TestCase):
             command = [BUILD / "bin/graft_core_cli", *arguments]
             return subprocess.run(command, capture_output=True, text=True, check=False)
 
-        self.expect(core("check", BUILD / "workloads/small"), 0, "0 mismatched, 0 in error")
+        self.expect(core("check", BUILD / "workloads/small"), 0, "9 ok, 0 mismatched")
         self.expect(core("info"), 0, "without oneDNN", "f32 FMA", "bandwidth")
         sources = [tensor(0, [4, 8]), tensor(1, [4, 8])]
         backward = self.save([op(0, "ReLUBackward", sources, [tensor(2, [4, 8])])])

@@ -138,6 +138,21 @@ TEST(DotTable, FloatsAtTheEndsOfTheirRange) {
     });
 }
 
+TEST(DotTable, SumsInBf16MayRoundToOdd) {
+    for_each_row(has_float_weights, [](const dot_t &dot) {
+        for (const int64_t depth : {2, 4, 200}) {
+            builder_t g;
+            const size_t x = g.typed(dot.weights, {3, depth});
+            const size_t w = g.constant({depth, 20}, {}, dot.weights);
+            g.op(MatMul, {x, w}, {}, dnnl_f32);
+            // Each pair is just above a power of two, where rounding to odd loses the most.
+            const double bound = static_cast<double>(depth + 2) * 0x1p-24;
+            expect_right_on_this_target(
+                g, with_inputs({{x, {0x1p14, 0x1p-14}}, {w, {1}}}, {.pointwise = bound}));
+        }
+    });
+}
+
 struct exact_case_t {
     data_type_t source;
     data_type_t weights;

@@ -5,7 +5,18 @@ import itertools
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import RANDOM, Graph, assert_close, check, codes, floats, ints, on_cpu, on_graft
+from support import (
+    RANDOM,
+    Graph,
+    assert_close,
+    check,
+    codes,
+    floats,
+    ints,
+    on_cpu,
+    on_graft,
+    run_and_explain,
+)
 
 MS = "com.microsoft."
 
@@ -63,7 +74,14 @@ def test_attention_as_pytorch_exports_it_is_one_kernel():
     scores = g.op("Add", g.op("MatMul", g.op("Mul", q, 0.5), keys), g.input(mask))
     p = g.op("Softmax", scores, axis=-1)
     y = g.op("MatMul", g.op("Where", g.op("IsNaN", p), 0.0, p), v)
-    assert check(g, y).kernels == {"attention": 1}
+    (result,), explanation = run_and_explain(g.model(y), g.feed)
+    assert explanation.kernels == {"attention": 1}
+
+    # On Arm the CPU provider's softmax gives no NaN for a row that is all masked.
+    queries, keys, values = (g.feed[name].astype(np.float64) for name in (q, k, v))
+    weights = np.exp(queries @ keys.swapaxes(2, 3) / 4 + mask)
+    expected = weights @ values / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    assert_close([result], [expected.astype(np.float32)])
 
 
 def test_arithmetic_on_sizes_costs_no_kernel():

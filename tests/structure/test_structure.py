@@ -57,7 +57,9 @@ class Structure(unittest.TestCase):
         self.assertNotRegex(needed, "libdnnl|libtbb|libgraft")
 
     def test_instructions_of_one_architecture_stay_in_its_folder(self):
-        marks = r"HWY_(AVX|SSE|NEON)|\b_mm\d*_|__builtin_cpu|__x86_64__|__aarch64__|\bv[a-z]+q_[fsu]\d"
+        marks = (
+            r"HWY_(AVX|SSE|NEON)|\b_mm\d*_|__builtin_cpu|__x86_64__|__aarch64__|\bv[a-z]+q_[fsu]\d"
+        )
         files = (file for name in documented_includes() for file in (ROOT / name).rglob("*pp"))
         marked = {
             str(file.relative_to(ROOT))
