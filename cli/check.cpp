@@ -28,7 +28,7 @@ json_t check_file(const std::string &file, const check_options_t &options) {
     }
     settings_t settings;
     if (options.jobs > 1) settings["OMP_WAIT_POLICY"] = "passive";
-    const json_t report = check_in_child({{"file", file}, {"shapes", options.shapes}}, settings);
+    json_t report = check_in_child({{"file", file}, {"shapes", options.shapes}}, settings);
     if (!report.contains("problem")) return report;
     return {{"verdict", "ERROR"}, {"note", report["problem"]}};
 }

@@ -11,7 +11,6 @@
 #include "kernels/simd/arm/steps-inl.hpp"
 #include "kernels/simd/dot_row-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
 inline constexpr dot_t narrow_rows[] = {
@@ -28,6 +27,5 @@ inline constexpr dot_t narrow_rows[] = {
 };
 
 } // namespace graft::simd::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
 
 #endif

@@ -10,7 +10,6 @@
 #include "kernels/simd/x86/amx-inl.hpp"
 #include "kernels/simd/x86/steps-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
 namespace graft::simd::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_AVX3
@@ -70,6 +69,5 @@ inline constexpr dot_t narrow_rows[] = {
 };
 
 } // namespace graft::simd::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
 
 #endif
