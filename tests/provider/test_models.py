@@ -40,14 +40,16 @@ def test_the_voice_matches(tmp_path):
     (ours, explain), theirs = graft_session("voice", tmp_path), cpu_session("voice")
     for length in (40, 3, 21):
         inputs = inputs_for("voice", length=length)
-        assert_close(ours.run(None, inputs), theirs.run(None, inputs), 1e-4)
+        # Sound has a full scale of one.
+        (actual,), (expected,) = ours.run(None, inputs), theirs.run(None, inputs)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
     assert not [op for op, _ in explain().left if op.startswith("Conv")]
 
 
 def distance(session, exact, name):
     """The root mean square of the difference from f32, over several inputs."""
     squares = []
-    for seed, (batch, length) in enumerate([*SHAPES[:2], (4, 64)]):
+    for seed, (batch, length) in enumerate([*SHAPES[:2], (4, 64)] * 4):
         inputs = inputs_for(name, batch, length, seed)
         squares.append(np.square(session.run(None, inputs)[0] - exact.run(None, inputs)[0]).mean())
     return np.sqrt(np.mean(squares))
