@@ -74,7 +74,13 @@ def on_cpu(model):
     """Without the rewrites that round differently."""
     options = quiet_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    # Without VNNI, its products of u8 and s8 otherwise saturate.
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def on_cpu_without_saturation(model):
+    """Without VNNI, its products of u8 and s8 saturate unless an extended rewrite makes both u8."""
+    options = quiet_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
@@ -105,10 +111,10 @@ def assert_close(actual, expected, tolerance=2e-5):
         assert error_of(ours, theirs) <= tolerance
 
 
-def check(graph, *outputs, tolerance=2e-5, **options):
+def check(graph, *outputs, tolerance=2e-5, oracle=on_cpu, **options):
     """Graft takes all nodes, and agrees with the CPU provider."""
     model = graph.model(*outputs)
     results, explanation = run_and_explain(model, graph.feed, **options)
     assert not explanation.left and explanation.groups, explanation
-    assert_close(results, on_cpu(model).run(None, graph.feed), tolerance)
+    assert_close(results, oracle(model).run(None, graph.feed), tolerance)
     return explanation

@@ -14,6 +14,7 @@ from support import (
     floats,
     ints,
     on_cpu,
+    on_cpu_without_saturation,
     on_graft,
     run_and_explain,
 )
@@ -198,7 +199,7 @@ def test_products_of_codes(op, shape, dtype, rows):
             y = g.op("Cast", g.op(op, source, weights, zero, zero_points), to=TensorProto.FLOAT)
         else:
             y = g.op(MS + op, source, weights, step, scales, zero, zero_points, floats(200))
-    assert check(g, y).kernels["matmul"] == 1
+    assert check(g, y, oracle=on_cpu_without_saturation).kernels["matmul"] == 1
 
 
 @pytest.mark.parametrize("zero_points", [None, (), (200,)])
@@ -295,7 +296,9 @@ def test_quantized_attention():
     g = Graph()
     x, weights = g.input(codes(np.uint8, 2, 11, 32)), codes(np.int8, 32, 96)
     rest = floats(96), 0.01, 0.003, g.input(MASKS["ends"]), np.uint8(120), np.int8(0)
-    check(g, g.op(MS + "QAttention", x, weights, *rest, num_heads=4))
+    check(
+        g, g.op(MS + "QAttention", x, weights, *rest, num_heads=4), oracle=on_cpu_without_saturation
+    )
 
 
 @pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
