@@ -44,7 +44,10 @@ constexpr int64_t vectors_of_b_at_once(int64_t width) {
 
 inline constexpr int64_t word_bytes = 4;
 
-/// The rows of a strip of A. Positions count the 32-bit words of one row.
+/// The MR rows of a strip of A. Positions count the 32-bit words of one row.
+///
+/// With a span of two, rows come in pairs that take turns two words at a time: words 0 and 1 of the
+/// upper row, words 0 and 1 of the lower, words 2 and 3 of the upper, and so on.
 template <int64_t Span = 1>
 class strip_t {
 public:
@@ -75,12 +78,13 @@ public:
     }
 
 private:
+    /// Where an address can add the stride once or twice, one register serves three rows.
     static constexpr int64_t rows_per_base = has_scaled_addresses ? 3 : 1;
     static constexpr int64_t bases = ceil_div(max_tile_rows / Span, rows_per_base);
 
     HWY_INLINE const std::byte *at(int64_t row, int64_t word) {
         if constexpr (rows_per_base > 1) conceal(stride_);
-        const int64_t line = row / Span;
+        const int64_t line = row / Span; // A row, or a pair of them.
         const int64_t within_span = word & (Span - 1);
         const int64_t place = (word - within_span + row % Span) * Span + within_span;
         return bases_[line / rows_per_base] + line % rows_per_base * stride_ + place * word_bytes;
@@ -90,8 +94,8 @@ private:
     int64_t stride_;
 };
 
-/// A tile of sums takes one step, with the words of A from number `word` on. The sums are those of
-/// `with_sums`.
+/// The rank-1 update: a tile takes the row of its panels at `b`, and the words of A from number
+/// `word` on. With a span of two, each vector of sums is a square of two rows by two columns.
 template <class Step, bool InFours, int64_t Height, int64_t Width>
 HWY_INLINE void outer_product(vector_t (&sums)[Height][Width], strip_t<Step::span> &a, int64_t word,
                               const typename Step::element_t *b, int64_t panel_stride,
